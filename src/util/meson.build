@@ -1,0 +1,1 @@
+common_sources += files('env.c', 'heap.c', 'log.c', 'pci.c', 'table.c', 'thread.c', 'tree.c')
