@@ -1,0 +1,55 @@
+project('bareverbs', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 1.0',
+  default_options: [
+    'c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized', 'libdir=lib',
+    'b_lundef=false',
+  ],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DBAREVERBS_VERSION="@0@"'.format(meson.project_version()),
+  '-fvisibility=hidden',
+  '-ftls-model=initial-exec',
+  '-Wno-unused-parameter', '-Wshadow', '-Wmissing-prototypes', '-Wstrict-prototypes', '-Wvla',
+  language: 'c',
+)
+
+includes = include_directories('.', 'src', 'include')
+threads = dependency('threads')
+ibverbs = dependency('libibverbs')
+mlx5 = dependency('libmlx5')
+deflate = dependency('libdeflate')
+cmocka = dependency('cmocka', required: get_option('tests'))
+
+# Each folder adds its files to one of these.
+common_sources = []
+model_sources = []
+driver_sources = []
+
+subdir('src/util')
+subdir('src/prm')
+common_lib = static_library('common', common_sources, include_directories: includes)
+common = declare_dependency(link_with: common_lib, include_directories: includes, dependencies: threads)
+
+foreach folder : ['model', 'model/mmu', 'model/transport', 'model/wire', 'model/host']
+  subdir(folder)
+endforeach
+model_lib = static_library('model', model_sources, dependencies: [common, deflate])
+model = declare_dependency(link_with: model_lib, dependencies: [common, deflate])
+
+foreach folder : ['src/bus', 'src/hca', 'src/odp', 'src/verbs']
+  subdir(folder)
+endforeach
+driver_lib = static_library('driver', driver_sources, dependencies: model)
+driver = declare_dependency(link_with: driver_lib, dependencies: model)
+
+foreach folder : ['src/abi', 'frontends/preload', 'frontends/vfio-user', 'cli', 'examples', 'bench']
+  subdir(folder)
+endforeach
+if cmocka.found()
+  subdir('tests')
+endif

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Inside the model: the state that firmware (fw/, pci/) and the data-path engine (transport/,
+ * mmu/) share, and what firmware does for the engine. The other direction is transport/engine.h.
+ */
+#ifndef MODEL_CARD_H
+#define MODEL_CARD_H
+
+#include "model/model.h"
+#include "prm/prm.h"
+
+#define CARD_GIDS 16
+#define CARD_PKEYS 128
+#define CARD_TIMER_KHZ 1000000 /* one tick is one nanosecond of model_progress() */
+
+struct card_gid {
+	bool valid;
+	uint8_t roce_version;
+	uint8_t gid[16], mac[6];
+};
+
+struct card_port {
+	bool active; /* packets flow only while it is */
+	bool roce_enabled;
+	bool self_loopback_disabled;
+	uint16_t lid;
+	uint16_t pkeys[CARD_PKEYS];
+	struct card_gid gids[CARD_GIDS];
+	uint32_t qkey_violations, pkey_violations;
+};
+
+struct model {
+	struct model_config config;
+	const struct model_ops *ops;
+	void *opaque;
+	uint64_t now;
+	bool running; /* initialized, healthy and bus master: the engine may work */
+	struct model_counters counters;
+	struct card_port port;
+	struct prm_cmd_hca_cap caps; /* the current ones, as are the next two */
+	struct prm_atomic_caps atomic_caps;
+	struct prm_odp_cap odp_caps;
+	struct firmware *firmware;
+	struct engine *engine;
+};
+
+/* One firmware command. Both buffers are whole, and @out starts zeroed. */
+struct command {
+	const void *in;
+	void *out;
+	size_t inlen, outlen;
+	uint16_t opcode, op_mod, uid;
+};
+
+struct command_handler {
+	uint16_t opcode;
+	uint32_t min_inlen, min_outlen;
+
+	/* Returns an enum prm_cmd_stat. */
+	int (*run)(struct model *model, struct command *command);
+};
+
+/* Gives @status, having traced why the command is refused. */
+int card_refuse(struct model *model, enum prm_cmd_stat status, const char *format, ...)
+	printf_like(3, 4);
+
+/* Counts and reports a broken rule, in words that say what the driver did and should have done. */
+void card_violation(struct model *model, const char *format, ...) printf_like(2, 3);
+
+/* Copies to or from host memory. False, and counted, if the IOMMU refuses or the memory is gone. */
+bool card_dma_read(struct model *model, uint64_t iova, void *data, size_t length);
+bool card_dma_write(struct model *model, uint64_t iova, const void *data, size_t length);
+
+/* Firmware's objects, which it will not destroy while the engine holds them. */
+enum card_resource { CARD_PD, CARD_UAR, CARD_EQ, CARD_XRCD, CARD_UMEM };
+
+/* False if there is no such object. */
+bool card_hold(struct model *model, enum card_resource kind, uint32_t id);
+void card_release(struct model *model, enum card_resource kind, uint32_t id);
+
+struct card_umem {
+	unsigned int log_page_size; /* absolute */
+	uint64_t page_offset, pages;
+	const uint64_t *mtt; /* host order, with the permission bits */
+};
+
+/* Valid while it is held. NULL if there is none. */
+const struct card_umem *card_umem(struct model *model, uint32_t id);
+
+/* Contexts live in host pages: firmware asks for more, or returns some, as @bytes add up. */
+void card_account(struct model *model, int64_t bytes);
+
+/* These fill in ownership. The first goes to each EQ that subscribes, and says if any does. */
+bool card_post_event(struct model *model, const struct prm_eqe *eqe);
+void card_post_completion(struct model *model, uint32_t eqn, uint32_t cqn);
+
+#endif

@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A model plugged into a process: with a lock, a clock, an IOMMU, eventfds for its interrupts and
+ * a wire for its port. Each front end is a thin layer over this. Any thread may call in.
+ *
+ * The model works in the thread that writes a register or polls. A thread of its own sleeps until
+ * a packet or a timer finds nobody doing either.
+ */
+#ifndef MODEL_HOST_HOST_H
+#define MODEL_HOST_HOST_H
+
+#include "model/model.h"
+
+struct host_settings {
+	enum model_link link;
+	struct faults faults;
+	char fabric[65]; /* "" is the default switch */
+	char netdev[16]; /* "" for none */
+	char pcap[4096], stats[4096]; /* files; "" for none */
+};
+
+/* From BAREVERBS_LINK, _FAULT, _FABRIC, _NETDEV, _PCAP and _STATS. Refuses in words. */
+int host_settings_read(struct host_settings *settings);
+
+struct host;
+
+/* The card starts as after a reset: no mappings, no interrupts, not bus master. */
+int host_open(const struct host_settings *settings, struct host **host);
+void host_close(struct host *host);
+void host_reset(struct host *host);
+
+/* In the child of a fork: lets go of descriptors and mappings, and tells nobody. */
+void host_abandon(struct host *host);
+
+/* Bytes in bus order. */
+void host_bar_read(struct host *host, uint64_t offset, void *data, size_t length);
+void host_bar_write(struct host *host, uint64_t offset, const void *data, size_t length);
+void host_config_read(struct host *host, uint32_t offset, void *data, size_t length);
+void host_config_write(struct host *host, uint32_t offset, const void *data, size_t length);
+
+/* Lends the thread to the model, as when a poll finds nothing. Yields after a run of idle calls. */
+void host_poll(struct host *host);
+
+/* As model_shadow(). While anything is shadowed, the host's thread scans, less often when idle. */
+int host_shadow(struct host *host, uint64_t offset, size_t length, void *memory);
+
+/* The host writes to a duplicate of @eventfd; -1 disconnects the vector. */
+int host_set_interrupt(struct host *host, unsigned int vector, int eventfd);
+
+enum host_dma_flags {
+	HOST_DMA_READ = 1 << 0,
+	HOST_DMA_WRITE = 1 << 1,
+
+	/*
+	 * Keep the rules of VFIO's type1v2: its page size, address ranges and limits, memory that
+	 * exists with the rights asked for, and no mapping ever split. Its errors too.
+	 */
+	HOST_DMA_TYPE1 = 1 << 2,
+};
+
+int host_dma_map(struct host *host, uint64_t iova, void *memory, uint64_t length,
+		 unsigned int flags);
+
+/* Once this returns, the model is done with the range. It never waits for malloc. */
+int host_dma_unmap(struct host *host, uint64_t iova, uint64_t length, uint64_t *unmapped);
+
+struct host_iommu_info {
+	uint64_t page_size;
+	unsigned int ranges;
+	struct {
+		uint64_t first, last;
+	} range[4];
+	uint32_t mappings, mappings_left;
+};
+
+void host_iommu_info(struct host *host, struct host_iommu_info *info);
+
+/* The IP addresses that the wire speaks on, as GIDs, IPv4 first. None without a netdev. */
+size_t host_addresses(struct host *host, uint8_t (*gids)[16], size_t most);
+
+void host_counters(struct host *host, struct model_counters *counters);
+
+#endif

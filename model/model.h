@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The model: a ConnectX-6 Dx as its pins see it. Registers and packets go in; DMA, interrupts and
+ * packets come out. It has no threads, no clock and no I/O of its own, so a run is repeatable.
+ * The caller lets one thread in at a time, and no callback calls back into the model.
+ */
+#ifndef MODEL_MODEL_H
+#define MODEL_MODEL_H
+
+#include "model/faults.h"
+#include "util/base.h"
+
+#define MODEL_PCI_DEVICE 0x101d
+#define MODEL_BAR_SIZE (32 * MIB)
+#define MODEL_CONFIG_SIZE 4096
+#define MODEL_VECTORS 16
+
+/* The longest packet, from its base transport header to the end of its padded payload. */
+#define MODEL_PACKET_MAX (4096 + 64)
+
+enum model_link { MODEL_LINK_IB, MODEL_LINK_ROCE };
+
+struct model_config {
+	enum model_link link;
+	uint16_t lid;
+	uint64_t guid;
+	uint8_t mac[6];
+	unsigned int mtu; /* the most payload that the link carries: 256 to 4096 */
+	struct faults faults;
+};
+
+/* What the headers ahead of the base transport header say. The wire encodes them. */
+struct model_route {
+	uint16_t slid, dlid; /* InfiniBand */
+	uint16_t udp_sport; /* RoCE v2; 0 means RoCE v1 */
+	uint8_t sl;
+	bool global; /* always so on RoCE; the rest is zero if not */
+	uint8_t traffic_class, hop_limit;
+	uint8_t smac[6], dmac[6];
+	uint32_t flow_label;
+	uint8_t sgid[16], dgid[16];
+};
+
+struct model_ops {
+	/*
+	 * The memory at @iova, with *@length cut to what is contiguous; NULL if the IOMMU refuses.
+	 * The model may keep the answer until model_dma_changed(). The memory may have vanished
+	 * since it was mapped, so the model touches it only through util/guard.h.
+	 */
+	void *(*dma)(void *opaque, uint64_t iova, size_t *length, bool write);
+	void (*interrupt)(void *opaque, unsigned int vector);
+
+	/*
+	 * Room for a packet of up to @length bytes, which transmit() then sends; a reservation that
+	 * is not sent lapses. NULL means that the link is congested: the model holds the packet and
+	 * tries again in each model_progress(). A packet to nowhere is accepted, and lost.
+	 */
+	void *(*reserve)(void *opaque, const struct model_route *route, size_t length);
+	void (*transmit)(void *opaque, size_t length);
+
+	/* Optional. Sees each packet that the port sends to itself, which never reaches the wire.
+	 */
+	void (*looped)(void *opaque, const struct model_route *route, const void *packet,
+		       size_t length);
+
+	/* The driver broke a rule of the hardware. */
+	void (*violation)(void *opaque, const char *words);
+};
+
+#define MODEL_COUNTERS(X)                                                                       \
+	X(violations)                                                                           \
+	X(commands) X(firmware_pages) X(interrupts) X(dma_faults) X(wqes) X(cqes) X(tx_packets) \
+		X(tx_bytes) X(rx_packets) X(rx_bytes) X(rx_malformed) X(rx_misaddressed)        \
+			X(rx_duplicates) X(rx_out_of_sequence) X(retransmissions) X(rnr_naks)   \
+				X(page_faults)
+
+struct model_counters {
+#define X(name) uint64_t name;
+	MODEL_COUNTERS(X)
+#undef X
+};
+
+struct model;
+
+/* NULL if memory is short. */
+struct model *model_create(const struct model_config *config, const struct model_ops *ops,
+			   void *opaque);
+void model_destroy(struct model *model);
+
+/* A function-level reset. */
+void model_reset(struct model *model);
+
+/* Bytes in bus order. A write is latched at once; the work it asks for is model_progress()'s. */
+void model_bar_read(struct model *model, uint64_t offset, void *data, size_t length);
+void model_bar_write(struct model *model, uint64_t offset, const void *data, size_t length);
+void model_config_read(struct model *model, uint32_t offset, void *data, size_t length);
+void model_config_write(struct model *model, uint32_t offset, const void *data, size_t length);
+
+/*
+ * Does a bounded amount of the work that is due at @now, in nanoseconds. Returns when to call
+ * again: @now or earlier if work is left, TIME_NEVER if only an input or room on the wire can
+ * make more. The health counter and the timer follow @now, so call this before reading them.
+ */
+uint64_t model_progress(struct model *model, uint64_t now);
+
+/* Takes a packet, which may hold anything. Call model_progress() after a batch of them. */
+void model_receive(struct model *model, uint64_t now, const struct model_route *route,
+		   const void *packet, size_t length);
+
+/* A mapping was removed: forget every answer of ops->dma(). */
+void model_dma_changed(struct model *model);
+
+/*
+ * For drivers whose stores cannot be trapped. @memory stands in for the BAR from @offset on, or,
+ * if it is NULL, no longer does. Stores there can be missed, so for these pages alone doorbells
+ * are hints: the model finds work from ownership bits and doorbell records, and EQs stay armed.
+ */
+int model_shadow(struct model *model, uint64_t offset, size_t length, void *memory);
+
+/* Looks for such work, and refreshes the shadowed registers. True if it found any. */
+bool model_scan(struct model *model);
+
+const struct model_counters *model_counters(const struct model *model);
+
+#endif

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/* The data-path engine, as firmware sees it: keys, CQs, QPs and SRQs, and their commands. */
+#ifndef MODEL_TRANSPORT_ENGINE_H
+#define MODEL_TRANSPORT_ENGINE_H
+
+#include "model/card.h"
+
+/* Sets model->engine. */
+int engine_create(struct model *model);
+void engine_destroy(struct model *model);
+
+/* Forgets every object, without DMA and without releasing what it held of firmware's. */
+void engine_reset(struct model *model);
+
+/* Adds the engine's features and limits to the capability pages. */
+void engine_describe(struct prm_cmd_hca_cap *general, struct prm_atomic_caps *atomic,
+		     struct prm_odp_cap *odp);
+
+/* The handler of a key, CQ, QP, SRQ or page-fault command; NULL for any other opcode. */
+const struct command_handler *engine_command(uint16_t opcode);
+
+/* The first 8 bytes written to a BlueFlame register at @offset in the page, or to cq_arm. */
+void engine_ring(struct model *model, uint32_t uar, uint32_t offset, const void *doorbell);
+void engine_arm(struct model *model, uint32_t uar, const struct prm_cq_doorbell *doorbell);
+
+/* Finds work on a shadowed page's queues from their doorbell records. True if there was any. */
+bool engine_scan(struct model *model, uint32_t uar);
+
+/* As model_progress(), model_receive() and model_dma_changed(), with the time in model->now. */
+uint64_t engine_progress(struct model *model);
+void engine_receive(struct model *model, const struct model_route *route, const void *packet,
+		    size_t length);
+void engine_dma_changed(struct model *model);
+
+#endif

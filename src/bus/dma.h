@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* Memory that the driver shares with the card: rings, records and mailboxes. */
+#ifndef BUS_DMA_H
+#define BUS_DMA_H
+
+#include "bus/bus.h"
+
+struct dma_buffer {
+	void *memory;
+	uint64_t iova; /* contiguous */
+	size_t size;
+	struct dma_chunk *chunk;
+};
+
+/*
+ * Zeroed, hidden from forked children, and aligned to @size rounded up to a power of two, at
+ * least 64 bytes and at most 4 KiB. Small buffers share mappings, since VFIO has few.
+ */
+int dma_alloc(struct bus *bus, size_t size, struct dma_buffer *buffer);
+
+/* Maps memory that stays the caller's, at any alignment. */
+int dma_borrow(struct bus *bus, void *memory, size_t size, bool writable,
+	       struct dma_buffer *buffer);
+
+/* For either kind. A zeroed buffer is left alone. */
+void dma_free(struct bus *bus, struct dma_buffer *buffer);
+
+#endif

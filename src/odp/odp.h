@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/* On-demand paging: regions whose pages are mapped when the card first touches them. */
+#ifndef ODP_ODP_H
+#define ODP_ODP_H
+
+#include <infiniband/verbs.h>
+
+#include "hca/mkey.h"
+
+struct bareverbs_odp_counters;
+struct odp;
+struct odp_region;
+
+/* Cheap: threads, queues and descriptors wait for the first region. */
+int odp_create(struct hca *hca, struct odp **odp);
+
+/* Frees any regions that are left, so it may follow a failed odp_region_destroy(). */
+void odp_destroy(struct odp *odp);
+
+/* In the child of a fork. */
+void odp_abandon(struct odp *odp);
+
+/* What both the card and this process can do. */
+void odp_query_caps(struct odp *odp, struct ibv_odp_caps *caps);
+
+/* A span from NULL with length SIZE_MAX is the implicit region. */
+int odp_region_create(struct odp *odp, const struct mkey_span *span, struct odp_region **region,
+		      uint32_t *key);
+int odp_region_destroy(struct odp_region *region);
+
+int odp_advise(struct odp *odp, uint32_t pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+	       const struct ibv_sge *ranges, uint32_t count);
+
+/* The rings of a QP or an SRQ, since a fault on a WQE names only its place in one. */
+struct odp_queue {
+	uint32_t number;
+	bool shared; /* an SRQ */
+	enum prm_qp_service service;
+	const void *send_ring, *recv_ring; /* NULL where there is none */
+	uint32_t send_blocks, recv_entries; /* powers of two */
+	unsigned int log_recv_stride;
+};
+
+/* @queue stays the caller's. Once it is removed, no fault reads its rings. */
+int odp_queue_add(struct odp *odp, struct odp_queue *queue);
+void odp_queue_remove(struct odp *odp, struct odp_queue *queue);
+
+int odp_invalidate(struct odp *odp, void *memory, size_t length);
+void odp_read_counters(struct odp *odp, struct bareverbs_odp_counters *counters);
+
+#endif
