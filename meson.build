@@ -25,6 +25,12 @@ mlx5 = dependency('libmlx5')
 deflate = dependency('libdeflate')
 cmocka = dependency('cmocka', required: get_option('tests'))
 
+fuzzer = declare_dependency(link_args: '-fsanitize=fuzzer')
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+  add_project_link_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+endif
+
 # Each folder adds its files to one of these.
 common_sources = []
 model_sources = []

@@ -1,0 +1,1 @@
+common_sources += files('fields.c', 'names.c', 'print.c')

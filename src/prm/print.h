@@ -11,6 +11,9 @@ const char *prm_status_name(unsigned int status);
 const char *prm_delivery_name(unsigned int status);
 const char *prm_event_name(unsigned int type);
 const char *prm_health_name(unsigned int syndrome);
+const char *prm_opcode_name(unsigned int opcode); /* of a WQE */
+const char *prm_completion_name(unsigned int opcode); /* of a CQE */
+const char *prm_syndrome_name(unsigned int syndrome); /* of a failed CQE */
 
 /* Each writes one trace line, headed by @who, with the fields that are not zero. */
 void prm_trace_command(const char *who, const void *in, size_t inlen);
