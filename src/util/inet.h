@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/* IP and MAC addresses, as people type them. An IP address is kept in the form of a RoCE GID. */
+#ifndef UTIL_INET_H
+#define UTIL_INET_H
+
+#include <string.h>
+
+#include "util/base.h"
+
+/* Room for any address, prefix or neighbor as text. */
+#define INET_TEXT_MAX 80
+
+/* The most that BAREVERBS_ADDRESS and BAREVERBS_NEIGHBOR may list. */
+#define INET_MAX_PREFIXES 64
+#define INET_MAX_NEIGHBORS 65536
+
+struct inet_prefix {
+	uint8_t gid[16];
+	unsigned int bits; /* of the GID: 96 more than an IPv4 prefix says */
+};
+
+struct inet_neighbor {
+	uint8_t gid[16];
+	uint8_t mac[6];
+};
+
+/* "IP/PREFIX", or a bare IP, which gets /24 or /64. Each refuses in words. */
+int inet_parse_prefix(const char *text, struct inet_prefix *prefix);
+
+/* "IP=MAC". The MAC may be written with colons, dashes, dots or nothing between its digits. */
+int inet_parse_neighbor(const char *text, struct inet_neighbor *neighbor);
+
+bool inet_in_prefix(const struct inet_prefix *prefix, const uint8_t gid[16]);
+
+/* Returns @text. */
+const char *inet_format(const uint8_t gid[16], char text[INET_TEXT_MAX]);
+
+#define INET_IPV4_OFFSET 12
+
+static inline bool inet_is_ipv4(const uint8_t gid[16])
+{
+	return !memcmp(gid, "\0\0\0\0\0\0\0\0\0\0\xff\xff", INET_IPV4_OFFSET);
+}
+
+static inline void inet_from_ipv4(uint8_t gid[16], const void *address)
+{
+	memset(gid, 0, INET_IPV4_OFFSET);
+	gid[10] = gid[11] = 0xff;
+	memcpy(gid + INET_IPV4_OFFSET, address, 4);
+}
+
+/* The link-local address that follows from a MAC, and the reverse; false if there is none. */
+void inet_link_local(const uint8_t mac[6], uint8_t gid[16]);
+bool inet_mac_of(const uint8_t gid[16], uint8_t mac[6]);
+
+#endif
