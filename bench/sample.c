@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: MIT */
+/* Takes each sample in a new process, with the stack that it measures. */
+#include <fcntl.h>
+#include <limits.h>
+#include <math.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "bench/harness.h"
+
+#define SAMPLE_DEADLINE_S 900
+#define DRIVER "src/abi/libbareverbs.so"
+#define EMULATED_VFIO "frontends/preload/libbareverbs-vfio.so"
+
+static const struct stack {
+	const char *libraries[2];
+	const char *device;
+} stacks[] = {
+	[BENCH_PLAIN] = { { NULL }, NULL },
+	[BENCH_DRIVER] = { { DRIVER }, "model" },
+	[BENCH_DRIVER_VFIO] = { { DRIVER, EMULATED_VFIO }, BENCH_PCI_ADDRESS },
+	[BENCH_STOCK_VFIO] = { { EMULATED_VFIO }, NULL },
+};
+
+static pid_t partner_pid;
+
+void support_fail(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	fputs("bench: ", stderr);
+	vfprintf(stderr, format, arguments);
+	fputc('\n', stderr);
+	va_end(arguments);
+	exit(EXIT_FAILURE);
+}
+
+const char *bench_build_folder(void)
+{
+	static char folder[PATH_MAX];
+
+	if (!*folder) {
+		must_make(realpath("/proc/self/exe", folder));
+		for (int level = 0; level < 2; level++)
+			*must_make(strrchr(folder, '/')) = '\0';
+	}
+	return folder;
+}
+
+static pid_t fork_bound_child(void)
+{
+	pid_t pid;
+
+	fflush(NULL);
+	pid = fork();
+	must(pid < 0 ? errno : 0);
+	if (!pid)
+		must(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	return pid;
+}
+
+static bool succeeds(pid_t pid)
+{
+	int status;
+
+	return waitpid(pid, &status, 0) == pid && WIFEXITED(status) && !WEXITSTATUS(status);
+}
+
+struct rendezvous bench_fork(void (*partner)(struct rendezvous *meeting, uint64_t argument),
+			     uint64_t argument)
+{
+	int sockets[2];
+
+	must(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+	partner_pid = fork_bound_child();
+	if (!partner_pid) {
+		close(sockets[0]);
+		partner(&(struct rendezvous){ .socket = sockets[1], .side = 1 }, argument);
+		exit(EXIT_SUCCESS);
+	}
+	close(sockets[1]);
+	return (struct rendezvous){ .socket = sockets[0] };
+}
+
+void bench_join(void)
+{
+	if (!succeeds(partner_pid))
+		support_fail("the partner process failed");
+}
+
+static void enter_stack(const struct bench_side *side)
+{
+	const struct stack *stack = &stacks[side->stack];
+	char preload[2 * (PATH_MAX + sizeof(EMULATED_VFIO) + 1)] = "", fabric[32];
+
+	for (size_t i = 0; i < ARRAY_SIZE(stack->libraries) && stack->libraries[i]; i++)
+		sprintf(preload + strlen(preload), "%s/%s:", bench_build_folder(),
+			stack->libraries[i]);
+	must(setenv("LD_PRELOAD", preload, 1));
+	must(stack->device ? setenv("BAREVERBS_DEVICE", stack->device, 1)
+			   : unsetenv("BAREVERBS_DEVICE"));
+	snprintf(fabric, sizeof(fabric), "bench-%d", getppid());
+	must(setenv("BAREVERBS_FABRIC", fabric, 1));
+	for (size_t i = 0; i < ARRAY_SIZE(side->environment) && side->environment[i]; i++)
+		must(putenv((char *)side->environment[i]));
+}
+
+bool sample_take(const struct bench_row *row, const struct bench_side *side, struct series *series)
+{
+	char text[64] = "", *end;
+	double sample;
+	int output[2];
+	pid_t pid;
+
+	must(pipe2(output, O_CLOEXEC));
+	pid = fork_bound_child();
+	if (!pid) {
+		enter_stack(side);
+		dup2(output[1], STDOUT_FILENO);
+		must(execl("/proc/self/exe", "bench", "--sample",
+			   side == &row->ours ? "ours" : "peer", row->name, (char *)NULL));
+	}
+	close(output[1]);
+	must(read(output[0], text, sizeof(text) - 1) < 0 ? errno : 0);
+	close(output[0]);
+	sample = strtod(text, &end);
+	if (!succeeds(pid) || end == text || !isfinite(sample))
+		return false;
+	series->samples[series->count++] = sample;
+	return true;
+}
+
+int sample_give(const struct bench_side *side)
+{
+	int answer = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+
+	/* Only the sample goes to the standard output, whatever the measurement prints. */
+	dup2(STDERR_FILENO, STDOUT_FILENO);
+	alarm(SAMPLE_DEADLINE_S);
+	return dprintf(answer, "%.9g\n", side->measure(side->argument)) < 0;
+}

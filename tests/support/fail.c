@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* The helpers' ties to cmocka. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/support/check.h"
+
+void support_fail(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vfprintf(stderr, format, arguments);
+	va_end(arguments);
+	fputc('\n', stderr);
+	fail();
+	abort();
+}
+
+int rig_setup(void **state)
+{
+	*state = rig_open();
+	return 0;
+}
+
+int rig_teardown(void **state)
+{
+	if (*state)
+		rig_close(*state);
+	return 0;
+}
