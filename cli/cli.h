@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: MIT */
+/* The bareverbs command: its verbs, their options, and what they share. */
+#ifndef CLI_CLI_H
+#define CLI_CLI_H
+
+#include <stdio.h>
+
+#include "util/pci.h"
+
+/* Beside EXIT_SUCCESS and EXIT_FAILURE: the command line was wrong. */
+#define EXIT_USAGE 2
+
+/* Options are checked in this order. */
+enum cli_option {
+	OPTION_SOCKET,
+	OPTION_DEVICE,
+	OPTION_STOCK,
+	OPTION_LINK,
+	OPTION_FABRIC,
+	OPTION_NETDEV,
+	OPTION_ADDRESS,
+	OPTION_NEIGHBOR,
+	OPTION_FAULT,
+	OPTION_CMD_TIMEOUT,
+	OPTION_TRACE,
+	OPTION_PCAP,
+	OPTION_STATS,
+	OPTION_DRY_RUN,
+	OPTION_FORCE,
+	OPTION_JSON,
+	OPTION_COUNT,
+};
+
+#define OPTION(name) (1U << OPTION_##name)
+
+/* What only a modelled card heeds. */
+#define MODEL_OPTIONS                                                                    \
+	(OPTION(LINK) | OPTION(FABRIC) | OPTION(NETDEV) | OPTION(FAULT) | OPTION(PCAP) | \
+	 OPTION(STATS))
+
+/*
+ * By the time a verb runs, each value has been checked and, if the option has a BAREVERBS_*
+ * variable, exported there. The variable also stands in for an option that was not typed.
+ */
+struct cli_args {
+	char *value[OPTION_COUNT]; /* NULL if absent; "1" for a flag; repeats are joined by commas
+				    */
+	unsigned int typed; /* OPTION() bits */
+	char **operands; /* ends with NULL */
+};
+
+struct cli_verb {
+	const char *name, *synopsis, *summary, *details, *examples;
+	unsigned int options, required; /* OPTION() bits */
+	const char *operand; /* what one is called, if any is taken */
+	enum { OPERAND_NONE, OPERAND_OPTIONAL, OPERAND_ONE, OPERAND_COMMAND } operands;
+	int (*main)(const struct cli_args *args); /* gives the exit status */
+};
+
+/* 0 to go on, 1 if help was asked for and given, or a refusal that names the mistake. */
+int cli_parse(const struct cli_verb *verb, char **argv, struct cli_args *args);
+void cli_release(struct cli_args *args);
+void cli_print_help(const struct cli_verb *verb);
+
+/* Print log_reason(), and give EXIT_FAILURE or EXIT_USAGE. */
+int cli_fail(void);
+int cli_misuse(void);
+
+/* Takes a PCI address, or the name of the card's network interface or RDMA device. */
+int card_resolve(const char *name, struct pci_address *pci);
+
+/* The model inside the driver, the model behind an emulated /dev/vfio, or a card. */
+enum card_kind { CARD_EMBEDDED = 1 << 0, CARD_EMULATED = 1 << 1, CARD_REAL = 1 << 2 };
+
+/* Both take the value of --device. The second refuses a real card that cannot be opened. */
+unsigned int card_kinds(const char *list);
+int card_diagnose(const char *list);
+
+/* Refuses options that were typed for the model, if @kinds has none. */
+int cli_check_model_options(const struct cli_args *args, unsigned int kinds);
+
+int run_main(const struct cli_args *args);
+int serve_main(const struct cli_args *args);
+
+#endif

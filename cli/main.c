@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: MIT */
+/* The table of verbs, and the choice of one. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/cli.h"
+#include "util/log.h"
+
+#define CARD_OPTIONS                                                           \
+	(MODEL_OPTIONS | OPTION(DEVICE) | OPTION(ADDRESS) | OPTION(NEIGHBOR) | \
+	 OPTION(CMD_TIMEOUT) | OPTION(TRACE))
+
+/* clang-format off */
+static const struct cli_verb verbs[] = {
+	{
+		.name = "run",
+		.synopsis = "[OPTION...] -- PROGRAM [ARGUMENT...]",
+		.summary = "run an unmodified verbs program on the driver",
+		.details = "Without --device, each process gets a modelled card of its own, model0.\n"
+			   "The exit status and the signals are the program's.\n",
+		.examples = "  bareverbs run -- ibv_devinfo -v\n"
+			    "  bareverbs run --link roce --fault loss=0.05 -- ./my-test\n"
+			    "  bareverbs run --device 3b:00.0 -- ib_write_bw\n",
+		.options = CARD_OPTIONS | OPTION(STOCK),
+		.operand = "PROGRAM",
+		.operands = OPERAND_COMMAND,
+		.main = run_main,
+	},
+#ifdef HAVE_SERVE
+	{
+		.name = "serve",
+		.synopsis = "--socket PATH [OPTION...]",
+		.summary = "offer the model to a virtual machine, as a vfio-user PCI device",
+		.details = "Serves one client at a time, until it is interrupted.\n",
+		.examples = "  bareverbs serve --socket /tmp/card.sock\n"
+			    "  bareverbs serve --socket /tmp/card.sock --link roce --fabric lab\n",
+		.options = MODEL_OPTIONS | OPTION(SOCKET) | OPTION(TRACE),
+		.required = OPTION(SOCKET),
+		.main = serve_main,
+	},
+#endif
+};
+/* clang-format on */
+
+int cli_fail(void)
+{
+	fflush(stdout);
+	log_line("%s", log_reason());
+	return EXIT_FAILURE;
+}
+
+int cli_misuse(void)
+{
+	cli_fail();
+	return EXIT_USAGE;
+}
+
+static void print_verbs(FILE *stream)
+{
+	fputs("Usage: bareverbs VERB [OPTION...]\n\n"
+	      "A userspace driver for ConnectX cards, and a software ConnectX to run it on.\n\n"
+	      "Verbs:\n",
+	      stream);
+	for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
+		fprintf(stream, "  %-9s %s\n", verbs[i].name, verbs[i].summary);
+	fputs("\nExamples:\n"
+	      "  bareverbs demo\n"
+	      "  bareverbs run -- ibv_devinfo\n"
+	      "  bareverbs run --help\n"
+	      "  bareverbs --version\n",
+	      stream);
+}
+
+static int start(const struct cli_verb *verb, char **argv)
+{
+	struct cli_args args = { 0 };
+	int status = cli_parse(verb, argv, &args);
+
+	if (status < 0) {
+		status = cli_misuse();
+		log_line("see `bareverbs %s --help`", verb->name);
+	} else {
+		status = status ? EXIT_SUCCESS : verb->main(&args);
+	}
+	cli_release(&args);
+	return status;
+}
+
+static int dispatch(char **argv)
+{
+	bool help = !strcmp(*argv, "help") || !strcmp(*argv, "--help") || !strcmp(*argv, "-h");
+
+	if (!strcmp(*argv, "--version")) {
+		puts("bareverbs " BAREVERBS_VERSION);
+		return EXIT_SUCCESS;
+	}
+	if (help && !*++argv) {
+		print_verbs(stdout);
+		return EXIT_SUCCESS;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(verbs); i++) {
+		if (strcmp(*argv, verbs[i].name) != 0)
+			continue;
+		if (!help)
+			return start(&verbs[i], argv + 1);
+		cli_print_help(&verbs[i]);
+		return EXIT_SUCCESS;
+	}
+	log_line("\"%s\" is not a verb; see `bareverbs --help`", *argv);
+	return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+	int status;
+
+	if (argc < 2) {
+		print_verbs(stderr);
+		return EXIT_USAGE;
+	}
+	status = dispatch(argv + 1);
+	if (fflush(stdout) || ferror(stdout)) {
+		log_line("cannot write to standard output: %m");
+		return EXIT_FAILURE;
+	}
+	return status;
+}

@@ -1,0 +1,309 @@
+/* SPDX-License-Identifier: MIT */
+/* The table of options: reading them, checking them, and describing them. */
+#include <libgen.h>
+#include <limits.h>
+#include <net/if.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "bus/bus.h"
+#include "cli/cli.h"
+#include "model/host/host.h"
+#include "util/env.h"
+#include "util/log.h"
+
+struct option_row {
+	const char *name;
+	const char *value; /* what it is called in the help; NULL for a flag */
+	const char *variable;
+	const char *help;
+	bool repeats;
+
+	/* Sees the value already exported. It may put a canonical form in its place. */
+	int (*check)(char **value);
+};
+
+/* Puts @item after *@list, if there is one, and @separator. */
+static int append(char **list, const char *separator, const char *item)
+{
+	char *longer;
+
+	if (asprintf(&longer, "%s%s%s", *list ? *list : "", *list ? separator : "", item) < 0)
+		return refuse(ENOMEM, "out of memory");
+	free(*list);
+	*list = longer;
+	return 0;
+}
+
+static int replace(char **value, char *replacement, int err)
+{
+	free(*value);
+	*value = replacement;
+	return err;
+}
+
+static int check_devices(char **value)
+{
+	const char *cursor = *value;
+	char item[64], *list = NULL;
+	int err, count = 0;
+
+	while ((err = env_next_item(&cursor, item, sizeof(item))) > 0) {
+		struct pci_address pci = { "model" };
+
+		if (++count > BUS_MAX_CARDS)
+			err = refuse(EINVAL, "there are more than %d cards", BUS_MAX_CARDS);
+		else if (strcasecmp(item, "model") != 0 && strcasecmp(item, "model0") != 0)
+			err = card_resolve(item, &pci);
+		if (err >= 0 && !(list && strstr(list, pci.text)))
+			err = append(&list, ",", pci.text);
+		if (err < 0)
+			break;
+	}
+	if (!count && !err)
+		err = refuse(EINVAL, "\"%s\" names no card", *value);
+	return replace(value, list, err);
+}
+
+static int check_model(char **value)
+{
+	struct host_settings settings;
+
+	return host_settings_read(&settings);
+}
+
+static int check_netdev(char **value)
+{
+	if (!if_nametoindex(*value))
+		return refuse(ENODEV, "there is no network interface \"%s\"", *value);
+	return check_model(value);
+}
+
+static int check_timeout(char **value)
+{
+	uint64_t ms;
+
+	return env_number("BAREVERBS_CMD_TIMEOUT_MS", 1, INT_MAX, &ms);
+}
+
+static int check_writable(const char *path)
+{
+	char copy[PATH_MAX];
+	struct stat status;
+
+	if (!stat(path, &status)) {
+		errno = EISDIR;
+		if (!S_ISDIR(status.st_mode) && !access(path, W_OK))
+			return 0;
+	} else if (errno == ENOENT) {
+		snprintf(copy, sizeof(copy), "%s", path);
+		if (path[strlen(path) - 1] != '/' && !access(dirname(copy), W_OK))
+			return 0;
+	}
+	return refuse(EINVAL, "cannot write \"%s\": %m", path);
+}
+
+/* The path is made absolute, since the program may change its folder before it opens a card. */
+static int check_output(char **value)
+{
+	int err = check_writable(*value);
+	char *path;
+
+	if (err || **value == '/')
+		return err;
+	path = get_current_dir_name();
+	if (!path)
+		return refuse(EINVAL, "cannot find the current folder: %m");
+	err = append(&path, "/", *value);
+	return replace(value, path, err);
+}
+
+/* clang-format off */
+static const struct option_row options[OPTION_COUNT] = {
+	[OPTION_SOCKET] = { "--socket", "PATH", NULL, "the UNIX socket to listen on" },
+	[OPTION_DEVICE] = { "--device", "PCI", "BAREVERBS_DEVICE",
+		"a real card, by address or interface name, or `model`", true, check_devices },
+	[OPTION_STOCK] = { "--stock", NULL, "BAREVERBS_STOCK",
+		"keep the system's rdma-core; show it the model behind /dev/vfio" },
+	[OPTION_LINK] = { "--link", "ib|roce", "BAREVERBS_LINK",
+		"the modelled port (default: ib)", false, check_model },
+	[OPTION_FABRIC] = { "--fabric", "NAME", "BAREVERBS_FABRIC",
+		"the switch that this user's modelled cards share", false, check_model },
+	[OPTION_NETDEV] = { "--netdev", "IFACE", "BAREVERBS_NETDEV",
+		"speak RoCEv2 on this interface's address", false, check_netdev },
+	[OPTION_ADDRESS] = { "--address", "IP/PREFIX", "BAREVERBS_ADDRESS",
+		"an IP address for a RoCE port", true, NULL },
+	[OPTION_NEIGHBOR] = { "--neighbor", "IP=MAC", "BAREVERBS_NEIGHBOR",
+		"the MAC address that leads to a RoCE peer", true, NULL },
+	[OPTION_FAULT] = { "--fault", "NAME[=VALUE]", "BAREVERBS_FAULT",
+		"make the model misbehave; `--fault help` lists the ways", true, check_model },
+	[OPTION_CMD_TIMEOUT] = { "--cmd-timeout-ms", "N", "BAREVERBS_CMD_TIMEOUT_MS",
+		"how long a firmware command may take", false, check_timeout },
+	[OPTION_TRACE] = { "--trace", NULL, "BAREVERBS_TRACE",
+		"print commands, work requests, completions and events" },
+	[OPTION_PCAP] = { "--pcap", "FILE", "BAREVERBS_PCAP",
+		"capture the model's packets", false, check_output },
+	[OPTION_STATS] = { "--stats", "FILE", "BAREVERBS_STATS",
+		"add a JSON line of counters for each modelled card", false, check_output },
+	[OPTION_DRY_RUN] = { "--dry-run", NULL, NULL, "print the steps, and change nothing" },
+	[OPTION_FORCE] = { "--force", NULL, NULL, "go on even though the card is in use" },
+	[OPTION_JSON] = { "--json", NULL, NULL, "report in JSON" },
+};
+/* clang-format on */
+
+static bool has(unsigned int set, size_t option)
+{
+	return set >> option & 1;
+}
+
+void cli_print_help(const struct cli_verb *verb)
+{
+	printf("Usage: bareverbs %s %s\n\n%c%s.\n%s\nOptions:\n", verb->name, verb->synopsis,
+	       verb->summary[0] - 'a' + 'A', verb->summary + 1, verb->details);
+	for (size_t i = 0; i < OPTION_COUNT; i++) {
+		char form[32];
+
+		snprintf(form, sizeof(form), "%s %s", options[i].name,
+			 options[i].value ? options[i].value : "");
+		if (has(verb->options, i))
+			printf("  %-21s %s%s\n", form, options[i].help,
+			       options[i].repeats ? " (repeatable)" : "");
+	}
+	printf("  %-21s print this help\n\nExamples:\n%s", "--help", verb->examples);
+}
+
+/* Takes "--name", "--name VALUE" or "--name=VALUE" from *@argv, and leaves it on the last word. */
+static int take_option(const struct cli_verb *verb, char ***argv, struct cli_args *args)
+{
+	const char *word = **argv, *value = "1";
+	int length = (int)strcspn(word, "=");
+	size_t i = 0;
+
+	while (i < OPTION_COUNT &&
+	       (strncmp(word, options[i].name, length) != 0 || options[i].name[length]))
+		i++;
+	if (!has(verb->options, i))
+		return refuse(EINVAL, "%s has no option \"%.*s\"", verb->name, length, word);
+	if (!options[i].value && word[length])
+		return refuse(EINVAL, "%s takes no value", options[i].name);
+	if (options[i].value)
+		value = word[length] ? word + length + 1 : *++*argv;
+	if (!value || !value[strspn(value, " \t")] || (!word[length] && !strncmp(value, "--", 2)))
+		return refuse(EINVAL, "%s needs a value: %s", options[i].name, options[i].value);
+	if (i == OPTION_FAULT && !strcasecmp(value, "help")) {
+		faults_print_help(stdout);
+		return 1;
+	}
+	if (!options[i].repeats)
+		replace(&args->value[i], NULL, 0);
+	args->typed |= 1U << i;
+	return append(&args->value[i], ",", value);
+}
+
+/* Operands move to the front of @argv. A command ends the options, since the rest are its own. */
+static int take_words(const struct cli_verb *verb, char **argv, struct cli_args *args)
+{
+	bool past_options = false;
+	char **next = argv;
+
+	for (args->operands = argv; *argv; argv++) {
+		int result = 0;
+
+		if (past_options || **argv != '-') {
+			*next++ = *argv;
+			past_options |= verb->operands == OPERAND_COMMAND;
+		} else if (!strcmp(*argv, "--")) {
+			past_options = true;
+		} else if (!strcmp(*argv, "--help") || !strcmp(*argv, "-h")) {
+			cli_print_help(verb);
+			result = 1;
+		} else {
+			result = take_option(verb, &argv, args);
+		}
+		if (result)
+			return result;
+	}
+	*next = NULL;
+	return 0;
+}
+
+static int check_operands(const struct cli_verb *verb, char *const *operands)
+{
+	const char *extra = operands[0];
+
+	if (!operands[0] && (verb->operands == OPERAND_ONE || verb->operands == OPERAND_COMMAND))
+		return refuse(EINVAL, "%s needs a %s", verb->name, verb->operand);
+	if (extra && verb->operands != OPERAND_NONE)
+		extra = operands[1];
+	if (extra && verb->operands != OPERAND_COMMAND)
+		return refuse(EINVAL, "%s does not expect \"%s\"", verb->name, extra);
+	return 0;
+}
+
+/* Empties the option's variable, so that each check sees only values that have passed. */
+static int take_variable(const struct option_row *option, char **value)
+{
+	const char *text = env_text(option->variable);
+	int err = 0;
+
+	if (!*value && text && (option->value || env_flag(option->variable)))
+		err = append(value, "", text);
+	unsetenv(option->variable);
+	return err;
+}
+
+static int export(const struct option_row *option, const char *value)
+{
+	if (option->variable && setenv(option->variable, value, true))
+		return refuse(ENOMEM, "out of memory");
+	return 0;
+}
+
+static int settle(const struct option_row *option, char **value, bool typed)
+{
+	int err = export(option, *value);
+
+	if (!err && option->check)
+		err = option->check(value);
+	if (!err)
+		return export(option, *value);
+	if (!typed && strstr(log_reason(), option->variable))
+		return err;
+	return refuse(EINVAL, "%s: %s", typed ? option->name : option->variable, log_reason());
+}
+
+int cli_parse(const struct cli_verb *verb, char **argv, struct cli_args *args)
+{
+	int err = take_words(verb, argv, args);
+
+	for (size_t i = 0; !err && i < OPTION_COUNT; i++)
+		if (has(verb->options, i) && options[i].variable)
+			err = take_variable(&options[i], &args->value[i]);
+	for (size_t i = 0; !err && i < OPTION_COUNT; i++) {
+		if (args->value[i])
+			err = settle(&options[i], &args->value[i], has(args->typed, i));
+		else if (has(verb->required, i))
+			err = refuse(EINVAL, "%s needs %s %s", verb->name, options[i].name,
+				     options[i].value);
+	}
+	return err ? err : check_operands(verb, args->operands);
+}
+
+void cli_release(struct cli_args *args)
+{
+	for (size_t i = 0; i < OPTION_COUNT; i++)
+		free(args->value[i]);
+}
+
+int cli_check_model_options(const struct cli_args *args, unsigned int kinds)
+{
+	for (size_t i = 0; kinds == CARD_REAL && i < OPTION_COUNT; i++)
+		if (has(args->typed & MODEL_OPTIONS, i))
+			return refuse(EINVAL,
+				      "%s is for the model, but --device names real cards only",
+				      options[i].name);
+	return 0;
+}

@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: MIT */
+/* `bareverbs run`: preloads the libraries that stand beside this program, and becomes PROGRAM. */
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "util/log.h"
+
+/* As a shell has them. */
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+struct library {
+	const char *name;
+	const char *folders[2]; /* from this program's: in the build tree, and once installed */
+};
+
+static const struct library driver = { "libbareverbs.so", { "../src/abi", LIBDIR } };
+static const struct library emulation = { "libbareverbs-vfio.so",
+					  { "../frontends/preload", LIBDIR "/bareverbs" } };
+
+/* Puts @item at the head of the list in @variable. */
+static int prepend(const char *variable, const char *item)
+{
+	const char *rest = getenv(variable);
+	char *list;
+	int failed;
+
+	if (!rest)
+		rest = "";
+	if (asprintf(&list, "%s%s%s", item, *rest ? ":" : "", rest) < 0)
+		return refuse(ENOMEM, "out of memory");
+	failed = setenv(variable, list, true);
+	free(list);
+	return failed ? refuse(ENOMEM, "out of memory") : 0;
+}
+
+/* The loader splits LD_PRELOAD at blanks too, but its search path only at colons and semicolons. */
+static int preload_from(const char *folder, const char *name, const char *path)
+{
+	int err;
+
+	if (!strpbrk(folder, " :"))
+		return prepend("LD_PRELOAD", path);
+	if (strpbrk(folder, ":;"))
+		return refuse(EINVAL,
+			      "cannot preload from \"%s\": move it to a path without : or ;",
+			      folder);
+	err = prepend("LD_LIBRARY_PATH", folder);
+	return err ? err : prepend("LD_PRELOAD", name);
+}
+
+static int preload(const struct library *library)
+{
+	char self[PATH_MAX], folder[PATH_MAX], path[2 * PATH_MAX];
+	const char *home;
+
+	if (!realpath("/proc/self/exe", self))
+		return refuse(ENOENT, "cannot find this program through /proc/self/exe: %m");
+	home = dirname(self);
+	for (size_t i = 0; i < ARRAY_SIZE(library->folders); i++) {
+		snprintf(path, sizeof(path), "%s/%s", home, library->folders[i]);
+		if (!realpath(path, folder))
+			continue;
+		snprintf(path, sizeof(path), "%s/%s", folder, library->name);
+		if (!access(path, R_OK))
+			return preload_from(folder, library->name, path);
+	}
+	return refuse(ENOENT, "%s is not in %s/%s; install bareverbs again", library->name, home,
+		      library->folders[1]);
+}
+
+/* Libraries that were built with a sanitizer need its runtime to be loaded before all else. */
+static int preload_sanitizer(void)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+	Dl_info runtime;
+
+	if (dladdr(dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path"), &runtime))
+		return prepend("LD_PRELOAD", runtime.dli_fname);
+#endif
+	return 0;
+}
+
+static int prepare(const struct cli_args *args, unsigned int kinds)
+{
+	bool stock = args->value[OPTION_STOCK];
+	int err = card_diagnose(args->value[OPTION_DEVICE]);
+
+	if (!err && (stock || kinds & CARD_EMULATED))
+		err = preload(&emulation);
+	if (!err && !stock)
+		err = preload(&driver);
+	if (!err && setenv("BAREVERBS_DEVICE", "model", false))
+		err = refuse(ENOMEM, "out of memory");
+	return err ? err : preload_sanitizer();
+}
+
+static int check_combination(const struct cli_args *args, unsigned int kinds)
+{
+	if (args->value[OPTION_STOCK] && kinds & CARD_REAL)
+		return refuse(EINVAL,
+			      "--stock shows the model only, so --device cannot name a card");
+	if (kinds & CARD_EMULATED && kinds != CARD_EMULATED)
+		return refuse(EINVAL, "--device: " PCI_MODEL_ADDRESS " is the model behind an "
+				      "emulated /dev/vfio, and cannot be combined with others");
+	return cli_check_model_options(args, kinds);
+}
+
+int run_main(const struct cli_args *args)
+{
+	unsigned int kinds = card_kinds(args->value[OPTION_DEVICE]);
+
+	if (check_combination(args, kinds))
+		return cli_misuse();
+	if (prepare(args, kinds))
+		return cli_fail();
+	execvp(args->operands[0], args->operands);
+	log_line("cannot run \"%s\": %m", args->operands[0]);
+	return errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
