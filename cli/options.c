@@ -13,6 +13,7 @@
 #include "cli/cli.h"
 #include "model/host/host.h"
 #include "util/env.h"
+#include "util/inet.h"
 #include "util/log.h"
 
 struct option_row {
@@ -82,6 +83,43 @@ static int check_netdev(char **value)
 	return check_model(value);
 }
 
+static int parse_address(const char *text)
+{
+	struct inet_prefix prefix;
+
+	return inet_parse_prefix(text, &prefix);
+}
+
+static int parse_neighbor(const char *text)
+{
+	struct inet_neighbor neighbor;
+
+	return inet_parse_neighbor(text, &neighbor);
+}
+
+static int check_list(const char *list, int (*parse)(const char *text), int most)
+{
+	char item[INET_TEXT_MAX];
+	int err;
+
+	for (int count = 1; (err = env_next_item(&list, item, sizeof(item))) > 0; count++) {
+		err = count > most ? refuse(EINVAL, "there are more than %d", most) : parse(item);
+		if (err)
+			break;
+	}
+	return err;
+}
+
+static int check_addresses(char **value)
+{
+	return check_list(*value, parse_address, INET_MAX_PREFIXES);
+}
+
+static int check_neighbors(char **value)
+{
+	return check_list(*value, parse_neighbor, INET_MAX_NEIGHBORS);
+}
+
 static int check_timeout(char **value)
 {
 	uint64_t ms;
@@ -135,9 +173,9 @@ static const struct option_row options[OPTION_COUNT] = {
 	[OPTION_NETDEV] = { "--netdev", "IFACE", "BAREVERBS_NETDEV",
 		"speak RoCEv2 on this interface's address", false, check_netdev },
 	[OPTION_ADDRESS] = { "--address", "IP/PREFIX", "BAREVERBS_ADDRESS",
-		"an IP address for a RoCE port", true, NULL },
+		"an IP address for a RoCE port", true, check_addresses },
 	[OPTION_NEIGHBOR] = { "--neighbor", "IP=MAC", "BAREVERBS_NEIGHBOR",
-		"the MAC address that leads to a RoCE peer", true, NULL },
+		"the MAC address that leads to a RoCE peer", true, check_neighbors },
 	[OPTION_FAULT] = { "--fault", "NAME[=VALUE]", "BAREVERBS_FAULT",
 		"make the model misbehave; `--fault help` lists the ways", true, check_model },
 	[OPTION_CMD_TIMEOUT] = { "--cmd-timeout-ms", "N", "BAREVERBS_CMD_TIMEOUT_MS",
