@@ -1,1 +1,3 @@
-common_sources += files('env.c', 'heap.c', 'log.c', 'pci.c', 'table.c', 'thread.c', 'tree.c')
+common_sources += files(
+  'env.c', 'guard.c', 'heap.c', 'log.c', 'pci.c', 'table.c', 'thread.c', 'tree.c',
+)
