@@ -15,7 +15,7 @@ struct host_settings {
 	enum model_link link;
 	struct faults faults;
 	char fabric[65]; /* "" is the default switch */
-	char netdev[16]; /* "" for none */
+	char netdev[80]; /* an interface, or one of its addresses; "" for none */
 	char pcap[4096], stats[4096]; /* files; "" for none */
 };
 

@@ -1,0 +1,1 @@
+model_sources += files('fabric.c', 'mailbox.c', 'ring.c')

@@ -1,0 +1,297 @@
+/* SPDX-License-Identifier: MIT */
+/* The life of a host, and what it passes between a front end, the model and the wire. */
+#include <string.h>
+
+#include "model/host/internal.h"
+#include "model/wire/sys.h"
+#include "util/clock.h"
+#include "util/guard.h"
+#include "util/heap.h"
+#include "util/log.h"
+
+static void *on_dma(void *opaque, uint64_t iova, size_t *length, bool write)
+{
+	struct host *host = opaque;
+
+	return iommu_translate(&host->iommu, iova, length, write);
+}
+
+static void on_interrupt(void *opaque, unsigned int vector)
+{
+	static const uint64_t one = 1;
+	struct host *host = opaque;
+
+	if (vector < MODEL_VECTORS && host->eventfds[vector] >= 0)
+		sys_write(host->eventfds[vector], &one, sizeof(one));
+}
+
+static void *on_reserve(void *opaque, const struct model_route *route, size_t length)
+{
+	struct host *host = opaque;
+	void *packet = host->wire->ops->reserve(host->wire, route, length);
+
+	host->congested |= !packet;
+	return packet;
+}
+
+static void on_transmit(void *opaque, size_t length)
+{
+	struct host *host = opaque;
+
+	host->wire->ops->transmit(host->wire, length);
+}
+
+static void on_violation(void *opaque, const char *words)
+{
+	log_line("model: violation: %s", words);
+}
+
+static const struct model_ops model_ops = {
+	.dma = on_dma,
+	.interrupt = on_interrupt,
+	.reserve = on_reserve,
+	.transmit = on_transmit,
+	.violation = on_violation,
+};
+
+void host_deliver(void *opaque, const struct model_route *route, const void *packet, size_t length)
+{
+	struct host *host = opaque;
+
+	model_receive(host->model, host->now, route, packet, length);
+}
+
+static void disconnect_interrupts(struct host *host)
+{
+	for (unsigned int i = 0; i < MODEL_VECTORS; i++) {
+		sys_close(host->eventfds[i]);
+		host->eventfds[i] = -1;
+	}
+}
+
+static void unmap_all(struct host *host)
+{
+	uint64_t unmapped;
+
+	iommu_unmap(&host->iommu, 0, UINT64_MAX, &unmapped);
+}
+
+/* Also for a host that is only partly made. */
+static void destroy(struct host *host)
+{
+	if (host->model)
+		model_destroy(host->model);
+	if (host->wire)
+		host->wire->ops->close(host->wire);
+	sys_close(host->stats_fd);
+	disconnect_interrupts(host);
+	unmap_all(host);
+	pthread_mutex_destroy(&host->lock);
+	heap_free(host);
+}
+
+static int open_stats(struct host *host, const char *path)
+{
+	if (!path[0])
+		return 0;
+	host->stats_fd = sys_open(path, O_WRONLY | O_CREAT | O_APPEND, 0666);
+	if (host->stats_fd < 0)
+		return refuse(errno, "cannot open %s for the counters: %s", path, strerror(errno));
+	return 0;
+}
+
+static int open_wire(struct host *host, const struct host_settings *settings)
+{
+	return fabric_open(settings->fabric, &host->config, &host->wire);
+}
+
+static int create_model(struct host *host)
+{
+	host->model = model_create(&host->config, &model_ops, host);
+	return host->model ? 0 : refuse(ENOMEM, "no memory for the model");
+}
+
+int host_open(const struct host_settings *settings, struct host **result)
+{
+	struct host *host = heap_alloc(sizeof(*host));
+	int error;
+
+	if (!host)
+		return refuse(ENOMEM, "no memory for the model");
+	pthread_mutex_init(&host->lock, NULL);
+	iommu_init(&host->iommu, &settings->faults);
+	memset(host->eventfds, -1, sizeof(host->eventfds));
+	host->stats_fd = -1;
+	host->config.link = settings->link;
+	host->config.faults = settings->faults;
+
+	error = guard_install();
+	if (!error)
+		error = open_stats(host, settings->stats);
+	if (!error)
+		error = open_wire(host, settings);
+	if (!error)
+		error = create_model(host);
+	if (!error)
+		error = host_start_thread(host);
+	if (error) {
+		destroy(host);
+		return error;
+	}
+	host_enrol(host);
+	*result = host;
+	return 0;
+}
+
+void host_close(struct host *host)
+{
+	host_stop_thread(host);
+	host_retire(host);
+	destroy(host);
+}
+
+void host_reset(struct host *host)
+{
+	host_lock(host);
+	model_reset(host->model);
+	host_advance(host);
+	host_unlock(host);
+}
+
+/* Another thread may have been at work when the process forked, so no memory can be freed. */
+void host_abandon(struct host *host)
+{
+	host->wire->ops->abandon(host->wire);
+	disconnect_interrupts(host);
+	sys_close(host->stats_fd);
+	host->stats_fd = -1;
+	host->pid = 0;
+}
+
+void host_bar_read(struct host *host, uint64_t offset, void *data, size_t length)
+{
+	host_lock(host);
+	host_advance(host);
+	model_bar_read(host->model, offset, data, length);
+	host_unlock(host);
+}
+
+void host_bar_write(struct host *host, uint64_t offset, const void *data, size_t length)
+{
+	host_lock(host);
+	model_bar_write(host->model, offset, data, length);
+	host_advance(host);
+	host_unlock(host);
+}
+
+void host_config_read(struct host *host, uint32_t offset, void *data, size_t length)
+{
+	host_lock(host);
+	host_advance(host);
+	model_config_read(host->model, offset, data, length);
+	host_unlock(host);
+}
+
+void host_config_write(struct host *host, uint32_t offset, const void *data, size_t length)
+{
+	host_lock(host);
+	model_config_write(host->model, offset, data, length);
+	host_advance(host);
+	host_unlock(host);
+}
+
+int host_shadow(struct host *host, uint64_t offset, size_t length, void *memory)
+{
+	int error;
+
+	host_lock(host);
+	host_advance(host);
+	error = model_shadow(host->model, offset, length, memory);
+	if (!error && memory)
+		host->shadowed += length;
+	else if (!error)
+		host->shadowed -= min_u64(length, host->shadowed);
+
+	/* As work that is due, this has the thread scan at its fastest. */
+	host->due = 0;
+	host->wire->ops->wake(host->wire);
+	host_unlock(host);
+	return error;
+}
+
+int host_set_interrupt(struct host *host, unsigned int vector, int eventfd)
+{
+	int copy = -1, old;
+
+	if (vector >= MODEL_VECTORS)
+		return refuse(EINVAL, "the card has %d vectors, and no vector %u", MODEL_VECTORS,
+			      vector);
+	if (eventfd >= 0 && (copy = (int)syscall(SYS_fcntl, eventfd, F_DUPFD_CLOEXEC, 0)) < 0)
+		return refuse(errno, "cannot keep the eventfd of vector %u: %s", vector,
+			      strerror(errno));
+	host_lock(host);
+	old = host->eventfds[vector];
+	host->eventfds[vector] = copy;
+	host_unlock(host);
+	sys_close(old);
+	return 0;
+}
+
+int host_dma_map(struct host *host, uint64_t iova, void *memory, uint64_t length,
+		 unsigned int flags)
+{
+	const struct iommu_request request = {
+		.iova = iova, .length = length, .memory = memory, .flags = flags
+	};
+	int error;
+
+	host_lock(host);
+	error = iommu_admit(&host->iommu, &request);
+	if (!error && flags & HOST_DMA_TYPE1) {
+		host_unlock(host);
+		error = iommu_pin(&request);
+		host_lock(host);
+	}
+	if (!error)
+		error = iommu_map(&host->iommu, &request);
+	host_unlock(host);
+	return error;
+}
+
+int host_dma_unmap(struct host *host, uint64_t iova, uint64_t length, uint64_t *unmapped)
+{
+	uint64_t bytes;
+	int error;
+
+	host_lock(host);
+	error = iommu_unmap(&host->iommu, iova, length, &bytes);
+	if (bytes)
+		model_dma_changed(host->model);
+	host_unlock(host);
+	if (unmapped)
+		*unmapped = bytes;
+	return error;
+}
+
+void host_iommu_info(struct host *host, struct host_iommu_info *info)
+{
+	host_lock(host);
+	*info = host->iommu.info;
+	host_unlock(host);
+}
+
+size_t host_addresses(struct host *host, uint8_t (*gids)[16], size_t most)
+{
+	const size_t count = min_u64(host->wire->address_count, most);
+
+	for (size_t i = 0; i < count; i++)
+		memcpy(gids[i], host->wire->addresses[i], sizeof(gids[i]));
+	return count;
+}
+
+void host_counters(struct host *host, struct model_counters *counters)
+{
+	host_lock(host);
+	*counters = *model_counters(host->model);
+	host_unlock(host);
+}

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: MIT */
+/* What the files of the host share. */
+#ifndef MODEL_HOST_INTERNAL_H
+#define MODEL_HOST_INTERNAL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "model/host/host.h"
+#include "model/host/iommu.h"
+#include "model/wire/wire.h"
+#include "util/list.h"
+
+struct host {
+	/*
+	 * Guards all below that changes, with the model and the wire. Its holder never calls
+	 * malloc or free, and passes no cancellation point.
+	 */
+	pthread_mutex_t lock;
+	atomic_uint waiters; /* those who come back for the lock in a loop give way to these */
+
+	struct model *model;
+	struct wire *wire;
+	uint64_t now; /* as of this round of work */
+	uint64_t due; /* when the model wants its next */
+	bool congested; /* the wire has turned a packet away, or holds one back */
+	size_t shadowed; /* bytes of the BAR */
+
+	/* What the program and the host's thread know of each other. */
+	_Atomic uint64_t polled_at; /* also written by those who find the lock taken */
+	uint64_t alarm; /* when the thread will wake by itself; 0 if it is awake */
+	bool watching; /* it takes the program to be polling, and looks in soon */
+	bool stopping;
+
+	struct iommu iommu;
+	int eventfds[MODEL_VECTORS];
+
+	struct model_config config;
+	pthread_t thread;
+	int stats_fd;
+	pid_t pid;
+	struct list link; /* among the hosts of the process, under their own lock */
+};
+
+static inline void host_lock(struct host *host)
+{
+	if (likely(!pthread_mutex_trylock(&host->lock)))
+		return;
+	atomic_fetch_add_explicit(&host->waiters, 1, memory_order_relaxed);
+	pthread_mutex_lock(&host->lock);
+	atomic_fetch_sub_explicit(&host->waiters, 1, memory_order_relaxed);
+}
+
+static inline void host_unlock(struct host *host)
+{
+	pthread_mutex_unlock(&host->lock);
+}
+
+/* progress.c. The first, under the lock, runs the model and leaves the rest to the thread. */
+void host_advance(struct host *host);
+int host_start_thread(struct host *host);
+void host_stop_thread(struct host *host);
+
+/* host.c */
+wire_sink host_deliver;
+
+/* stats.c. Between these two, the host is wound up if the process exits. */
+void host_enrol(struct host *host);
+void host_retire(struct host *host);
+
+#endif

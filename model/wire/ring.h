@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Packets from one process to another, through shared memory that starts zeroed.
+ *
+ * A record begins on a cache line, with a stamp that is written last: its position plus a random
+ * key. The reader waits on the stamp, so a small packet costs a single cache miss. Each side keeps
+ * its position to itself, and takes nothing that it reads from the ring on trust.
+ */
+#ifndef MODEL_WIRE_RING_H
+#define MODEL_WIRE_RING_H
+
+#include <stdatomic.h>
+
+#include "model/model.h"
+
+#define RING_LINE 64
+#define RING_SIZE (256 * KIB) /* with the head; a multiple of every page size */
+#define RING_CAPACITY (RING_SIZE - 4 * RING_LINE)
+
+struct ring {
+	/* The reader's position. Lines are fetched in pairs, hence the spacing. */
+	_Alignas(2 * RING_LINE) _Atomic uint64_t consumed;
+	_Alignas(2 * RING_LINE) atomic_uint wants_room;
+	_Alignas(2 * RING_LINE) uint8_t records[RING_CAPACITY];
+};
+
+struct ring_record {
+	_Atomic uint64_t stamp;
+	uint16_t start, length; /* of the packet; a start of 0 sends the reader to the next lap */
+	uint8_t sl, global; /* if global, a struct model_route follows */
+};
+
+struct ring_end {
+	struct ring *ring;
+	uint64_t key;
+	uint64_t position; /* bytes since the beginning */
+	uint32_t offset; /* the same, within the lap */
+};
+
+struct ring_writer {
+	struct ring_end end;
+	uint64_t consumed; /* as last seen */
+	size_t backed; /* how much of the ring has pages behind it */
+	uint16_t start; /* of the reserved packet */
+};
+
+/* Gives the ring its first pages. Fails, as ring_reserve() can, with -ENOSPC. */
+int ring_start(struct ring_writer *writer, struct ring *ring, uint64_t key);
+
+/* -EAGAIN if the ring is full; the reader is then asked to say when it no longer is. */
+int ring_reserve(struct ring_writer *writer, const struct model_route *route, size_t length,
+		 void **packet);
+void ring_commit(struct ring_writer *writer, size_t length);
+
+struct ring_packet {
+	struct model_route route; /* the LIDs are left to the caller */
+	const void *data;
+	size_t length;
+};
+
+static always_inline struct ring_record *ring_record(const struct ring_end *end)
+{
+	return (struct ring_record *)&end->ring->records[end->offset];
+}
+
+static always_inline bool ring_ready(const struct ring_end *reader)
+{
+	return atomic_load_explicit(&ring_record(reader)->stamp, memory_order_acquire) ==
+	       reader->key + reader->position;
+}
+
+/* 1 for a packet, which is good until ring_release(); 0 for none; -EBADMSG for nonsense. */
+int ring_take(struct ring_end *reader, struct ring_packet *packet);
+
+/* Gives back all that was taken. True if the writer has asked to be told. */
+bool ring_release(struct ring_end *reader);
+
+#endif

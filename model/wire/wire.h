@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What a modelled port is plugged into: the fabric in shared memory, or a network interface.
+ * The caller lets one thread in at a time, except where an operation says otherwise.
+ */
+#ifndef MODEL_WIRE_WIRE_H
+#define MODEL_WIRE_WIRE_H
+
+#include "model/model.h"
+#include "util/endian.h"
+
+#define WIRE_ADDRESSES 8
+
+#define WIRE_COUNTERS(X) X(wire_dropped) X(wire_malformed) X(wire_bad_icrc) X(wire_wakeups)
+
+struct wire_counters {
+#define X(name) uint64_t name;
+	WIRE_COUNTERS(X)
+#undef X
+};
+
+/* Takes a packet, which may hold anything. It may send, but must not receive. */
+typedef void wire_sink(void *opaque, const struct model_route *route, const void *packet,
+		       size_t length);
+
+struct wire {
+	const struct wire_ops *ops;
+	struct wire_counters counters;
+
+	/* As GIDs, IPv4 first. */
+	uint8_t addresses[WIRE_ADDRESSES][16];
+	size_t address_count;
+};
+
+struct wire_ops {
+	/* As in struct model_ops. A packet may wait for flush(). */
+	void *(*reserve)(struct wire *wire, const struct model_route *route, size_t length);
+	void (*transmit)(struct wire *wire, size_t length);
+
+	/* Ends a round of work, even one that sent nothing. False if packets are still waiting. */
+	bool (*flush)(struct wire *wire, uint64_t now);
+
+	/* Passes on a bounded number of packets, and says how many. */
+	unsigned int (*receive)(struct wire *wire, wire_sink *sink, void *opaque);
+
+	/*
+	 * One thread may sleep, alongside the others' calls, until @until or wake(). It calls
+	 * listen() first, in turn, and no wake() after that is missed. If @for_input, a waiting or
+	 * new packet ends the sleep too, as does room that is made later; the peer pays for that.
+	 */
+	void (*listen)(struct wire *wire, bool for_input);
+	void (*sleep)(struct wire *wire, uint64_t until);
+	void (*wake)(struct wire *wire);
+
+	/* The process is ending: removes what would outlive it. Any thread, at any time. */
+	void (*unplug)(struct wire *wire);
+
+	/* In the child of a fork: closes descriptors, and touches nothing else. */
+	void (*abandon)(struct wire *wire);
+	void (*close)(struct wire *wire);
+};
+
+/* As on a ConnectX, the GUID is the MAC with two bytes set in its middle. */
+static inline uint64_t wire_guid(const uint8_t *mac)
+{
+	const uint8_t guid[8] = { mac[0], mac[1], mac[2], 0x03, 0x00, mac[3], mac[4], mac[5] };
+
+	return load_be64(guid);
+}
+
+/* Each fills in the addresses and the MTU of @config, and refuses in words. */
+int fabric_open(const char *name, struct model_config *config, struct wire **wire);
+
+#endif
