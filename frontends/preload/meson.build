@@ -1,0 +1,7 @@
+vfio_preload = shared_library('bareverbs-vfio',
+  files('bar.c', 'device.c', 'file.c', 'hooks.c', 'iommu.c', 'irq.c', 'listing.c', 'next.c',
+        'sysfs.c', 'vfio.c'),
+  dependencies: [model, dependency('dl')],
+  link_args: ['-Wl,-z,now', '-Wl,-z,nodelete'],
+  install: true,
+)
