@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "model/host/internal.h"
+#include "model/wire/capture.h"
 #include "model/wire/sys.h"
 #include "util/clock.h"
 #include "util/guard.h"
@@ -31,6 +32,10 @@ static void *on_reserve(void *opaque, const struct model_route *route, size_t le
 	void *packet = host->wire->ops->reserve(host->wire, route, length);
 
 	host->congested |= !packet;
+	if (unlikely(host->capture)) {
+		host->reserved_route = *route;
+		host->reserved_packet = packet;
+	}
 	return packet;
 }
 
@@ -38,7 +43,17 @@ static void on_transmit(void *opaque, size_t length)
 {
 	struct host *host = opaque;
 
+	if (unlikely(host->capture))
+		capture_sent(host->capture, &host->reserved_route, host->reserved_packet, length);
 	host->wire->ops->transmit(host->wire, length);
+}
+
+static void on_looped(void *opaque, const struct model_route *route, const void *packet,
+		      size_t length)
+{
+	struct host *host = opaque;
+
+	capture_sent(host->capture, route, packet, length);
 }
 
 static void on_violation(void *opaque, const char *words)
@@ -58,6 +73,8 @@ void host_deliver(void *opaque, const struct model_route *route, const void *pac
 {
 	struct host *host = opaque;
 
+	if (unlikely(host->capture))
+		capture_received(host->capture, route, packet, length);
 	model_receive(host->model, host->now, route, packet, length);
 }
 
@@ -83,6 +100,7 @@ static void destroy(struct host *host)
 		model_destroy(host->model);
 	if (host->wire)
 		host->wire->ops->close(host->wire);
+	capture_close(host->capture);
 	sys_close(host->stats_fd);
 	disconnect_interrupts(host);
 	unmap_all(host);
@@ -102,12 +120,17 @@ static int open_stats(struct host *host, const char *path)
 
 static int open_wire(struct host *host, const struct host_settings *settings)
 {
+	if (settings->netdev[0])
+		return udp_open(settings->netdev, &host->config, &host->wire);
 	return fabric_open(settings->fabric, &host->config, &host->wire);
 }
 
 static int create_model(struct host *host)
 {
-	host->model = model_create(&host->config, &model_ops, host);
+	host->model_ops = model_ops;
+	if (host->capture)
+		host->model_ops.looped = on_looped;
+	host->model = model_create(&host->config, &host->model_ops, host);
 	return host->model ? 0 : refuse(ENOMEM, "no memory for the model");
 }
 
@@ -122,12 +145,14 @@ int host_open(const struct host_settings *settings, struct host **result)
 	iommu_init(&host->iommu, &settings->faults);
 	memset(host->eventfds, -1, sizeof(host->eventfds));
 	host->stats_fd = -1;
-	host->config.link = settings->link;
+	host->config.link = settings->netdev[0] ? MODEL_LINK_ROCE : settings->link;
 	host->config.faults = settings->faults;
 
 	error = guard_install();
 	if (!error)
 		error = open_stats(host, settings->stats);
+	if (!error && settings->pcap[0])
+		error = capture_open(settings->pcap, host->config.link, &host->capture);
 	if (!error)
 		error = open_wire(host, settings);
 	if (!error)
@@ -158,12 +183,14 @@ void host_reset(struct host *host)
 	host_unlock(host);
 }
 
-/* Another thread may have been at work when the process forked, so no memory can be freed. */
+/* Another thread may have been at work when the process forked, so the model cannot be freed. */
 void host_abandon(struct host *host)
 {
 	host->wire->ops->abandon(host->wire);
 	disconnect_interrupts(host);
 	sys_close(host->stats_fd);
+	capture_close(host->capture);
+	host->capture = NULL;
 	host->stats_fd = -1;
 	host->pid = 0;
 }

@@ -22,6 +22,9 @@ struct host {
 
 	struct model *model;
 	struct wire *wire;
+	struct capture *capture; /* NULL for none */
+	struct model_route reserved_route; /* these two are kept for it */
+	void *reserved_packet;
 	uint64_t now; /* as of this round of work */
 	uint64_t due; /* when the model wants its next */
 	bool congested; /* the wire has turned a packet away, or holds one back */
@@ -37,6 +40,7 @@ struct host {
 	int eventfds[MODEL_VECTORS];
 
 	struct model_config config;
+	struct model_ops model_ops;
 	pthread_t thread;
 	int stats_fd;
 	pid_t pid;

@@ -96,7 +96,8 @@ __attribute__((destructor)) static void wind_up(void)
 		locked = lock_at_exit(&host->lock);
 		atomic_fetch_sub(&host->waiters, 1);
 		write_stats(host);
-		host->wire->ops->unplug(host->wire);
+		if (host->wire->ops->unplug)
+			host->wire->ops->unplug(host->wire);
 		if (locked)
 			host_unlock(host);
 	}

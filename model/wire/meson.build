@@ -1,1 +1,3 @@
-model_sources += files('fabric.c', 'mailbox.c', 'ring.c')
+model_sources += files(
+  'capture.c', 'fabric.c', 'frame.c', 'mailbox.c', 'netdev.c', 'ring.c', 'udp.c',
+)

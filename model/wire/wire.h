@@ -9,7 +9,7 @@
 #include "model/model.h"
 #include "util/endian.h"
 
-#define WIRE_ADDRESSES 8
+#define WIRE_ADDRESSES 2
 
 #define WIRE_COUNTERS(X) X(wire_dropped) X(wire_malformed) X(wire_bad_icrc) X(wire_wakeups)
 
@@ -52,7 +52,7 @@ struct wire_ops {
 	void (*sleep)(struct wire *wire, uint64_t until);
 	void (*wake)(struct wire *wire);
 
-	/* The process is ending: removes what would outlive it. Any thread, at any time. */
+	/* Optional. Removes what would outlive the process, which is ending. Any thread. */
 	void (*unplug)(struct wire *wire);
 
 	/* In the child of a fork: closes descriptors, and touches nothing else. */
@@ -70,5 +70,6 @@ static inline uint64_t wire_guid(const uint8_t *mac)
 
 /* Each fills in the addresses and the MTU of @config, and refuses in words. */
 int fabric_open(const char *name, struct model_config *config, struct wire **wire);
+int udp_open(const char *netdev, struct model_config *config, struct wire **wire);
 
 #endif

@@ -1,3 +1,3 @@
 common_sources += files(
-  'env.c', 'guard.c', 'heap.c', 'log.c', 'pci.c', 'table.c', 'thread.c', 'tree.c',
+  'env.c', 'guard.c', 'heap.c', 'inet.c', 'log.c', 'pci.c', 'table.c', 'thread.c', 'tree.c',
 )

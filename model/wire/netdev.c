@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: MIT */
+/* From the name that a user gives to bound sockets. */
+#include "model/wire/netdev.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/udp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "model/wire/frame.h"
+#include "model/wire/sys.h"
+#include "util/inet.h"
+#include "util/log.h"
+
+#define SOCKET_BUFFER (4 * MIB)
+
+/* IPv6, UDP, the longest transport headers and the ICRC, as Linux's own RoCE drivers reckon. */
+#define FRAME_OVERHEAD 96
+#define MTU_LEAST 256
+#define MTU_MOST 4096
+
+/* In the order of preference. */
+enum address_kind { ADDRESS_IPV4, ADDRESS_IPV6, ADDRESS_LINK_LOCAL };
+
+static const struct {
+	int family, level, name, value;
+} options[] = {
+	/* Without fragments, Linux numbers an unconnected socket's packets as the ICRC expects. */
+	{ AF_INET, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO },
+	{ AF_INET, IPPROTO_IP, IP_RECVTOS, 1 },
+	{ AF_INET, IPPROTO_IP, IP_RECVTTL, 1 },
+	{ AF_INET6, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO },
+	{ AF_INET6, IPPROTO_IPV6, IPV6_RECVTCLASS, 1 },
+	{ AF_INET6, IPPROTO_IPV6, IPV6_RECVHOPLIMIT, 1 },
+	{ AF_INET6, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1 }, /* cards send no UDP checksum */
+};
+
+socklen_t netdev_address(const struct netdev *netdev, const uint8_t gid[16],
+			 union netdev_address *address)
+{
+	if (inet_is_ipv4(gid)) {
+		address->v4 = (struct sockaddr_in){ .sin_family = AF_INET,
+						    .sin_port = htons(ROCE_UDP_PORT) };
+		memcpy(&address->v4.sin_addr, gid + INET_IPV4_OFFSET, sizeof(address->v4.sin_addr));
+		return sizeof(address->v4);
+	}
+	address->v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6,
+					     .sin6_port = htons(ROCE_UDP_PORT),
+					     .sin6_scope_id = netdev->index };
+	memcpy(&address->v6.sin6_addr, gid, sizeof(address->v6.sin6_addr));
+	return sizeof(address->v6);
+}
+
+bool netdev_gid(const struct sockaddr *address, uint8_t gid[16])
+{
+	if (address && address->sa_family == AF_INET)
+		inet_from_ipv4(gid, &((const struct sockaddr_in *)address)->sin_addr);
+	else if (address && address->sa_family == AF_INET6)
+		memcpy(gid, &((const struct sockaddr_in6 *)address)->sin6_addr, 16);
+	else
+		return false;
+	return true;
+}
+
+static bool set_option(int fd, int level, int name, int value)
+{
+	return !setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* None of these is needed, but each makes it faster. */
+static void tune(struct netdev *netdev, int fd)
+{
+	socklen_t length = sizeof(int);
+	int size = 0;
+
+	if (!set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, SOCKET_BUFFER))
+		set_option(fd, SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER);
+	if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, SOCKET_BUFFER))
+		set_option(fd, SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER);
+	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, &length);
+	netdev->buffer_size = (size_t)size;
+	set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
+	netdev->segments = set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
+}
+
+static int take_address(struct netdev *netdev, const uint8_t gid[16])
+{
+	struct netdev_socket *taken = &netdev->sockets[netdev->socket_count];
+	union netdev_address address;
+	const socklen_t length = netdev_address(netdev, gid, &address);
+	const int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	bool good = fd >= 0;
+
+	for (size_t i = 0; good && i < ARRAY_SIZE(options); i++)
+		if (options[i].family == address.any.sa_family)
+			good = set_option(fd, options[i].level, options[i].name, options[i].value);
+	if (!good || bind(fd, &address.any, length)) {
+		const int error = -errno;
+
+		sys_close(fd);
+		return error;
+	}
+	tune(netdev, fd);
+	taken->fd = fd;
+	taken->ipv4 = inet_is_ipv4(gid);
+	memcpy(taken->gid, gid, sizeof(taken->gid));
+	netdev->socket_count++;
+	return 0;
+}
+
+static enum address_kind kind_of(const uint8_t gid[16])
+{
+	struct in6_addr address;
+
+	memcpy(&address, gid, sizeof(address));
+	if (inet_is_ipv4(gid))
+		return ADDRESS_IPV4;
+	return IN6_IS_ADDR_LINKLOCAL(&address) ? ADDRESS_LINK_LOCAL : ADDRESS_IPV6;
+}
+
+/* -ENOENT if the interface has none of this kind. */
+static int take_first_free(struct netdev *netdev, const struct ifaddrs *all, const char *interface,
+			   enum address_kind kind)
+{
+	int error = -ENOENT;
+	uint8_t gid[16];
+
+	for (const struct ifaddrs *it = all; it && error; it = it->ifa_next)
+		if (!strcmp(it->ifa_name, interface) && netdev_gid(it->ifa_addr, gid) &&
+		    kind_of(gid) == kind)
+			error = take_address(netdev, gid);
+	return error;
+}
+
+/* If the best kind is used up, a lesser one would change what the first GID means. */
+static int take_interface(struct netdev *netdev, const struct ifaddrs *all, const char *interface)
+{
+	const int ipv4 = take_first_free(netdev, all, interface, ADDRESS_IPV4);
+	int ipv6;
+
+	if (ipv4 && ipv4 != -ENOENT)
+		return ipv4;
+	ipv6 = take_first_free(netdev, all, interface, ADDRESS_IPV6);
+	if (ipv6 == -ENOENT)
+		ipv6 = take_first_free(netdev, all, interface, ADDRESS_LINK_LOCAL);
+	return ipv4 ? ipv6 : 0;
+}
+
+static bool parse_address(const char *text, uint8_t gid[16])
+{
+	struct in_addr ipv4;
+
+	if (inet_pton(AF_INET, text, &ipv4) != 1)
+		return inet_pton(AF_INET6, text, gid) == 1;
+	inet_from_ipv4(gid, &ipv4);
+	return true;
+}
+
+/* The loopback interface answers to all of 127.0.0.0/8, though it lists one address. */
+static const char *interface_with(const struct ifaddrs *all, const uint8_t wanted[16])
+{
+	const bool loopback = inet_is_ipv4(wanted) && wanted[INET_IPV4_OFFSET] == IN_LOOPBACKNET;
+	uint8_t gid[16];
+
+	for (const struct ifaddrs *it = all; it; it = it->ifa_next)
+		if (netdev_gid(it->ifa_addr, gid) && (!memcmp(gid, wanted, sizeof(gid)) ||
+						      (loopback && it->ifa_flags & IFF_LOOPBACK)))
+			return it->ifa_name;
+	return NULL;
+}
+
+static int read_mtu(struct netdev *netdev, const char *interface)
+{
+	struct ifreq request = { 0 };
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", interface);
+	if (ioctl(netdev->sockets[0].fd, SIOCGIFMTU, &request))
+		return refuse(errno, "cannot read the MTU of %s: %s", interface, strerror(errno));
+	if (request.ifr_mtu < MTU_LEAST + FRAME_OVERHEAD)
+		return refuse(EINVAL, "%s has an MTU of %d, and RoCE needs %d", interface,
+			      request.ifr_mtu, MTU_LEAST + FRAME_OVERHEAD);
+	netdev->mtu = min_u64(1U << log2_down(request.ifr_mtu - FRAME_OVERHEAD), MTU_MOST);
+	return 0;
+}
+
+static int explain(int error, const char *name)
+{
+	if (error == -ENOENT)
+		return refuse(EADDRNOTAVAIL, "%s has no IP address; add one with `ip address add`",
+			      name);
+	if (error == -EADDRINUSE)
+		return refuse(EADDRINUSE,
+			      "UDP port %d is taken on %s, by another card or by "
+			      "Soft-RoCE; each card needs an IP address of its own",
+			      ROCE_UDP_PORT, name);
+	return refuse(-error, "cannot listen on UDP port %d of %s: %s", ROCE_UDP_PORT, name,
+		      strerror(-error));
+}
+
+static int take(struct netdev *netdev, const struct ifaddrs *all, const char *name)
+{
+	uint8_t gid[16];
+	const bool by_address = parse_address(name, gid);
+	const char *interface = by_address ? interface_with(all, gid) : name;
+	int error;
+
+	netdev->index = interface ? if_nametoindex(interface) : 0;
+	if (!netdev->index)
+		return refuse(ENODEV,
+			      "\"%s\" is no interface or IP address of this machine; "
+			      "see `ip address`",
+			      name);
+	error = by_address ? take_address(netdev, gid) : take_interface(netdev, all, interface);
+	return error ? explain(error, name) : read_mtu(netdev, interface);
+}
+
+int netdev_open(const char *name, struct netdev *netdev)
+{
+	struct ifaddrs *all;
+	int error;
+
+	*netdev = (struct netdev){ 0 };
+	if (getifaddrs(&all))
+		return refuse(errno, "cannot list the network interfaces: %s", strerror(errno));
+	error = take(netdev, all, name);
+	freeifaddrs(all);
+	if (error)
+		netdev_close(netdev);
+	return error;
+}
+
+void netdev_close(struct netdev *netdev)
+{
+	while (netdev->socket_count)
+		sys_close(netdev->sockets[--netdev->socket_count].fd);
+}
