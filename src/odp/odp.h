@@ -6,6 +6,7 @@
 #include <infiniband/verbs.h>
 
 #include "hca/mkey.h"
+#include "util/tree.h"
 
 struct bareverbs_odp_counters;
 struct odp;
@@ -47,5 +48,18 @@ void odp_queue_remove(struct odp *odp, struct odp_queue *queue);
 
 int odp_invalidate(struct odp *odp, void *memory, size_t length);
 void odp_read_counters(struct odp *odp, struct bareverbs_odp_counters *counters);
+
+/* A call that is about to take pages away from the program. */
+struct odp_change {
+	struct range range;
+	bool announced; /* by odp_change_begin(), rather than heard of from the kernel */
+};
+
+/*
+ * Brackets such a call, whether or not any card is open. The cards forget the range before its
+ * addresses can be reused; and again afterwards if it is @still_mapped, as after madvise().
+ */
+void odp_change_begin(struct odp_change *change, const void *memory, size_t length);
+void odp_change_end(struct odp_change *change, bool still_mapped);
 
 #endif

@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: MIT */
+/* On-demand paging for one card: from a fault, through keys, down to the pager's leaves. */
+#ifndef ODP_CARD_H
+#define ODP_CARD_H
+
+#include "hca/eq.h"
+#include "odp/fair.h"
+#include "odp/odp.h"
+#include "odp/pager.h"
+#include "util/table.h"
+
+struct odp {
+	struct hca *hca;
+	struct pager_client client;
+	bool abandoned;
+
+	pthread_mutex_t start_lock; /* guards the making of what is down to @thread */
+	_Atomic bool started;
+	uint32_t null_key; /* 0 if the card has none */
+	unsigned int vector;
+	int interrupt, wake; /* eventfds */
+	struct eq eq;
+	pthread_t thread;
+	_Atomic bool stopping;
+
+	/* Held for the whole of a fault, so that no region goes in the middle of one. */
+	struct fair_mutex region_lock;
+	struct table regions; /* by key index */
+	bool complained;
+
+	pthread_mutex_t queue_lock; /* guards these, and is held while a ring is read */
+	struct table qps, srqs;
+	struct list advice;
+	size_t advice_ranges;
+};
+
+/* odp.c: brings up the queues and threads, unless that is done. */
+int odp_start(struct odp *odp);
+bool odp_has_two_levels(const struct hca *hca);
+
+/* region.c. All need the region lock. */
+
+struct odp_region *region_find(struct odp *odp, uint32_t key);
+const struct mkey_span *region_span(const struct odp_region *region);
+
+/* @address is as work requests give it. */
+int region_check(const struct odp_region *region, uint64_t address, uint64_t length);
+int region_fill(struct odp_region *region, uint64_t address, uint64_t length,
+		struct demand *demand);
+
+/* Frees a region without a word to the card about its keys. */
+void region_free(struct odp_region *region);
+
+/* walk.c: one fault's way down through windows and indirect keys. Needs the region lock. */
+
+#define WALK_DEPTH 16
+#define WALK_MEMORY 8
+
+struct walk {
+	struct odp *odp;
+	struct demand demand;
+	uint64_t covered; /* bytes of the message so far */
+	unsigned int steps;
+
+	unsigned int depth;
+	struct frame {
+		struct prm_query_mkey_out
+			*key; /* kept, in case the next at this depth is the same */
+		uint32_t index, entries;
+		uint64_t offset, length; /* what is still to do */
+		uint64_t entry, entry_offset; /* where the search for @offset goes on */
+	} frames[WALK_DEPTH];
+	uint32_t pinned[WALK_MEMORY]; /* keys that were found to need nothing */
+	unsigned int pinned_count;
+};
+
+/* Faults in what lies under a range of any key. Returns 0, DEMAND_SPENT or an error. */
+int walk_key(struct walk *walk, uint32_t key, uint64_t address, uint64_t length);
+void walk_end(struct walk *walk);
+
+/* wqe.c: walks the data segments of the work request that a fault names. */
+int wqe_walk(struct walk *walk, const struct prm_eqe_wqe_fault *fault);
+
+/* fault.c: the thread that serves faults, and advice between them. */
+void *fault_main(void *odp);
+
+/* advice.c: follows a little of the advice that is waiting. False if there is none. */
+bool advice_step(struct odp *odp);
+void advice_discard(struct odp *odp);
+
+#endif
