@@ -34,12 +34,15 @@ struct model {
 	const struct model_ops *ops;
 	void *opaque;
 	uint64_t now;
+	uint64_t firmware_due; /* when firmware next has work */
 	bool running; /* initialized, healthy and bus master: the engine may work */
 	struct model_counters counters;
 	struct card_port port;
-	struct prm_cmd_hca_cap caps; /* the current ones, as are the next two */
+	struct prm_cmd_hca_cap caps; /* the current ones, as are the next three */
 	struct prm_atomic_caps atomic_caps;
 	struct prm_odp_cap odp_caps;
+	struct prm_roce_cap roce_caps;
+	struct pci *pci;
 	struct firmware *firmware;
 	struct engine *engine;
 };

@@ -7,8 +7,51 @@
 
 #include "util/base.h"
 
+/* The faults that strike at one command. */
+enum fault_strike {
+	FAULT_CMD_STUCK,
+	FAULT_CMD_LATE,
+	FAULT_CMD_FAIL,
+	FAULT_CMD_UNDELIVERED,
+	FAULT_CRASH,
+	FAULT_FROZEN_HEALTH,
+	FAULT_REMOVE,
+	FAULT_STRIKES
+};
+
+/* The @nth command with @opcode, or with any opcode if that is 0, since the model was created. */
+struct fault_trigger {
+	uint16_t opcode;
+	uint64_t nth;
+};
+
+/* A number for which zero is a value like any other. */
+struct fault_option {
+	bool set;
+	int64_t value;
+};
+
 struct faults {
 	uint64_t seed;
+
+	/* Commands. */
+	struct fault_trigger triggers[FAULT_STRIKES];
+	uint64_t cmd_latency_us, cmd_late_ms, cmd_slots;
+	double cmd_duplicate, lost_interrupts;
+
+	/* Firmware's pages. */
+	uint64_t page_storm, page_cycle;
+	struct fault_option page_request;
+	bool page_bogus, page_reject;
+
+	/* Boot and teardown. */
+	uint64_t boot_delay_ms;
+	bool boot_fail, no_umem;
+	bool no_fast_teardown, refuse_fast_teardown, stuck_fast_teardown;
+
+	/* The port. */
+	struct fault_option link_down_ms;
+	bool port_init;
 
 	/* The link: the chance of each, for each packet sent. */
 	double loss, duplicate, reorder;

@@ -58,8 +58,7 @@ struct model_ops {
 	void *(*reserve)(void *opaque, const struct model_route *route, size_t length);
 	void (*transmit)(void *opaque, size_t length);
 
-	/* Optional. Sees each packet that the port sends to itself, which never reaches the wire.
-	 */
+	/* Optional. Sees each packet that the port sends to itself, bypassing the wire. */
 	void (*looped)(void *opaque, const struct model_route *route, const void *packet,
 		       size_t length);
 
@@ -67,12 +66,14 @@ struct model_ops {
 	void (*violation)(void *opaque, const char *words);
 };
 
-#define MODEL_COUNTERS(X)                                                                       \
-	X(violations)                                                                           \
-	X(commands) X(firmware_pages) X(interrupts) X(dma_faults) X(wqes) X(cqes) X(tx_packets) \
-		X(tx_bytes) X(rx_packets) X(rx_bytes) X(rx_malformed) X(rx_misaddressed)        \
-			X(rx_duplicates) X(rx_out_of_sequence) X(retransmissions) X(rnr_naks)   \
-				X(page_faults)
+/* All count up from the model's creation, except firmware_pages: those that it holds now. */
+/* clang-format off */
+#define MODEL_COUNTERS(X)                                                       \
+	X(violations) X(commands) X(firmware_pages) X(interrupts) X(dma_faults) \
+	X(wqes) X(cqes) X(tx_packets) X(tx_bytes) X(rx_packets) X(rx_bytes)     \
+	X(rx_malformed) X(rx_misaddressed) X(rx_duplicates)                     \
+	X(rx_out_of_sequence) X(retransmissions) X(rnr_naks) X(page_faults)
+/* clang-format on */
 
 struct model_counters {
 #define X(name) uint64_t name;

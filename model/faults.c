@@ -1,0 +1,290 @@
+/* SPDX-License-Identifier: MIT */
+/* The faults by name: how each is written, and what it does. */
+#include "model/faults.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "util/env.h"
+#include "util/log.h"
+
+#define DAY_MS INT64_C(86400000)
+
+struct fault;
+
+/* A kind of value. parse() stores it, or is false; @expected then says what would have done. */
+struct syntax {
+	const char *placeholder, *expected;
+	bool ranged;
+	bool (*parse)(const struct fault *fault, const char *text, void *member);
+};
+
+struct fault {
+	const char *name;
+	const struct syntax *syntax;
+	size_t offset;
+	const char *help;
+	int64_t least;
+	uint64_t most;
+	const char *implied; /* the value when none is given; NULL if one must be */
+};
+
+/* Ignores case, and takes '-' and '_' for each other. */
+static bool same_name(const char *name, const char *text, size_t length)
+{
+	if (strlen(name) != length)
+		return false;
+	for (size_t i = 0; i < length; i++) {
+		bool both_dashes = strchr("-_", name[i]) && strchr("-_", text[i]);
+
+		if (!both_dashes && tolower((uint8_t)name[i]) != tolower((uint8_t)text[i]))
+			return false;
+	}
+	return true;
+}
+
+/* Decimal or hexadecimal. A leading zero does not mean octal. */
+static bool read_number(const char *text, uint64_t *value)
+{
+	char *end;
+
+	if (!isdigit((uint8_t)text[0]))
+		return false;
+	errno = 0;
+	*value = strtoull(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
+	return !errno && !*end;
+}
+
+static bool parse_number(const struct fault *fault, const char *text, void *member)
+{
+	uint64_t *value = member;
+
+	return read_number(text + (text[0] == '+'), value) && *value >= (uint64_t)fault->least &&
+	       *value <= fault->most;
+}
+
+static bool parse_power(const struct fault *fault, const char *text, void *member)
+{
+	const uint64_t *value = member;
+
+	return parse_number(fault, text, member) && !(*value & (*value - 1));
+}
+
+static bool parse_option(const struct fault *fault, const char *text, void *member)
+{
+	struct fault_option *option = member;
+	bool negative = text[0] == '-';
+	uint64_t size;
+
+	if (!read_number(text + (negative || text[0] == '+'), &size) ||
+	    size > (negative ? (uint64_t)-fault->least : fault->most))
+		return false;
+	*option = (struct fault_option){ true, negative ? -(int64_t)size : (int64_t)size };
+	return true;
+}
+
+static bool parse_chance(const struct fault *fault, const char *text, void *member)
+{
+	/* The program's own locale may write its fractions with a comma. */
+	locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+	double *chance = member;
+	char *end;
+
+	if (!plain)
+		return false;
+	*chance = strtod_l(text, &end, plain);
+	freelocale(plain);
+	if (end == text)
+		return false;
+	if (*end == '%') {
+		*chance /= 100;
+		end++;
+	}
+	return !*end && *chance >= 0 && *chance <= 1;
+}
+
+static bool parse_flag(const struct fault *fault, const char *text, void *member)
+{
+	static const char *const words[] = { "0", "1", "no", "yes", "off", "on", "false", "true" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+		if (!strcasecmp(text, words[i])) {
+			*(bool *)member = i % 2;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool parse_trigger(const struct fault *fault, const char *text, void *member)
+{
+	static const struct {
+		const char *name;
+		uint16_t opcode;
+	} commands[] = {
+#define COMMAND(name, opcode, stem) { #name, (opcode) },
+#include "prm/commands.def"
+#undef COMMAND
+	};
+	struct fault_trigger *trigger = member;
+	size_t length = strcspn(text, ":");
+
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		if (!same_name(commands[i].name, text, length))
+			continue;
+		*trigger = (struct fault_trigger){ commands[i].opcode, 1 };
+		return !text[length] ||
+		       (read_number(text + length + 1, &trigger->nth) && trigger->nth);
+	}
+	trigger->opcode = 0;
+	return read_number(text, &trigger->nth) && trigger->nth;
+}
+
+static const struct syntax number = { "N", "a whole number", true, parse_number };
+static const struct syntax power = { "N", "a power of two", true, parse_power };
+static const struct syntax option = { "N", "a whole number", true, parse_option };
+static const struct syntax chance = { "P", "a chance from 0 to 1, such as 0.05 or 5%", false,
+				      parse_chance };
+static const struct syntax flag = { NULL, "no value, or yes or no", false, parse_flag };
+static const struct syntax which = {
+	"WHICH", "a command: a count from 1, or a name such as ALLOC_PD or ALLOC_PD:3", false,
+	parse_trigger
+};
+
+#define AT(member) offsetof(struct faults, member)
+#define FLAG(name, member, help)                           \
+	{                                                  \
+		name, &flag, AT(member), help, 0, 0, "yes" \
+	}
+#define CHANCE(name, member, help)                          \
+	{                                                   \
+		name, &chance, AT(member), help, 0, 0, NULL \
+	}
+#define NUMBER(name, member, least, most, help)                    \
+	{                                                          \
+		name, &number, AT(member), help, least, most, NULL \
+	}
+#define STRIKE(name, strike, help)                                   \
+	{                                                            \
+		name, &which, AT(triggers[strike]), help, 0, 0, NULL \
+	}
+
+/* clang-format off */
+static const struct fault known[] = {
+	NUMBER("seed", seed, 0, UINT64_MAX, "seeds every random choice"),
+
+	NUMBER("cmd-latency-us", cmd_latency_us, 0, DAY_MS * 1000,
+	       "each command takes N microseconds"),
+	STRIKE("cmd-stuck", FAULT_CMD_STUCK, "the command never completes"),
+	STRIKE("cmd-late", FAULT_CMD_LATE, "the command runs and completes late"),
+	NUMBER("cmd-late-ms", cmd_late_ms, 1, DAY_MS, "how late, in place of 1000 milliseconds"),
+	STRIKE("cmd-fail", FAULT_CMD_FAIL, "firmware answers with an internal error"),
+	STRIKE("cmd-undelivered", FAULT_CMD_UNDELIVERED, "the command never reaches firmware"),
+	{ "cmd-duplicate", &chance, AT(cmd_duplicate), "completion events come twice", 0, 0, "1" },
+	{ "cmd-slots", &power, AT(cmd_slots), "the queue has N slots, not 32", 1, 32, NULL },
+	CHANCE("lost-interrupts", lost_interrupts, "interrupts are lost"),
+
+	NUMBER("page-storm", page_storm, 1, 1 << 20, "bursts of N page requests as commands run"),
+	{ "page-request", &option, AT(page_request),
+	  "one request for N pages, or an offer if N is negative", INT32_MIN, INT32_MAX, NULL },
+	NUMBER("page-cycle", page_cycle, 1, 1 << 21, "firmware asks for N pages, then returns them"),
+	FLAG("page-bogus", page_bogus, "unknown, repeated and unaligned pages are returned"),
+	FLAG("page-reject", page_reject, "firmware refuses the pages that its events asked for"),
+
+	NUMBER("boot-delay-ms", boot_delay_ms, 0, DAY_MS, "each boot takes N milliseconds"),
+	FLAG("boot-fail", boot_fail, "firmware never finishes booting"),
+	FLAG("no-umem", no_umem, "the card lacks user memory for DEVX"),
+	FLAG("no-fast-teardown", no_fast_teardown, "the card lacks fast teardown"),
+	FLAG("refuse-fast-teardown", refuse_fast_teardown, "it offers fast teardown, then refuses"),
+	FLAG("stuck-fast-teardown", stuck_fast_teardown, "fast teardown never finishes"),
+
+	STRIKE("crash", FAULT_CRASH, "firmware crashes, and says so in its health buffer"),
+	{ "frozen-health", &which, AT(triggers[FAULT_FROZEN_HEALTH]),
+	  "the health counter stops", 0, 0, "1" },
+	STRIKE("remove", FAULT_REMOVE, "the card vanishes: every read gives all ones"),
+
+	{ "link-down", &option, AT(link_down_ms),
+	  "the link is down, or drops N milliseconds after start", 0, DAY_MS, "0" },
+	FLAG("port-init", port_init, "no subnet manager: the InfiniBand port stays in INIT"),
+	CHANCE("loss", loss, "packets are lost"),
+	CHANCE("duplicate", duplicate, "packets arrive twice"),
+	CHANCE("reorder", reorder, "packets are overtaken"),
+
+	NUMBER("dma-map-fail", dma_map_fail, 1, UINT64_MAX, "the Nth DMA mapping fails"),
+	NUMBER("dma-map-limit", dma_map_limit, 1, UINT32_MAX, "N mappings at once, not 65535"),
+	NUMBER("memlock-kib", memlock_kib, 1, UINT64_C(1) << 40, "N KiB can be pinned at once"),
+	{ "iommu-page-kib", &power, AT(iommu_page_kib),
+	  "the IOMMU's pages are N KiB, not 4", 4, 2048, NULL },
+	NUMBER("iommu-bits", iommu_bits, 32, 64, "the IOMMU's addresses have N bits, not 48"),
+	FLAG("no-iommu", no_iommu, "the host has no IOMMU"),
+};
+/* clang-format on */
+
+static int refuse_value(const struct fault *fault, const char *item)
+{
+	if (fault->syntax->ranged)
+		return refuse(EINVAL, "fault \"%s\": %s takes %s from %" PRId64 " to %" PRIu64,
+			      item, fault->name, fault->syntax->expected, fault->least,
+			      fault->most);
+	return refuse(EINVAL, "fault \"%s\": %s takes %s", item, fault->name,
+		      fault->syntax->expected);
+}
+
+static int parse_item(const char *item, struct faults *faults)
+{
+	size_t length = strcspn(item, "=");
+
+	for (const struct fault *fault = known; fault < known + ARRAY_SIZE(known); fault++) {
+		const char *value = item[length] ? item + length + 1 : fault->implied;
+
+		if (!same_name(fault->name, item, length))
+			continue;
+		if (!value || !fault->syntax->parse(fault, value, (char *)faults + fault->offset))
+			return refuse_value(fault, item);
+		return 0;
+	}
+	return refuse(EINVAL, "unknown fault \"%s\"; `bareverbs run --fault help` lists them",
+		      item);
+}
+
+int faults_parse(const char *list, struct faults *faults)
+{
+	struct faults parsed = *faults;
+	char item[128];
+	int more;
+
+	while ((more = env_next_item(&list, item, sizeof(item))) > 0) {
+		int err = parse_item(item, &parsed);
+
+		if (err)
+			return err;
+	}
+	if (more < 0)
+		return more;
+	*faults = parsed;
+	return 0;
+}
+
+void faults_print_help(FILE *stream)
+{
+	fputs("Faults, for --fault or BAREVERBS_FAULT, separated by commas:\n", stream);
+	for (const struct fault *fault = known; fault < known + ARRAY_SIZE(known); fault++) {
+		const char *placeholder = fault->syntax->placeholder;
+		char usage[48];
+
+		if (!placeholder)
+			snprintf(usage, sizeof(usage), "%s", fault->name);
+		else
+			snprintf(usage, sizeof(usage), fault->implied ? "%s[=%s]" : "%s=%s",
+				 fault->name, placeholder);
+		fprintf(stream, "  %-23s %s\n", usage, fault->help);
+	}
+	fputs("\nP is a chance, such as 0.05 or 5%. WHICH is one command: 7 for the seventh, "
+	      "ALLOC_PD\n"
+	      "for the first of that name, ALLOC_PD:3 for the third. Such a fault strikes once.\n",
+	      stream);
+}

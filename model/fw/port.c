@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The state of the one port. The fabric stands in for a subnet manager, so an InfiniBand port has
+ * its LID, and is active, as soon as its link is up.
+ */
+#include <infiniband/verbs.h>
+
+#include "model/fw/firmware.h"
+#include "util/clock.h"
+
+#define DEFAULT_PKEY 0xffff
+
+/* Room in an Ethernet frame for every header that RoCE can put around a payload. */
+#define FRAME_OVERHEAD 128
+
+void port_reset(struct model *model)
+{
+	struct card_gid *first = &model->port.gids[0];
+
+	model->firmware->port = (struct port){
+		.state = PORT_DOWN,
+		.fails_at = TIME_NEVER,
+		.description = "bareverbs model of a ConnectX-6 Dx",
+	};
+	model->port = (struct card_port){ .pkeys = { DEFAULT_PKEY } };
+	if (model->config.link == MODEL_LINK_IB) {
+		model->port.lid = model->config.lid;
+		first->valid = true;
+		store_be64(first->gid, PORT_SUBNET_PREFIX);
+		store_be64(first->gid + sizeof(be64), model->config.guid);
+	}
+}
+
+static enum port_state rightful_state(const struct model *model)
+{
+	const struct port *port = &model->firmware->port;
+
+	if (!port->admin_up || model->now >= port->fails_at)
+		return PORT_DOWN;
+	if (model->config.link == MODEL_LINK_IB && model->config.faults.port_init)
+		return PORT_INIT;
+	return PORT_ACTIVE;
+}
+
+static void announce(struct model *model)
+{
+	static const uint8_t subtypes[] = {
+		[PORT_DOWN] = PRM_PORT_CHANGE_SUBTYPE_DOWN,
+		[PORT_INIT] = PRM_PORT_CHANGE_SUBTYPE_INITIALIZED,
+		[PORT_ACTIVE] = PRM_PORT_CHANGE_SUBTYPE_ACTIVE,
+	};
+	struct prm_eqe eqe = {};
+	struct prm_eqe_port_state *data = prm_bytes(eqe, &eqe, data);
+
+	prm_set(eqe, &eqe, type, PRM_EVENT_TYPE_PORT_CHANGE);
+	prm_set(eqe, &eqe, sub_type, subtypes[model->firmware->port.state]);
+	prm_set(eqe_port_state, data, port, PORT_NUMBER);
+	card_post_event(model, &eqe);
+}
+
+/* True if the state changed. */
+static bool settle(struct model *model)
+{
+	struct port *port = &model->firmware->port;
+	enum port_state before = port->state;
+
+	port->state = rightful_state(model);
+	model->port.active = port->state == PORT_ACTIVE;
+	if (model->now < port->fails_at)
+		firmware_wake(model, port->fails_at);
+	return port->state != before;
+}
+
+void port_start(struct model *model)
+{
+	const struct fault_option *fault = &model->config.faults.link_down_ms;
+	struct port *port = &model->firmware->port;
+
+	port->admin_up = !prm_get(cmd_hca_cap, &model->caps, disable_link_up);
+	if (fault->set)
+		port->fails_at = model->now + (uint64_t)fault->value * NS_PER_MS;
+	settle(model);
+}
+
+void port_progress(struct model *model)
+{
+	if (settle(model))
+		announce(model);
+}
+
+void port_set_admin(struct model *model, bool up)
+{
+	model->firmware->port.admin_up = up;
+
+	/* Being told to come up retrains the link, so even a port that was up reports it. */
+	if (settle(model) || model->firmware->port.state != PORT_DOWN)
+		announce(model);
+}
+
+enum port_physical_state port_physical_state(const struct model *model)
+{
+	const struct port *port = &model->firmware->port;
+
+	if (port->state != PORT_DOWN)
+		return PORT_LINK_UP;
+	return port->admin_up ? PORT_POLLING : PORT_DISABLED;
+}
+
+uint16_t port_lid(const struct model *model)
+{
+	return model->config.faults.port_init ? 0 : model->port.lid;
+}
+
+uint32_t port_capabilities(const struct model *model)
+{
+	return IBV_PORT_SYS_IMAGE_GUID_SUP | IBV_PORT_EXTENDED_SPEEDS_SUP;
+}
+
+unsigned int port_mtu(const struct model *model)
+{
+	return model->config.mtu + (model->config.link == MODEL_LINK_ROCE ? FRAME_OVERHEAD : 0);
+}

@@ -1,0 +1,257 @@
+/* SPDX-License-Identifier: MIT */
+/* The function's view of the port: its contexts, and its GID and P_Key tables. */
+#include <string.h>
+
+#include "model/fw/firmware.h"
+
+/* In place of an index: the whole table. */
+#define ALL_ENTRIES 0xffff
+
+#define GID_BYTES 16
+
+static int check_port(struct model *model, enum model_link link, uint32_t vport, uint32_t port)
+{
+	if (model->config.link != link)
+		return card_refuse(model, PRM_CMD_STAT_BAD_OP_ERR, "the port is not %s",
+				   link == MODEL_LINK_IB ? "InfiniBand" : "Ethernet");
+	if (vport || port > PORT_NUMBER)
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "the card has only virtual port 0, on port 1");
+	return PRM_CMD_STAT_OK;
+}
+
+#define check_hca_vport(model, layout, in)                                  \
+	check_port(model, MODEL_LINK_IB, prm_get(layout, in, vport_number), \
+		   prm_get(layout, in, port_num))
+
+static int query_hca_vport_context(struct model *model, struct command *command)
+{
+	const struct prm_query_hca_vport_context_in *in = command->in;
+	struct prm_query_hca_vport_context_out *out = command->out;
+	struct prm_hca_vport_context *context =
+		prm_child(query_hca_vport_context_out, out, hca_vport_context);
+	int status = check_hca_vport(model, query_hca_vport_context_in, in);
+
+	if (status)
+		return status;
+	prm_set(hca_vport_context, context, port_physical_state, port_physical_state(model));
+	prm_set(hca_vport_context, context, port_state, model->firmware->port.state);
+	prm_set(hca_vport_context, context, vport_state, model->firmware->port.state);
+	prm_set64(hca_vport_context, context, system_image_guid, model->config.guid);
+	prm_set64(hca_vport_context, context, port_guid, model->config.guid);
+	prm_set64(hca_vport_context, context, node_guid, model->config.guid);
+	prm_set(hca_vport_context, context, cap_mask1, port_capabilities(model));
+	prm_set(hca_vport_context, context, lid, port_lid(model));
+	prm_set(hca_vport_context, context, subnet_timeout, PORT_SUBNET_TIMEOUT);
+	prm_set(hca_vport_context, context, qkey_violation_counter,
+		min_u64(model->port.qkey_violations, UINT16_MAX));
+	prm_set(hca_vport_context, context, pkey_violation_counter,
+		min_u64(model->port.pkey_violations, UINT16_MAX));
+	return PRM_CMD_STAT_OK;
+}
+
+/* The entries that a query of a table with @size of them asks for. */
+struct selection {
+	uint32_t first, count;
+};
+
+static int select_entries(struct model *model, const struct command *command, uint32_t index,
+			  uint32_t size, size_t entry_bytes, struct selection *selection)
+{
+	*selection = index == ALL_ENTRIES ? (struct selection){ 0, size }
+					  : (struct selection){ index, 1 };
+	if (selection->first >= size)
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "index %u is beyond the table's %u entries", index, size);
+	if (command->outlen < sizeof(struct prm_mbox_out) + selection->count * entry_bytes)
+		return card_refuse(model, PRM_CMD_STAT_BAD_OUTP_LEN_ERR,
+				   "%zu bytes cannot hold %u entries", command->outlen,
+				   selection->count);
+	return PRM_CMD_STAT_OK;
+}
+
+static int query_hca_vport_gid(struct model *model, struct command *command)
+{
+	const struct prm_query_hca_vport_gid_in *in = command->in;
+	struct prm_query_hca_vport_gid_out *out = command->out;
+	uint8_t *gids = prm_bytes(query_hca_vport_gid_out, out, gid);
+	struct selection wanted;
+	int status = check_hca_vport(model, query_hca_vport_gid_in, in);
+
+	if (!status)
+		status = select_entries(model, command,
+					prm_get(query_hca_vport_gid_in, in, gid_index), CARD_GIDS,
+					GID_BYTES, &wanted);
+	if (status)
+		return status;
+	for (uint32_t i = 0; i < wanted.count; i++)
+		memcpy(gids + i * GID_BYTES, model->port.gids[wanted.first + i].gid, GID_BYTES);
+	prm_set(query_hca_vport_gid_out, out, gids_num, wanted.count);
+	return PRM_CMD_STAT_OK;
+}
+
+static int query_hca_vport_pkey(struct model *model, struct command *command)
+{
+	const struct prm_query_hca_vport_pkey_in *in = command->in;
+	struct prm_query_hca_vport_pkey_out *out = command->out;
+	struct prm_pkey *pkeys = prm_bytes(query_hca_vport_pkey_out, out, pkey);
+	struct selection wanted;
+	int status = check_hca_vport(model, query_hca_vport_pkey_in, in);
+
+	if (!status)
+		status = select_entries(model, command,
+					prm_get(query_hca_vport_pkey_in, in, pkey_index),
+					CARD_PKEYS, sizeof(*pkeys), &wanted);
+	if (status)
+		return status;
+	for (uint32_t i = 0; i < wanted.count; i++)
+		prm_set(pkey, &pkeys[i], pkey, model->port.pkeys[wanted.first + i]);
+	return PRM_CMD_STAT_OK;
+}
+
+static int query_nic_vport_context(struct model *model, struct command *command)
+{
+	const struct prm_query_nic_vport_context_in *in = command->in;
+	struct prm_query_nic_vport_context_out *out = command->out;
+	struct prm_nic_vport_context *context =
+		prm_child(query_nic_vport_context_out, out, nic_vport_context);
+	struct prm_mac_address_layout *address =
+		prm_child(nic_vport_context, context, permanent_address);
+	const uint8_t *mac = model->config.mac;
+	int status = check_port(model, model->config.link,
+				prm_get(query_nic_vport_context_in, in, vport_number), 0);
+
+	if (status)
+		return status;
+	prm_set(nic_vport_context, context, roce_en, model->port.roce_enabled);
+	prm_set(nic_vport_context, context, disable_uc_local_lb,
+		model->port.self_loopback_disabled);
+	prm_set(nic_vport_context, context, mtu, port_mtu(model));
+	prm_set64(nic_vport_context, context, system_image_guid, model->config.guid);
+	prm_set64(nic_vport_context, context, port_guid, model->config.guid);
+	prm_set64(nic_vport_context, context, node_guid, model->config.guid);
+	prm_set(nic_vport_context, context, qkey_violation_counter,
+		min_u64(model->port.qkey_violations, UINT16_MAX));
+	prm_set(mac_address_layout, address, mac_addr_47_32, mac[0] << 8 | mac[1]);
+	prm_set(mac_address_layout, address, mac_addr_31_0, load_be32(mac + 2));
+	return PRM_CMD_STAT_OK;
+}
+
+static int modify_nic_vport_context(struct model *model, struct command *command)
+{
+	const struct prm_modify_nic_vport_context_in *in = command->in;
+	const struct prm_nic_vport_context *context =
+		prm_child(modify_nic_vport_context_in, in, nic_vport_context);
+	uint32_t selected = load_be32(prm_child(modify_nic_vport_context_in, in, field_select));
+	uint32_t roce = prm_bits(modify_nic_vport_field_select, roce_en, 1);
+	uint32_t loopback = prm_bits(modify_nic_vport_field_select, disable_uc_local_lb, 1);
+	uint32_t mtu = prm_bits(modify_nic_vport_field_select, mtu, 1);
+	int status = check_port(model, MODEL_LINK_ROCE,
+				prm_get(modify_nic_vport_context_in, in, vport_number), 0);
+
+	if (status)
+		return status;
+	if (selected & ~(roce | loopback | mtu))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "fields %#x of the virtual port cannot be changed",
+				   selected & ~(roce | loopback | mtu));
+	if (selected & mtu && prm_get(nic_vport_context, context, mtu) != port_mtu(model))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "the MTU is fixed at %u",
+				   port_mtu(model));
+	if (selected & roce)
+		model->port.roce_enabled = prm_get(nic_vport_context, context, roce_en);
+	if (selected & loopback)
+		model->port.self_loopback_disabled =
+			prm_get(nic_vport_context, context, disable_uc_local_lb);
+	return PRM_CMD_STAT_OK;
+}
+
+static int check_address_index(struct model *model, uint32_t index, uint32_t port)
+{
+	int status = check_port(model, MODEL_LINK_ROCE, 0, port);
+
+	if (!status && index >= CARD_GIDS)
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "index %u is beyond the %u RoCE addresses", index, CARD_GIDS);
+	return status;
+}
+
+static unsigned int l3_type_of(const struct card_gid *gid)
+{
+	static const uint8_t ipv4_prefix[12] = { [10] = 0xff, [11] = 0xff };
+
+	return memcmp(gid->gid, ipv4_prefix, sizeof(ipv4_prefix)) ? PRM_ROCE_L3_TYPE_IPV6
+								  : PRM_ROCE_L3_TYPE_IPV4;
+}
+
+static int check_address(struct model *model, const struct prm_roce_addr_layout *address,
+			 const struct card_gid *gid)
+{
+	if (gid->roce_version != PRM_ROCE_VERSION_1 && gid->roce_version != PRM_ROCE_VERSION_2)
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "RoCE version %u is not offered", gid->roce_version);
+	if (gid->roce_version == PRM_ROCE_VERSION_2 &&
+	    prm_get(roce_addr_layout, address, roce_l3_type) != l3_type_of(gid))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "the L3 type is not that of the address");
+	if (prm_get(roce_addr_layout, address, vlan_valid))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "VLANs are not offered");
+	return PRM_CMD_STAT_OK;
+}
+
+static int set_roce_address(struct model *model, struct command *command)
+{
+	static const struct card_gid empty;
+	const struct prm_set_roce_address_in *in = command->in;
+	const struct prm_roce_addr_layout *address =
+		prm_child(set_roce_address_in, in, roce_address);
+	uint32_t index = prm_get(set_roce_address_in, in, roce_address_index);
+	uint32_t mac_high = prm_get(roce_addr_layout, address, source_mac_47_32);
+	struct card_gid gid = {
+		.roce_version = prm_get(roce_addr_layout, address, roce_version),
+		.mac = { mac_high >> 8, mac_high },
+	};
+	int status =
+		check_address_index(model, index, prm_get(set_roce_address_in, in, vhca_port_num));
+
+	memcpy(gid.gid, prm_bytes(roce_addr_layout, address, source_l3_address), GID_BYTES);
+	store_be32(gid.mac + 2, prm_get(roce_addr_layout, address, source_mac_31_0));
+	gid.valid = memcmp(gid.gid, empty.gid, GID_BYTES) != 0;
+	if (!status && gid.valid)
+		status = check_address(model, address, &gid);
+	if (!status)
+		model->port.gids[index] = gid.valid ? gid : empty;
+	return status;
+}
+
+static int query_roce_address(struct model *model, struct command *command)
+{
+	const struct prm_query_roce_address_in *in = command->in;
+	struct prm_query_roce_address_out *out = command->out;
+	struct prm_roce_addr_layout *address = prm_child(query_roce_address_out, out, roce_address);
+	uint32_t index = prm_get(query_roce_address_in, in, roce_address_index);
+	int status = check_address_index(model, index,
+					 prm_get(query_roce_address_in, in, vhca_port_num));
+	const struct card_gid *gid;
+
+	if (status || !model->port.gids[index].valid)
+		return status;
+	gid = &model->port.gids[index];
+	memcpy(prm_bytes(roce_addr_layout, address, source_l3_address), gid->gid, GID_BYTES);
+	prm_set(roce_addr_layout, address, source_mac_47_32, gid->mac[0] << 8 | gid->mac[1]);
+	prm_set(roce_addr_layout, address, source_mac_31_0, load_be32(gid->mac + 2));
+	prm_set(roce_addr_layout, address, roce_l3_type, l3_type_of(gid));
+	prm_set(roce_addr_layout, address, roce_version, gid->roce_version);
+	return PRM_CMD_STAT_OK;
+}
+
+const struct firmware_command vport_commands[] = {
+	FW_COMMAND(QUERY_HCA_VPORT_CONTEXT, query_hca_vport_context, FW_RUNNING),
+	FW_COMMAND(QUERY_HCA_VPORT_GID, query_hca_vport_gid, FW_RUNNING),
+	FW_COMMAND(QUERY_HCA_VPORT_PKEY, query_hca_vport_pkey, FW_RUNNING),
+	FW_COMMAND(QUERY_NIC_VPORT_CONTEXT, query_nic_vport_context, FW_RUNNING),
+	FW_COMMAND(MODIFY_NIC_VPORT_CONTEXT, modify_nic_vport_context, FW_RUNNING),
+	FW_COMMAND(SET_ROCE_ADDRESS, set_roce_address, FW_RUNNING),
+	FW_COMMAND(QUERY_ROCE_ADDRESS, query_roce_address, FW_RUNNING),
+	{},
+};

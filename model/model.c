@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: MIT */
+/* The model as a whole: its life, and the division of time between firmware and the engine. */
+#include "model/fw/firmware.h"
+#include "model/pci/pci.h"
+#include "model/transport/engine.h"
+#include "util/clock.h"
+#include "util/heap.h"
+
+struct model *model_create(const struct model_config *config, const struct model_ops *ops,
+			   void *opaque)
+{
+	struct model *model = heap_alloc(sizeof(*model));
+
+	if (!model)
+		return NULL;
+	model->config = *config;
+	model->ops = ops;
+	model->opaque = opaque;
+	model->pci = heap_alloc(sizeof(*model->pci));
+	model->firmware = heap_alloc(sizeof(*model->firmware));
+	if (!model->pci || !model->firmware || engine_create(model)) {
+		heap_free(model->firmware);
+		heap_free(model->pci);
+		heap_free(model);
+		return NULL;
+	}
+	model->firmware->injector.rng.state = config->faults.seed;
+	model_reset(model);
+	return model;
+}
+
+void model_destroy(struct model *model)
+{
+	if (!model)
+		return;
+	function_reboot(model);
+	engine_destroy(model);
+	heap_free(model->firmware);
+	heap_free(model->pci);
+	heap_free(model);
+}
+
+void model_reset(struct model *model)
+{
+	config_reset(model);
+	msix_reset(model);
+	function_reboot(model);
+	shadow_publish(model);
+}
+
+static never_inline void run_firmware(struct model *model)
+{
+	model->firmware_due = TIME_NEVER;
+	if (health_dead(model) || !function_progress(model))
+		return;
+	port_progress(model);
+	queue_progress(model);
+	page_requests_progress(model);
+}
+
+uint64_t model_progress(struct model *model, uint64_t now)
+{
+	uint64_t engine_due;
+
+	model->now = now;
+	if (unlikely(now >= model->firmware_due))
+		run_firmware(model);
+	engine_due = likely(model->running) ? engine_progress(model) : TIME_NEVER;
+	return min_u64(engine_due, model->firmware_due);
+}
+
+void model_receive(struct model *model, uint64_t now, const struct model_route *route,
+		   const void *packet, size_t length)
+{
+	model->now = now;
+	if (likely(model->running))
+		engine_receive(model, route, packet, length);
+}
+
+void model_dma_changed(struct model *model)
+{
+	model->firmware->queue.entries = NULL;
+	engine_dma_changed(model);
+}
+
+const struct model_counters *model_counters(const struct model *model)
+{
+	return &model->counters;
+}
