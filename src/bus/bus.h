@@ -3,6 +3,10 @@
 #ifndef BUS_BUS_H
 #define BUS_BUS_H
 
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "bus/space.h"
 #include "util/barrier.h"
 #include "util/pci.h"
 
@@ -21,19 +25,36 @@ struct bus_card {
 
 /*
  * The cards that BAREVERBS_DEVICE names (PCI addresses, or "model"); if it is unset, the ConnectX
- * functions that are bound to vfio-pci. Returns how many.
+ * functions that are bound to vfio-pci. Returns how many, or refuses a list that makes no sense.
  */
 int bus_list(struct bus_card cards[BUS_MAX_CARDS]);
 
+/* What differs between buses. Each does as the bus_ function of its name says. */
 struct bus_ops {
-	int (*open)(const struct bus_card *card, struct bus **bus);
+	const char *name; /* its cards are called this, with a number */
+	size_t size; /* of the bus's own structure, which starts with a struct bus */
+
+	/* close() also follows an open() that failed. */
+	int (*open)(struct bus *bus);
 	void (*close)(struct bus *bus);
+	void (*abandon)(struct bus *bus);
+	int (*reset)(struct bus *bus);
+
+	int (*config_read)(struct bus *bus, uint32_t offset, void *data, size_t length);
+	int (*config_write)(struct bus *bus, uint32_t offset, const void *data, size_t length);
+	int (*set_interrupt)(struct bus *bus, unsigned int vector, int eventfd);
+	int (*map)(struct bus *bus, uint64_t iova, void *memory, uint64_t length, bool writable);
+	int (*unmap)(struct bus *bus, uint64_t iova, uint64_t length, uint64_t *unmapped);
 
 	/* Only where bus->bar is NULL. Bytes are in bus order. */
 	void (*read)(struct bus *bus, size_t offset, void *data, size_t length);
 	void (*write)(struct bus *bus, size_t offset, const void *data, size_t length);
 	void (*idle)(struct bus *bus);
+	int (*expose)(struct bus *bus, size_t offset, void **page);
+	void (*conceal)(struct bus *bus, size_t offset);
 };
+
+extern const struct bus_ops bus_vfio, bus_embedded;
 
 struct bus {
 	const struct bus_ops *ops;
@@ -55,7 +76,38 @@ struct bus {
 	/* If the platform does the card's IP routing, its addresses; no peer then needs a MAC. */
 	unsigned int addresses;
 	uint8_t address[BUS_MAX_ADDRESSES][16];
+
+	/* Readable after a PCI error, and when the kernel wants the card back; or -1. */
+	int error_fd, request_fd;
+
+	pthread_mutex_t iova_lock; /* guards iova */
+	struct space iova;
+	_Atomic uint64_t mapped_bytes;
+	struct dma_pool *pool;
+	unsigned int forks; /* how many lay behind the process that opened it */
 };
+
+/* The card is left as bus master. A failure leaves its cause in log_reason(). */
+int bus_open(const struct bus_card *card, struct bus **bus);
+
+/* Cuts the card off from memory, and only then frees what is left of its DMA memory. */
+void bus_close(struct bus *bus);
+
+/* True in the child of a fork, where nothing that this header offers reaches the card. */
+bool bus_inherited(const struct bus *bus);
+
+/* In such a child: closes its descriptors. */
+void bus_abandon(struct bus *bus);
+
+/* On return the card neither reads nor writes memory. */
+void bus_stop_dma(struct bus *bus);
+int bus_reset(struct bus *bus);
+
+/* @eventfd stays the caller's; -1 disconnects the vector. */
+int bus_set_interrupt(struct bus *bus, unsigned int vector, int eventfd);
+
+/* For a bus's open(), once it has set the page size: the IOMMU takes @first to @last. */
+int bus_add_iova_range(struct bus *bus, uint64_t first, uint64_t last);
 
 static inline void bus_idle(struct bus *bus)
 {
@@ -77,6 +129,8 @@ void bus_conceal(struct bus *bus, size_t offset);
 /* Address space, in whole IOMMU pages. *@iova is congruent to @phase modulo @align. */
 int bus_iova_alloc(struct bus *bus, uint64_t length, uint64_t align, uint64_t phase,
 		   uint64_t *iova);
+
+/* Takes exactly what one bus_iova_alloc() gave, and never allocates. */
 void bus_iova_free(struct bus *bus, uint64_t iova, uint64_t length);
 
 /* Pins and maps whole IOMMU pages. An unmap takes whole mappings, and never allocates. */

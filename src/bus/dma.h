@@ -22,7 +22,18 @@ int dma_alloc(struct bus *bus, size_t size, struct dma_buffer *buffer);
 int dma_borrow(struct bus *bus, void *memory, size_t size, bool writable,
 	       struct dma_buffer *buffer);
 
+/* The same, at an IOVA that equals @phase modulo @align. @phase has the page offset of @memory. */
+int dma_borrow_at(struct bus *bus, void *memory, size_t size, bool writable, uint64_t align,
+		  uint64_t phase, struct dma_buffer *buffer);
+
 /* For either kind. A zeroed buffer is left alone. */
 void dma_free(struct bus *bus, struct dma_buffer *buffer);
+
+/* Ends a loan that the card may still use: the memory is unmapped, and its IOVA never reused. */
+void dma_revoke(struct bus *bus, struct dma_buffer *buffer);
+
+/* For bus_open() and bus_close(). Every buffer ends with the pool. */
+int dma_pool_create(struct bus *bus);
+void dma_pool_destroy(struct bus *bus);
 
 #endif

@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: MIT */
+/* The capability groups, and the settings that the driver makes in each. */
+#include "hca/caps.h"
+
+#include <string.h>
+#include <unistd.h>
+
+/* Each QP number costs firmware memory at INIT_HCA, whether or not it is used. */
+#define LOG_MOST_QPS 18
+#define PKEY_TABLE_OF_128 0
+#define ATOMIC_REPLY_IN_HOST_ORDER 1
+
+#define general_max(hca, name) prm_get(cmd_hca_cap, &(hca)->max_caps.general, name)
+
+struct group {
+	enum prm_cap_group id;
+	size_t offset, size; /* in struct hca_caps */
+	unsigned int gate; /* the field of the general group that says it exists, or 0 */
+
+	/* Changes a copy of the current values. False if there is nothing to ask for. */
+	bool (*choose)(const struct hca *hca, void *wanted);
+};
+
+static bool choose_general(const struct hca *hca, void *page)
+{
+	struct prm_cmd_hca_cap *wanted = page;
+	unsigned int page_shift = log2_down(sysconf(_SC_PAGESIZE));
+
+	prm_set(cmd_hca_cap, wanted, cmdif_checksum, 0);
+	prm_set(cmd_hca_cap, wanted, pkey_table_size, PKEY_TABLE_OF_128);
+	prm_set(cmd_hca_cap, wanted, log_max_qp,
+		min_u64(general_max(hca, log_max_qp), LOG_MOST_QPS));
+	prm_set(cmd_hca_cap, wanted, log_uar_page_sz, page_shift - PRM_ADAPTER_PAGE_SHIFT);
+	if (general_max(hca, uar_4k) && page_shift > PRM_ADAPTER_PAGE_SHIFT)
+		prm_set(cmd_hca_cap, wanted, uar_4k, 1);
+	if (general_max(hca, cache_line_128byte))
+		prm_set(cmd_hca_cap, wanted, cache_line_128byte,
+			sysconf(_SC_LEVEL1_DCACHE_LINESIZE) >= 128);
+	if (general_max(hca, mkey_by_name))
+		prm_set(cmd_hca_cap, wanted, mkey_by_name, 1);
+	if (hca->flags & HCA_OPEN_LINK_DOWN)
+		prm_set(cmd_hca_cap, wanted, disable_link_up, 1);
+	return true;
+}
+
+static bool choose_atomic(const struct hca *hca, void *page)
+{
+	struct prm_atomic_caps *wanted = page;
+
+	/* Firmware is known to take this request with all else zero. */
+	memset(wanted, 0, sizeof(*wanted));
+	prm_set(atomic_caps, wanted, atomic_req_8B_endianness_mode, ATOMIC_REPLY_IN_HOST_ORDER);
+	return prm_get(atomic_caps, &hca->caps.atomic, supported_atomic_req_8B_endianness_mode_1);
+}
+
+static bool allow_srq_faults(const struct prm_odp_per_transport_service_cap *most,
+			     struct prm_odp_per_transport_service_cap *wanted)
+{
+	if (!prm_get(odp_per_transport_service_cap, most, srq_receive))
+		return false;
+	prm_set(odp_per_transport_service_cap, wanted, srq_receive, 1);
+	return true;
+}
+
+static bool choose_odp(const struct hca *hca, void *page)
+{
+	const struct prm_odp_cap *most = &hca->max_caps.odp;
+	struct prm_odp_cap *wanted = page;
+	bool rc = allow_srq_faults(prm_child(odp_cap, most, rc_odp_caps),
+				   prm_child(odp_cap, wanted, rc_odp_caps));
+	bool ud = allow_srq_faults(prm_child(odp_cap, most, ud_odp_caps),
+				   prm_child(odp_cap, wanted, ud_odp_caps));
+
+	return rc || ud;
+}
+
+static bool choose_roce(const struct hca *hca, void *page)
+{
+	prm_set(roce_cap, (struct prm_roce_cap *)page, sw_r_roce_src_udp_port, 1);
+	return prm_get(roce_cap, &hca->max_caps.roce, sw_r_roce_src_udp_port) &&
+	       !prm_get(roce_cap, &hca->caps.roce, sw_r_roce_src_udp_port);
+}
+
+#define PLACE(member) offsetof(struct hca_caps, member), sizeof(((struct hca_caps *)0)->member)
+
+static const struct group groups[] = {
+	{ PRM_CAP_GENERAL, PLACE(general), 0, choose_general },
+	{ PRM_CAP_ATOMIC, PLACE(atomic), prm_field_cmd_hca_cap__atomic, choose_atomic },
+	{ PRM_CAP_ODP, PLACE(odp), prm_field_cmd_hca_cap__pg, choose_odp },
+	{ PRM_CAP_ROCE, PLACE(roce), prm_field_cmd_hca_cap__roce, choose_roce },
+};
+
+static int query(struct hca *hca, const struct group *group, bool current)
+{
+	struct hca_caps *caps = current ? &hca->caps : &hca->max_caps;
+	struct prm_query_hca_cap_in in = { 0 };
+	struct prm_query_hca_cap_out out;
+	int error;
+
+	hca_set_op_mod(&in, group->id << 1 | current);
+	error = hca_run(hca, QUERY_HCA_CAP, &in, &out);
+	if (!error)
+		memcpy((uint8_t *)caps + group->offset,
+		       prm_bytes(query_hca_cap_out, &out, capability), group->size);
+	return error;
+}
+
+static int negotiate(struct hca *hca, const struct group *group)
+{
+	struct prm_set_hca_cap_in in = { 0 };
+	struct prm_set_hca_cap_out out;
+	void *wanted = prm_bytes(set_hca_cap_in, &in, capability);
+	int error = query(hca, group, true);
+
+	if (!error)
+		error = query(hca, group, false);
+	if (error)
+		return error;
+	memcpy(wanted, (uint8_t *)&hca->caps + group->offset, group->size);
+	hca_set_op_mod(&in, group->id << 1);
+	return group->choose(hca, wanted) ? hca_run(hca, SET_HCA_CAP, &in, &out) : 0;
+}
+
+static int read_current(struct hca *hca, const struct group *group)
+{
+	return query(hca, group, true);
+}
+
+static int for_each_group(struct hca *hca, int (*visit)(struct hca *, const struct group *))
+{
+	int error = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(groups) && !error; i++)
+		if (!groups[i].gate || prm_read(&hca->caps.general, groups[i].gate))
+			error = visit(hca, &groups[i]);
+	return error;
+}
+
+int caps_negotiate(struct hca *hca)
+{
+	return for_each_group(hca, negotiate);
+}
+
+int caps_read(struct hca *hca)
+{
+	return for_each_group(hca, read_current);
+}

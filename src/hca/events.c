@@ -1,0 +1,271 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Events from the card. One thread takes them all, so the queues share one MSI-X vector and leave
+ * the others to programs. The thread also looks each health period, in case an interrupt is lost.
+ */
+#include "hca/events.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "hca/cancel.h"
+#include "hca/eq.h"
+#include "hca/health.h"
+#include "hca/worker.h"
+#include "util/heap.h"
+#include "util/log.h"
+#include "util/thread.h"
+
+#define COMP_VECTORS 4
+#define QUEUE_ENTRIES (4096 - PRM_NUM_SPARE_EQE)
+
+#define EVENT(name) (UINT64_C(1) << PRM_EVENT_TYPE_##name)
+#define LISTENER_EVENTS                                                                \
+	(EVENT(PATH_MIG) | EVENT(COMM_EST) | EVENT(SQ_DRAINED) | EVENT(CQ_ERROR) |     \
+	 EVENT(WQ_CATAS_ERROR) | EVENT(PATH_MIG_FAILED) | EVENT(PORT_CHANGE) |         \
+	 EVENT(WQ_INVAL_REQ_ERROR) | EVENT(WQ_ACCESS_ERROR) | EVENT(SRQ_CATAS_ERROR) | \
+	 EVENT(SRQ_LAST_WQE) | EVENT(SRQ_RQ_LIMIT))
+
+struct events {
+	pthread_t thread;
+	atomic_bool stopping;
+	unsigned int vector;
+	int interrupt;
+	int notice; /* behind hca_events_fd() */
+
+	pthread_mutex_t create_lock; /* held while a completion queue is made */
+	pthread_mutex_t lock; /* the event lock: guards all below, and calls of the listener */
+	struct eq async, comp[COMP_VECTORS];
+	bool death_told;
+};
+
+static bool exists(const struct eq *eq)
+{
+	return eq->ring.memory;
+}
+
+static void queue_page_demand(struct hca *hca, const struct prm_eqe *eqe)
+{
+	const struct prm_eqe_page_req *request = prm_bytes(eqe, eqe, data);
+	struct page_demand demand = {
+		.function = prm_get(eqe_page_req, request, func_id),
+		.embedded_cpu = prm_get(eqe_page_req, request, ec_function),
+		.count = (int32_t)prm_get(eqe_page_req, request, num_pages),
+	};
+
+	if (demand.count)
+		worker_queue(hca, &demand);
+}
+
+static void dispatch(struct hca *hca, const struct prm_eqe *eqe)
+{
+	unsigned int type = prm_get(eqe, eqe, type);
+
+	if (type == PRM_EVENT_TYPE_PAGE_REQUEST)
+		queue_page_demand(hca, eqe);
+	else if (type < 64 && (LISTENER_EVENTS | EVENT(COMP)) >> type & 1)
+		hca->listener->event(hca->listener, eqe);
+}
+
+/* At most one lap, so that a card that never stops cannot keep the lock. True if it found any. */
+static bool drain(struct hca *hca, struct eq *eq)
+{
+	struct prm_eqe eqe;
+	uint32_t count = 0;
+
+	for (; exists(eq) && count < eq->entries && eq_pop(eq, &eqe); count++)
+		dispatch(hca, &eqe);
+	if (count)
+		eq_arm(eq);
+	return count;
+}
+
+/* True if there was more than completions. */
+static bool deliver(struct hca *hca)
+{
+	struct events *events = hca->events;
+	bool news;
+
+	pthread_mutex_lock(&events->lock);
+	for (unsigned int i = 0; i < COMP_VECTORS; i++)
+		drain(hca, &events->comp[i]);
+	news = drain(hca, &events->async);
+	if (health_died(hca) && !events->death_told) {
+		events->death_told = true;
+		hca->listener->fatal(hca->listener);
+		eventfd_write(events->notice, 1);
+	}
+	pthread_mutex_unlock(&events->lock);
+	return news;
+}
+
+static void *run_events(void *argument)
+{
+	enum { INTERRUPT, ALARM, PCI_ERROR, UNBIND };
+	struct hca *hca = argument;
+	struct events *events = hca->events;
+	struct pollfd fds[] = {
+		[INTERRUPT] = { .fd = events->interrupt, .events = POLLIN },
+		[ALARM] = { .fd = health_alarm_fd(hca), .events = POLLIN },
+		[PCI_ERROR] = { .fd = hca->bus->error_fd, .events = POLLIN },
+		[UNBIND] = { .fd = hca->bus->request_fd, .events = POLLIN },
+	};
+	uint64_t next_check = clock_now() + HEALTH_PERIOD;
+	eventfd_t count;
+
+	while (!atomic_load(&events->stopping)) {
+		poll(fds, ARRAY_SIZE(fds), HEALTH_PERIOD / NS_PER_MS);
+		if (fds[INTERRUPT].revents)
+			eventfd_read(events->interrupt, &count);
+		if (fds[PCI_ERROR].revents)
+			health_fail(hca, "the kernel reports an uncorrectable PCI error");
+		if (fds[UNBIND].revents)
+			health_fail(hca, "it is being unbound from vfio-pci, which waits until "
+					 "the program closes it");
+		if (clock_now() >= next_check) {
+			health_check(hca);
+			next_check = clock_now() + HEALTH_PERIOD;
+		}
+		if (hca_dead(hca))
+			break;
+		if (deliver(hca))
+			eventfd_write(events->notice, 1);
+	}
+	deliver(hca);
+	return NULL;
+}
+
+void hca_flush_events(struct hca *hca)
+{
+	hold_cancellation();
+
+	if (!bus_inherited(hca->bus))
+		deliver(hca);
+}
+
+int hca_events_fd(struct hca *hca)
+{
+	return hca->events->notice;
+}
+
+static int process_events(struct hca *hca)
+{
+	hold_cancellation();
+
+	health_check(hca);
+	deliver(hca);
+	return hca_dead(hca) ? health_refuse(hca) : 0;
+}
+
+int hca_process_events(struct hca *hca)
+{
+	eventfd_t count;
+
+	if (bus_inherited(hca->bus))
+		return health_refuse(hca);
+
+	/* Programs cancel the thread that loops on this, and here it holds nothing. */
+	pthread_testcancel();
+	eventfd_read(hca->events->notice, &count);
+	return process_events(hca);
+}
+
+unsigned int hca_comp_vectors(const struct hca *hca)
+{
+	return COMP_VECTORS;
+}
+
+int hca_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn)
+{
+	hold_cancellation();
+	struct events *events = hca->events;
+	struct eq eq;
+	int error = 0;
+
+	if (vector >= COMP_VECTORS)
+		return refuse(EINVAL, "completion vector %u is not below %d", vector, COMP_VECTORS);
+	if (hca_dead(hca))
+		return health_refuse(hca);
+
+	/* The command may need pages, whose demand comes under the event lock. */
+	pthread_mutex_lock(&events->create_lock);
+	eq = (struct eq){ .number = events->comp[vector].number };
+	if (!exists(&events->comp[vector]))
+		error = eq_create(hca, &eq, events->vector, QUEUE_ENTRIES, 0);
+	if (exists(&eq)) {
+		pthread_mutex_lock(&events->lock);
+		events->comp[vector] = eq;
+		pthread_mutex_unlock(&events->lock);
+	}
+	pthread_mutex_unlock(&events->create_lock);
+	if (!error)
+		*eqn = eq.number;
+	return error;
+}
+
+static int release(struct hca *hca)
+{
+	struct events *events = hca->events;
+	int error = 0;
+
+	for (unsigned int i = 0; i < COMP_VECTORS && !error; i++)
+		if (exists(&events->comp[i]))
+			error = eq_destroy(&events->comp[i]);
+	if (!error && exists(&events->async))
+		error = eq_destroy(&events->async);
+	if (events->notice >= 0)
+		close(events->notice);
+	pthread_mutex_destroy(&events->lock);
+	pthread_mutex_destroy(&events->create_lock);
+	heap_free(events);
+	hca->events = NULL;
+	return error;
+}
+
+static int set_up(struct hca *hca, struct events *events)
+{
+	int error;
+
+	events->notice = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (events->notice < 0)
+		return refuse(errno, "cannot make an eventfd: %s", strerror(errno));
+	error = hca_vector_alloc(hca, &events->vector, &events->interrupt);
+	if (!error)
+		error = eq_create(hca, &events->async, events->vector, QUEUE_ENTRIES,
+				  LISTENER_EVENTS | EVENT(PAGE_REQUEST));
+	return error ? error : thread_start(&events->thread, "bv-events", run_events, hca);
+}
+
+int events_start(struct hca *hca)
+{
+	struct events *events = heap_alloc(sizeof(*events));
+	int error;
+
+	if (!events)
+		return refuse(ENOMEM, "out of memory");
+	pthread_mutex_init(&events->lock, NULL);
+	pthread_mutex_init(&events->create_lock, NULL);
+	hca->events = events;
+	error = set_up(hca, events);
+	if (error && release(hca))
+		health_fail(hca, "%s", log_reason());
+	return error;
+}
+
+int events_stop(struct hca *hca)
+{
+	struct events *events = hca->events;
+
+	atomic_store(&events->stopping, true);
+	eventfd_write(events->interrupt, 1);
+	pthread_join(events->thread, NULL);
+	return release(hca);
+}
+
+void events_abandon(struct hca *hca)
+{
+	close(hca->events->notice);
+	hca->events->notice = -1;
+}

@@ -1,0 +1,210 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Bring-up is a list of steps, and teardown is the same list backwards.
+ *
+ * A step that fails on the way down ends the conversation with firmware: the card is cut off from
+ * memory and counts as dead, the remaining steps only free things, and it is reset at the end.
+ */
+#include "hca/hca.h"
+
+#include <stdio.h>
+
+#include "hca/cancel.h"
+#include "hca/caps.h"
+#include "hca/events.h"
+#include "hca/function.h"
+#include "hca/health.h"
+#include "hca/pages.h"
+#include "hca/slots.h"
+#include "hca/vectors.h"
+#include "hca/worker.h"
+#include "util/env.h"
+#include "util/heap.h"
+#include "util/log.h"
+
+#define DEFAULT_TIMEOUT_MS 60000
+#define LONGEST_TIMEOUT_MS (24 * 3600 * 1000)
+
+/* One without a name is bookkeeping, of which observers are not told unless it fails. */
+struct action {
+	int (*run)(struct hca *hca);
+	const char *name;
+};
+
+struct step {
+	struct action up, down;
+};
+
+typedef void step_observer(const char *step, int error);
+
+static step_observer *_Atomic observer;
+
+static int attach(struct hca *hca)
+{
+	return bus_open(&hca->card, &hca->bus);
+}
+
+static int detach(struct hca *hca)
+{
+	bus_close(hca->bus);
+	return 0;
+}
+
+static int alloc_eq_uar(struct hca *hca)
+{
+	return hca_uar_alloc(hca, &hca->eq_uar);
+}
+
+static int free_eq_uar(struct hca *hca)
+{
+	return hca_uar_free(hca, &hca->eq_uar);
+}
+
+static int enter_service(struct hca *hca)
+{
+	health_set_in_service(hca, true);
+	return hca_dead(hca) ? health_refuse(hca) : 0;
+}
+
+static int stop_fast(struct hca *hca)
+{
+	int error;
+
+	worker_pause(hca);
+	error = function_stop_fast(hca);
+	if (error)
+		health_fail(hca, "%s", log_reason());
+	worker_resume(hca);
+	return error;
+}
+
+static const struct step steps[] = {
+	{ { attach, "attach to the PCI function" }, { detach, "detach from the PCI function" } },
+	{ { health_create, NULL }, { health_destroy, NULL } },
+	{ { vectors_create, NULL }, { vectors_destroy, NULL } },
+	{ { health_await_firmware, "wait for firmware" }, { 0 } },
+	{ { slots_create, "set up the command queue" }, { slots_destroy, NULL } },
+	{ { health_await_firmware, NULL }, { 0 } },
+	{ { function_enable, "enable the function" },
+	  { function_disable, "disable the function" } },
+	{ { function_set_issi, "agree on the command set" }, { 0 } },
+	{ { pages_create, NULL }, { pages_destroy, "take back firmware's pages" } },
+	{ { pages_give_for_boot, "give firmware its boot pages" }, { 0 } },
+	{ { function_set_byte_order, "set the host's byte order" }, { 0 } },
+	{ { caps_negotiate, "negotiate capabilities" }, { 0 } },
+	{ { pages_give_for_init, "give firmware its working pages" }, { 0 } },
+	{ { function_init, "initialize the adapter" },
+	  { function_teardown, "tear the adapter down" } },
+	{ { function_announce_driver, "announce the driver" }, { 0 } },
+	{ { caps_read, "read back capabilities" }, { 0 } },
+	{ { alloc_eq_uar, NULL }, { free_eq_uar, NULL } },
+	{ { slots_use_events, "move commands to interrupts" },
+	  { slots_use_polling, "move commands to polling" } },
+	{ { worker_start, NULL }, { worker_stop, NULL } },
+	{ { events_start, "start serving events" }, { events_stop, "stop serving events" } },
+	{ { function_enable_port, "set up the port" }, { 0 } },
+	{ { enter_service, NULL }, { stop_fast, "stop the adapter fast, if it can" } },
+};
+
+void hca_observe_steps(step_observer *new_observer)
+{
+	atomic_store(&observer, new_observer);
+}
+
+static int perform(struct hca *hca, const struct action *action)
+{
+	int error = action->run ? action->run(hca) : 0;
+	step_observer *tell = atomic_load(&observer);
+
+	if (tell && (action->name || error))
+		tell(action->name ? action->name : "manage the driver's own resources", error);
+	return error;
+}
+
+/* Undoes the first @count steps, and frees @hca. */
+static void descend(struct hca *hca, size_t count)
+{
+	if (hca->health)
+		health_set_in_service(hca, false);
+	while (count--) {
+		/* Firmware's state is unknown while it owes an answer. */
+		if (hca->commands && slots_in_quarantine(hca))
+			health_fail(hca, "a command was never answered");
+		if (perform(hca, &steps[count].down) && hca->health)
+			health_fail(hca, "%s", log_reason());
+	}
+	heap_free(hca);
+}
+
+static int ascend(struct hca *hca)
+{
+	char reason[384];
+
+	for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+		int error = perform(hca, &steps[i].up);
+
+		if (error) {
+			snprintf(reason, sizeof(reason), "%s", log_reason());
+			descend(hca, i);
+			return refuse(-error, "%s", reason);
+		}
+	}
+	return 0;
+}
+
+int hca_open(const struct bus_card *card, unsigned int flags, struct hca_listener *listener,
+	     struct hca **result)
+{
+	hold_cancellation();
+	uint64_t timeout_ms = DEFAULT_TIMEOUT_MS;
+	int error = env_number("BAREVERBS_CMD_TIMEOUT_MS", 1, LONGEST_TIMEOUT_MS, &timeout_ms);
+	struct hca *hca;
+
+	if (error)
+		return error;
+	hca = heap_alloc(sizeof(*hca));
+	if (!hca)
+		return refuse(ENOMEM, "out of memory");
+	hca->card = *card;
+	hca->flags = flags;
+	hca->timeout = timeout_ms * NS_PER_MS;
+	hca->listener = listener;
+	error = ascend(hca);
+	if (!error)
+		*result = hca;
+	return error;
+}
+
+void hca_stop(struct hca *hca)
+{
+	hold_cancellation();
+
+	if (hca_dead(hca))
+		return;
+	health_set_in_service(hca, false);
+	if (!slots_in_quarantine(hca))
+		stop_fast(hca);
+	health_fail(hca, "it was stopped with objects left on it");
+}
+
+void hca_close(struct hca *hca)
+{
+	hold_cancellation();
+
+	if (bus_inherited(hca->bus))
+		hca_abandon(hca);
+	else
+		descend(hca, ARRAY_SIZE(steps));
+}
+
+/* Other threads may have been halfway through any structure, so no memory is freed. */
+void hca_abandon(struct hca *hca)
+{
+	if (hca->abandoned)
+		return;
+	hca->abandoned = true;
+	events_abandon(hca);
+	vectors_abandon(hca);
+	health_abandon(hca);
+	bus_abandon(hca->bus);
+}
