@@ -9,11 +9,14 @@ struct eq {
 	struct hca *hca;
 	struct dma_buffer ring;
 	uint32_t number, entries, consumed;
+	uint32_t reported; /* what the card knows of consumed */
 };
 
 /* Armed, with room for @entries, and subscribed to each event type whose bit @events has. */
 int eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32_t entries,
 	      uint64_t events);
+
+/* On failure the card still has the ring, which then lasts until hca_close(). */
 int eq_destroy(struct eq *eq);
 
 /* Copies out the next event, if there is one. */

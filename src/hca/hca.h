@@ -22,10 +22,30 @@ struct hca_listener {
 	void (*fatal)(struct hca_listener *listener);
 };
 
+struct hca_uar {
+	uint32_t index;
+	size_t offset; /* in the BAR */
+};
+
 struct hca {
 	struct bus *bus;
 	struct hca_caps caps, max_caps;
 	uint16_t fw_major, fw_minor, fw_subminor;
+
+	/* The rest is private to this folder. */
+	struct bus_card card;
+	unsigned int flags;
+	bool abandoned;
+	uint64_t timeout; /* of a command, in nanoseconds */
+	struct hca_listener *listener;
+	struct hca_uar eq_uar;
+	atomic_uint next_key_tag;
+	struct health *health;
+	struct vectors *vectors;
+	struct commands *commands;
+	struct pages *pages;
+	struct worker *worker;
+	struct events *events;
 };
 
 #define hca_cap(hca, name) prm_get(cmd_hca_cap, &(hca)->caps.general, name)
@@ -36,10 +56,16 @@ enum hca_open_flags { HCA_OPEN_LINK_DOWN = 1 << 0 };
 int hca_open(const struct bus_card *card, unsigned int flags, struct hca_listener *listener,
 	     struct hca **hca);
 
+/* Makes the card let go of memory for good, so that it is dead. hca_close() still follows. */
+void hca_stop(struct hca *hca);
+
 /* Stops the card, and only then frees all DMA memory, whether or not it was given back. */
 void hca_close(struct hca *hca);
 
-/* In the child of a fork: closes the child's descriptors, and touches nothing of the card's. */
+/*
+ * In the child of a fork: closes the child's descriptors, and touches nothing of the card's.
+ * @hca stays valid, and dead.
+ */
 void hca_abandon(struct hca *hca);
 
 /* True once the card cannot reach memory any more, and in the child of a fork. */
@@ -86,11 +112,6 @@ int hca_alloc(struct hca *hca, enum prm_command opcode, uint32_t *id);
 int hca_destroy(struct hca *hca, enum prm_command opcode, uint32_t id);
 
 int hca_access_register(struct hca *hca, enum prm_register id, bool write, void *data, size_t size);
-
-struct hca_uar {
-	uint32_t index;
-	size_t offset; /* in the BAR */
-};
 
 int hca_uar_alloc(struct hca *hca, struct hca_uar *uar);
 int hca_uar_free(struct hca *hca, const struct hca_uar *uar);

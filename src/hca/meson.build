@@ -1,0 +1,4 @@
+driver_sources += files(
+  'caps.c', 'command.c', 'eq.c', 'events.c', 'function.c', 'hca.c', 'health.c', 'mkey.c',
+  'objects.c', 'pages.c', 'slots.c', 'umr.c', 'vectors.c', 'worker.c',
+)

@@ -8,8 +8,7 @@
 /* A key is its index, then a byte that binding may change. */
 #define MKEY_TAG_BITS 8
 
-/* Sets the rights and ordering that @access, of enum ibv_access_flags, asks for and the card has.
- */
+/* Sets the rights and ordering that @access (ibv_access_flags) asks for and the card has. */
 void mkey_set_access(const struct hca *hca, struct prm_mkc *mkc, unsigned int access);
 
 /*
@@ -30,7 +29,12 @@ struct mkey_span {
 };
 
 struct pinned_region {
-	uint32_t key;
+	uint32_t key; /* open to UMR */
+	uint32_t inner_key; /* the one that translates, if key is indirect; otherwise 0 */
+	bool writable; /* whether the IOMMU lets the card write */
+
+	unsigned int depth; /* how many of the two keys exist */
+	struct dma_buffer mapping;
 };
 
 int pinned_create(struct hca *hca, const struct mkey_span *span, struct pinned_region *region);
