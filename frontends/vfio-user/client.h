@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT */
+/* One connection: its current message, and the memory that it has shared. */
+#ifndef VFIO_USER_CLIENT_H
+#define VFIO_USER_CLIENT_H
+
+#include <sys/types.h>
+
+#include "frontends/vfio-user/protocol.h"
+#include "model/host/host.h"
+
+#define MESSAGE_MAX_FDS 16
+#define MESSAGE_MAX_DATA 65536
+#define MEMORY_MAX_FILES 1024
+
+/* A reply is built in place of its command. */
+struct message {
+	struct vfio_user_header header;
+	size_t length; /* of the body */
+	union {
+		struct vfio_user_version version;
+		struct vfio_user_dma_map map;
+		struct vfio_user_dma_unmap unmap;
+		struct vfio_user_device_info device;
+		struct vfio_region_info region;
+		struct vfio_irq_info irq;
+		struct vfio_user_irq_set irq_set;
+		struct vfio_user_access access;
+		uint8_t bytes[sizeof(struct vfio_user_access) + MESSAGE_MAX_DATA];
+	} body;
+	unsigned int fd_count;
+	int fds[MESSAGE_MAX_FDS];
+};
+
+/* A guest's IOMMU sends the same file with every page, so each is mapped once, whole. */
+struct memory {
+	unsigned int count;
+	struct memory_file {
+		dev_t device;
+		ino_t inode;
+		size_t size;
+		bool writable;
+		uint8_t *base;
+	} files[MEMORY_MAX_FILES];
+};
+
+struct client {
+	int socket;
+	struct host *host;
+	bool greeted;
+	struct message message;
+	struct memory memory;
+};
+
+/* All of these refuse in words. */
+
+/* Returns 1, or 0 if the client left between messages. After an error the stream is useless. */
+int message_receive(int socket, struct message *message);
+int message_reply(int socket, struct message *message, int error);
+void message_close_fds(struct message *message);
+
+int memory_find(struct memory *memory, int fd, uint64_t offset, uint64_t size, bool write,
+		void **address);
+void memory_release(struct memory *memory);
+
+/* Carries out the client's message, and turns its body into the reply's. */
+int command_run(struct client *client);
+
+/* Resets the card, and takes back all that the client gave it. */
+void command_undo_all(struct client *client);
+
+#endif
