@@ -4,4 +4,5 @@ vfio_preload = shared_library('bareverbs-vfio',
   dependencies: [model, dependency('dl')],
   link_args: ['-Wl,-z,now', '-Wl,-z,nodelete'],
   install: true,
+  install_dir: get_option('libdir') / 'bareverbs',
 )
