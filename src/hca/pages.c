@@ -53,12 +53,6 @@ size_t pages_lent(const struct hca *hca)
 	return atomic_load(&hca->pages->lent);
 }
 
-static bool serves(const struct block *block, const struct page_demand *demand)
-{
-	return block->owner.function == demand->function &&
-	       block->owner.embedded_cpu == demand->embedded_cpu;
-}
-
 /* A block with a page to give. A new one is as large as what is @wanted. */
 static int find_block(struct hca *hca, const struct page_demand *demand, uint64_t wanted,
 		      struct block **result)
@@ -68,7 +62,7 @@ static int find_block(struct hca *hca, const struct page_demand *demand, uint64_
 	int error;
 
 	list_for_each(unfilled, &pages->unfilled, struct block, link) {
-		if (serves(unfilled, demand)) {
+		if (same_function(&unfilled->owner, demand)) {
 			*result = unfilled;
 			return 0;
 		}
@@ -124,7 +118,7 @@ static bool recall_page(struct hca *hca, const struct page_demand *demand, uint6
 	block = container_of(range, struct block, iova);
 	index = (address - range->start) / PRM_ADAPTER_PAGE_SIZE;
 	bit = UINT64_C(1) << index % WORD_BITS;
-	if (!serves(block, demand) || !(block->is_lent[index / WORD_BITS] & bit))
+	if (!same_function(&block->owner, demand) || !(block->is_lent[index / WORD_BITS] & bit))
 		return false;
 
 	block->is_lent[index / WORD_BITS] &= ~bit;

@@ -15,6 +15,11 @@ struct page_demand {
 	int64_t count; /* negative if firmware has pages to spare */
 };
 
+static inline bool same_function(const struct page_demand *a, const struct page_demand *b)
+{
+	return a->function == b->function && a->embedded_cpu == b->embedded_cpu;
+}
+
 int pages_create(struct hca *hca);
 
 /* Takes back all that firmware has. On failure the rest lasts until the bus is closed. */

@@ -2,6 +2,8 @@
 /* The worker thread and its queue of page demands. */
 #include "hca/worker.h"
 
+#include <stdlib.h>
+
 #include "hca/command.h"
 #include "hca/slots.h"
 #include "util/clock.h"
@@ -28,7 +30,7 @@ struct worker {
 	bool woken, busy, paused, stopping;
 };
 
-static void finish_job(struct worker *worker, struct job *job)
+static void drop_job(struct worker *worker, struct job *job)
 {
 	list_remove(&job->link);
 	if (job != &worker->spare)
@@ -36,24 +38,26 @@ static void finish_job(struct worker *worker, struct job *job)
 }
 
 /* Drops the lock while it runs commands. True if there is a quarantine to come back to. */
-static bool work(struct hca *hca)
+static bool work(struct hca *hca, struct page_demand *demand)
 {
 	struct worker *worker = hca->worker;
 	struct job *job = list_first(&worker->jobs, struct job, link);
 	bool come_back;
 
+	if (job && !demand->count) {
+		*demand = job->demand;
+		drop_job(worker, job);
+	}
 	worker->woken = false;
 	worker->busy = true;
 	pthread_mutex_unlock(&worker->lock);
 	command_recover_late(hca);
-	if (job)
-		pages_serve(hca, &job->demand);
+	if (demand->count)
+		pages_serve(hca, demand);
 	come_back = slots_in_quarantine(hca) && !hca_dead(hca);
 	pthread_mutex_lock(&worker->lock);
 	worker->busy = false;
 	pthread_cond_broadcast(&worker->changed);
-	if (job && !job->demand.count)
-		finish_job(worker, job);
 	return come_back;
 }
 
@@ -61,14 +65,16 @@ static void *run_worker(void *argument)
 {
 	struct hca *hca = argument;
 	struct worker *worker = hca->worker;
+	struct page_demand demand = { 0 };
 	bool come_back = false;
 
 	pthread_mutex_lock(&worker->lock);
 	while (!worker->stopping) {
 		struct timespec soon = clock_timespec(clock_now() + QUARANTINE_PERIOD);
 
-		if (!worker->paused && (worker->woken || !list_empty(&worker->jobs)))
-			come_back = work(hca);
+		if (!worker->paused &&
+		    (worker->woken || demand.count || !list_empty(&worker->jobs)))
+			come_back = work(hca, &demand);
 		else if (!come_back)
 			pthread_cond_wait(&worker->changed, &worker->lock);
 		else if (pthread_cond_clockwait(&worker->changed, &worker->lock, CLOCK_MONOTONIC,
@@ -79,19 +85,40 @@ static void *run_worker(void *argument)
 	return NULL;
 }
 
-void worker_queue(struct hca *hca, const struct page_demand *demand)
+/* So the queue holds at most two jobs for each function, however fast the demands come. */
+static bool merge(struct worker *worker, const struct page_demand *demand)
 {
-	struct worker *worker = hca->worker;
+	list_for_each(job, &worker->jobs, struct job, link) {
+		if (same_function(&job->demand, demand) &&
+		    (job->demand.count > 0) == (demand->count > 0)) {
+			if (llabs(job->demand.count) <= PAGES_LIMIT)
+				job->demand.count += demand->count;
+			return true;
+		}
+	}
+	return false;
+}
+
+static void append(struct worker *worker, const struct page_demand *demand)
+{
 	struct job *job = heap_alloc(sizeof(*job));
 
-	pthread_mutex_lock(&worker->lock);
 	if (!job && list_empty(&worker->spare.link))
 		job = &worker->spare;
 	if (job) {
 		job->demand = *demand;
 		list_append(&worker->jobs, &job->link);
-		pthread_cond_broadcast(&worker->changed);
 	}
+}
+
+void worker_queue(struct hca *hca, const struct page_demand *demand)
+{
+	struct worker *worker = hca->worker;
+
+	pthread_mutex_lock(&worker->lock);
+	if (!merge(worker, demand))
+		append(worker, demand);
+	pthread_cond_broadcast(&worker->changed);
 	pthread_mutex_unlock(&worker->lock);
 }
 
@@ -130,7 +157,7 @@ static void release(struct hca *hca)
 	struct worker *worker = hca->worker;
 
 	list_for_each(job, &worker->jobs, struct job, link)
-		finish_job(worker, job);
+		drop_job(worker, job);
 	pthread_cond_destroy(&worker->changed);
 	pthread_mutex_destroy(&worker->lock);
 	heap_free(worker);

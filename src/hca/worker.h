@@ -11,7 +11,7 @@
 int worker_start(struct hca *hca);
 int worker_stop(struct hca *hca);
 
-/* Any number may wait. They are served in order. */
+/* Any number may wait. Those of one function, in one direction, are served as one. */
 void worker_queue(struct hca *hca, const struct page_demand *demand);
 
 /* A command has missed its deadline. Does nothing while there is no worker. */
