@@ -56,6 +56,7 @@ driver = declare_dependency(link_with: driver_lib, dependencies: model)
 foreach folder : ['src/abi', 'frontends/preload', 'frontends/vfio-user', 'cli', 'examples', 'bench']
   subdir(folder)
 endforeach
+alias_target('product', cli, libbareverbs, vfio_preload)
 if cmocka.found()
   subdir('tests')
 endif

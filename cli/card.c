@@ -9,6 +9,17 @@
 #include "util/env.h"
 #include "util/log.h"
 
+/* As many as a PCI domain has room for. */
+#define MAX_FUNCTIONS 65536
+
+const struct sysfs_function *card_list(size_t *count)
+{
+	static struct sysfs_function functions[MAX_FUNCTIONS];
+
+	*count = sysfs_list(NULL, functions, ARRAY_SIZE(functions));
+	return functions;
+}
+
 int card_resolve(const char *name, struct pci_address *pci)
 {
 	static const char *const classes[] = { "net", "infiniband" };
@@ -65,4 +76,16 @@ int card_diagnose(const char *list)
 		if (kind_of(name, &pci) == CARD_REAL)
 			err = diagnose_card(&pci);
 	return err;
+}
+
+int card_choose(const struct cli_args *args)
+{
+	const char *list = args->value[OPTION_DEVICE];
+	unsigned int kinds = card_kinds(list);
+
+	if (list && strchr(list, ','))
+		return refuse(EINVAL, "--device: name one card, not \"%s\"", list);
+	if (kinds != CARD_REAL && setenv("BAREVERBS_DEVICE", "model", true))
+		return refuse(ENOMEM, "out of memory");
+	return cli_check_model_options(args, kinds);
 }

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "util/pci.h"
+#include "bus/sysfs.h"
 
 /* Beside EXIT_SUCCESS and EXIT_FAILURE: the command line was wrong. */
 #define EXIT_USAGE 2
@@ -76,10 +76,23 @@ enum card_kind { CARD_EMBEDDED = 1 << 0, CARD_EMULATED = 1 << 1, CARD_REAL = 1 <
 unsigned int card_kinds(const char *list);
 int card_diagnose(const char *list);
 
+/* For the verbs that open one card themselves: leaves it alone in BAREVERBS_DEVICE. */
+int card_choose(const struct cli_args *args);
+
+/* The ConnectX functions of this machine, in static storage. */
+const struct sysfs_function *card_list(size_t *count);
+
 /* Refuses options that were typed for the model, if @kinds has none. */
 int cli_check_model_options(const struct cli_args *args, unsigned int kinds);
 
 int run_main(const struct cli_args *args);
+int demo_main(const struct cli_args *args);
+int list_main(const struct cli_args *args);
+int doctor_main(const struct cli_args *args);
+int bind_main(const struct cli_args *args);
+int unbind_main(const struct cli_args *args);
+int info_main(const struct cli_args *args);
+int selftest_main(const struct cli_args *args);
 int serve_main(const struct cli_args *args);
 
 #endif

@@ -10,6 +10,12 @@
 	(MODEL_OPTIONS | OPTION(DEVICE) | OPTION(ADDRESS) | OPTION(NEIGHBOR) | \
 	 OPTION(CMD_TIMEOUT) | OPTION(TRACE))
 
+#define PROBE_OPTIONS                                                                          \
+	(OPTION(DEVICE) | OPTION(LINK) | OPTION(FAULT) | OPTION(CMD_TIMEOUT) | OPTION(TRACE) | \
+	 OPTION(JSON))
+
+#define NAMING "PCI is an address, or the name of the card's interface or RDMA device.\n"
+
 /* clang-format off */
 static const struct cli_verb verbs[] = {
 	{
@@ -26,7 +32,86 @@ static const struct cli_verb verbs[] = {
 		.operands = OPERAND_COMMAND,
 		.main = run_main,
 	},
-#ifdef HAVE_SERVE
+#ifdef HAVE_VERBS
+	{
+		.name = "demo",
+		.synopsis = "[OPTION...]",
+		.summary = "show bring-up, a verified transfer and teardown, on the model",
+		.details = "Needs no card and no privilege.\n",
+		.examples = "  bareverbs demo\n"
+			    "  bareverbs demo --link roce --fault loss=0.001\n",
+		.options = OPTION(LINK) | OPTION(FAULT) | OPTION(TRACE) | OPTION(PCAP) | OPTION(STATS),
+		.main = demo_main,
+	},
+#endif
+	{
+		.name = "list",
+		.synopsis = "[--json]",
+		.summary = "list the ConnectX functions, with driver, IOMMU group and NUMA node",
+		.details = "",
+		.examples = "  bareverbs list\n"
+			    "  bareverbs list --json\n",
+		.options = OPTION(JSON),
+		.main = list_main,
+	},
+	{
+		.name = "doctor",
+		.synopsis = "[--json] [PCI]",
+		.summary = "find what keeps a card from opening, and the cure",
+		.details = NAMING "Without one, it examines every card. It fails if any check does.\n",
+		.examples = "  bareverbs doctor\n"
+			    "  bareverbs doctor 3b:00.0\n",
+		.options = OPTION(JSON),
+		.operands = OPERAND_OPTIONAL,
+		.main = doctor_main,
+	},
+	{
+		.name = "bind",
+		.synopsis = "[--dry-run] [--force] PCI",
+		.summary = "take a card from the kernel's driver, and give it to vfio-pci",
+		.details = NAMING "The card's interfaces vanish, so one that is up needs --force.\n"
+			   "If a step fails, those before it are undone.\n",
+		.examples = "  bareverbs bind --dry-run 3b:00.0\n"
+			    "  sudo bareverbs bind mlx5_0\n",
+		.options = OPTION(DRY_RUN) | OPTION(FORCE),
+		.operand = "PCI address",
+		.operands = OPERAND_ONE,
+		.main = bind_main,
+	},
+	{
+		.name = "unbind",
+		.synopsis = "[--dry-run] [--force] PCI",
+		.summary = "give a card back to the kernel's driver",
+		.details = "With --force, a process that holds the card is asked for it, and awaited.\n"
+			   "If a step fails, those before it are undone.\n",
+		.examples = "  sudo bareverbs unbind 3b:00.0\n",
+		.options = OPTION(DRY_RUN) | OPTION(FORCE),
+		.operand = "PCI address",
+		.operands = OPERAND_ONE,
+		.main = unbind_main,
+	},
+	{
+		.name = "info",
+		.synopsis = "[OPTION...]",
+		.summary = "show a card's firmware, port, health and capabilities",
+		.details = "It opens the card, so no other process may hold it. The default is the model.\n",
+		.examples = "  bareverbs info --link roce\n"
+			    "  bareverbs info --device 3b:00.0 --json\n",
+		.options = PROBE_OPTIONS,
+		.main = info_main,
+	},
+#ifdef HAVE_VERBS
+	{
+		.name = "selftest",
+		.synopsis = "[OPTION...]",
+		.summary = "test bring-up, loopback traffic, windows, paging and teardown",
+		.details = "Its output is a report to attach to a bug. The default is the model.\n",
+		.examples = "  bareverbs selftest\n"
+			    "  bareverbs selftest --device 3b:00.0 --json > report.json\n",
+		.options = PROBE_OPTIONS | OPTION(ADDRESS),
+		.main = selftest_main,
+	},
+#endif
 	{
 		.name = "serve",
 		.synopsis = "--socket PATH [OPTION...]",
@@ -38,7 +123,6 @@ static const struct cli_verb verbs[] = {
 		.required = OPTION(SOCKET),
 		.main = serve_main,
 	},
-#endif
 };
 /* clang-format on */
 

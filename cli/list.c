@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: MIT */
+/* `bareverbs list`: the ConnectX functions of this machine. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "bus/sysfs.h"
+#include "cli/cli.h"
+#include "cli/report.h"
+
+#define ROW "%-13s %-26s %-10s %-6s %-5s"
+
+static int add_name(const char *name, void *names)
+{
+	report_text(names, NULL, "%s", name);
+	return 0;
+}
+
+static void add_index(struct json_object *card, const char *name, int index)
+{
+	if (index < 0)
+		report_none(card, name);
+	else
+		report_number(card, name, index);
+}
+
+static void describe(struct json_object *card, const struct sysfs_function *function)
+{
+	report_text(card, "pci", "%s", function->pci.text);
+	report_text(card, "product", "%s", sysfs_product(function));
+	report_text(card, "id", "%04x:%04x", function->vendor, function->device);
+	if (function->driver[0])
+		report_text(card, "driver", "%s", function->driver);
+	else
+		report_none(card, "driver");
+	add_index(card, "iommu_group", function->group);
+	add_index(card, "numa_node", function->numa_node);
+	sysfs_each(add_name, report_array(card, "interfaces"), SYSFS_DEVICES "/%s/net",
+		   function->pci.text);
+	sysfs_each(add_name, report_array(card, "rdma_devices"), SYSFS_DEVICES "/%s/infiniband",
+		   function->pci.text);
+}
+
+static const char *cell(struct json_object *card, const char *name)
+{
+	return json_object_get_string(json_object_object_get(card, name)) ?: "-";
+}
+
+static void print_names(struct json_object *card, const char *name)
+{
+	struct json_object *names = json_object_object_get(card, name);
+
+	for (size_t i = 0; i < json_object_array_length(names); i++)
+		printf(" %s", json_object_get_string(json_object_array_get_idx(names, i)));
+}
+
+static void print_table(struct json_object *cards)
+{
+	if (!json_object_array_length(cards)) {
+		puts("This machine has no ConnectX card. The model needs none: try `bareverbs "
+		     "demo`.");
+		return;
+	}
+	printf(ROW " NAMES\n", "PCI", "PRODUCT", "DRIVER", "GROUP", "NUMA");
+	for (size_t i = 0; i < json_object_array_length(cards); i++) {
+		struct json_object *card = json_object_array_get_idx(cards, i);
+
+		printf(ROW, cell(card, "pci"), cell(card, "product"), cell(card, "driver"),
+		       cell(card, "iommu_group"), cell(card, "numa_node"));
+		print_names(card, "interfaces");
+		print_names(card, "rdma_devices");
+		putchar('\n');
+	}
+}
+
+int list_main(const struct cli_args *args)
+{
+	size_t count;
+	const struct sysfs_function *functions = card_list(&count);
+	struct json_object *report = report_new(), *cards = report_array(report, "cards");
+
+	for (size_t i = 0; i < count; i++)
+		describe(report_object(cards, NULL), &functions[i]);
+	if (args->value[OPTION_JSON])
+		report_print_json(report);
+	else
+		print_table(cards);
+	json_object_put(report);
+	return EXIT_SUCCESS;
+}
