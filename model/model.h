@@ -26,6 +26,8 @@ struct model_config {
 	uint64_t guid;
 	uint8_t mac[6];
 	unsigned int mtu; /* the most payload that the link carries: 256 to 4096 */
+	unsigned int
+		window; /* the most packets that a QP has in flight; 0 if the link pushes back */
 	struct faults faults;
 };
 
