@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "util/base.h"
 
@@ -18,45 +20,85 @@
 #endif
 #endif
 
-static atomic_size_t live_blocks;
-
-#ifdef SANITIZED
-
-/* A sanitizer can only check the blocks that it hands out itself. */
-static void *take(size_t size)
-{
-	return calloc(1, size ? size : 1);
-}
-
-static void give_back(void *block)
-{
-	free(block);
-}
-
-#else
-
 #define LOG_SMALLEST 6
 #define LOG_LARGEST 16
-#define LOG_STEPS 2 /* four classes to each doubling */
-#define CLASSES (((LOG_LARGEST - LOG_SMALLEST) << LOG_STEPS) + 1)
-#define ARENA_SIZE MIB
 
 struct header {
 	size_t size; /* with this header */
 	struct header *next_free;
 };
 
+static atomic_size_t live_blocks;
+
+/* With a barred page on each side, or the kernel might merge it with memory of the program's. */
+static void *map_apart(size_t size)
+{
+	size_t page = getpagesize();
+	char *start;
+
+	if (size > SIZE_MAX - 3 * page)
+		return NULL;
+	size = align_up(size, page);
+	start = mmap(NULL, size + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (start == MAP_FAILED)
+		return NULL;
+	if (mprotect(start + page, size, PROT_READ | PROT_WRITE)) {
+		heap_unmap(start, size + 2 * page);
+		return NULL;
+	}
+	return start + page;
+}
+
+void heap_unmap(void *memory, size_t size)
+{
+	syscall(SYS_munmap, memory, size);
+}
+
+/* LeakSanitizer, if it is there, must be told to look for pointers in a mapping. */
+void __lsan_register_root_region(const void *memory, size_t size) __attribute__((weak));
+void __lsan_unregister_root_region(const void *memory, size_t size) __attribute__((weak));
+
+static struct header *take_large(size_t size)
+{
+	struct header *header = map_apart(size);
+
+	if (header && __lsan_register_root_region)
+		__lsan_register_root_region(header, size);
+	return header;
+}
+
+static void give_large(struct header *header)
+{
+	size_t page = getpagesize();
+
+	if (__lsan_unregister_root_region)
+		__lsan_unregister_root_region(header, header->size);
+	heap_unmap((char *)header - page, align_up(header->size, page) + 2 * page);
+}
+
+#ifdef SANITIZED
+
+/* A sanitizer can only check the blocks that it hands out itself. */
+static struct header *take_small(size_t *size)
+{
+	return calloc(1, *size);
+}
+
+static void give_small(struct header *header)
+{
+	free(header);
+}
+
+#else
+
+#define LOG_STEPS 2 /* four classes to each doubling */
+#define CLASSES (((LOG_LARGEST - LOG_SMALLEST) << LOG_STEPS) + 1)
+#define ARENA_SIZE MIB
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the three below */
 static struct header *free_blocks[CLASSES];
 static char *arena;
 static size_t arena_left;
-
-static void *map(size_t size)
-{
-	void *p = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-	return p == MAP_FAILED ? NULL : p;
-}
 
 /* Rounds *@size up to its class. */
 static unsigned int size_class(size_t *size)
@@ -76,7 +118,7 @@ static unsigned int size_class(size_t *size)
 static struct header *carve(size_t size)
 {
 	if (arena_left < size) {
-		char *fresh = map(ARENA_SIZE);
+		char *fresh = map_apart(ARENA_SIZE);
 
 		if (!fresh)
 			return NULL;
@@ -102,67 +144,60 @@ static struct header *take_small(size_t *size)
 	return header ? memset(header, 0, *size) : NULL;
 }
 
-static void *take(size_t size)
+static void give_small(struct header *header)
 {
-	struct header *header;
+	unsigned int class = size_class(&header->size);
 
-	if (__builtin_add_overflow(size, sizeof(*header), &size))
-		return NULL;
-	header = size <= 1 << LOG_LARGEST ? take_small(&size) : map(size);
-	if (!header)
-		return NULL;
-	header->size = size;
-	return header + 1;
-}
-
-static void give_back(void *block)
-{
-	struct header *header = (struct header *)block - 1;
-	unsigned int class;
-
-	if (header->size > 1 << LOG_LARGEST) {
-		munmap(header, header->size);
-		return;
-	}
-	class = size_class(&header->size);
 	pthread_mutex_lock(&lock);
 	header->next_free = free_blocks[class];
 	free_blocks[class] = header;
 	pthread_mutex_unlock(&lock);
 }
 
-static void lock_for_fork(void)
+/*
+ * fork() waits for malloc's lock, so ours must not be held across it. The child cannot know that
+ * the lists are whole, and starts new ones.
+ */
+static void restart_in_child(void)
 {
-	pthread_mutex_lock(&lock);
-}
-
-static void unlock_after_fork(void)
-{
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_init(&lock, NULL);
+	memset(free_blocks, 0, sizeof(free_blocks));
+	arena_left = 0;
 }
 
 __attribute__((constructor)) static void survive_fork(void)
 {
-	pthread_atfork(lock_for_fork, unlock_after_fork, unlock_after_fork);
+	pthread_atfork(NULL, NULL, restart_in_child);
 }
 
 #endif
 
 void *heap_alloc(size_t size)
 {
-	void *block = take(size);
+	struct header *header;
 
-	if (block)
-		atomic_fetch_add_explicit(&live_blocks, 1, memory_order_relaxed);
-	return block;
+	if (__builtin_add_overflow(size, sizeof(*header), &size))
+		return NULL;
+	header = size <= 1 << LOG_LARGEST ? take_small(&size) : take_large(size);
+	if (!header)
+		return NULL;
+	header->size = size;
+	atomic_fetch_add_explicit(&live_blocks, 1, memory_order_relaxed);
+	return header + 1;
 }
 
 void heap_free(void *block)
 {
+	struct header *header;
+
 	if (!block)
 		return;
+	header = (struct header *)block - 1;
 	atomic_fetch_sub_explicit(&live_blocks, 1, memory_order_relaxed);
-	give_back(block);
+	if (header->size <= 1 << LOG_LARGEST)
+		give_small(header);
+	else
+		give_large(header);
 }
 
 size_t heap_blocks(void)

@@ -15,6 +15,9 @@
 void *heap_alloc(size_t size) __attribute__((malloc, alloc_size(1)));
 void heap_free(void *block);
 
+/* munmap() for the library's own memory, past any interposed munmap(), its own included. */
+void heap_unmap(void *memory, size_t size);
+
 /* Blocks not yet freed. */
 size_t heap_blocks(void);
 
