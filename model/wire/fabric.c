@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The switch between the cards of one machine. No process runs it: a sender finds the mailbox that
+ * The switch between the cards of one machine. No process runs it: a sender finds the inbox that
  * an address names, claims a ring there, and writes packets straight into it.
  */
 #include <string.h>
 
-#include "model/wire/mailbox.h"
+#include "model/wire/inbox.h"
 #include "model/wire/wire.h"
 #include "util/clock.h"
 #include "util/heap.h"
@@ -29,7 +29,7 @@ static const uint8_t mac_prefix[4] = { 0x02, 0xba, 0x5e, 0x00 };
 
 /* The way to one card. */
 struct outlet {
-	struct mailbox box;
+	struct inbox box;
 	struct ring_writer writer;
 	struct list written, unread; /* in the fabric's lists of those names */
 
@@ -41,15 +41,15 @@ struct outlet {
 /* The way from one card. */
 struct inlet {
 	struct ring_end reader; /* its key is the sender's identity */
-	struct mailbox sender; /* not mapped if it had gone before it was noticed */
+	struct inbox sender; /* not mapped if it had gone before it was noticed */
 	struct list link;
 	bool broken;
 };
 
 struct fabric {
 	struct wire wire;
-	struct mailbox_prefix prefix;
-	struct mailbox box;
+	struct inbox_prefix prefix;
+	struct inbox box;
 	enum model_link link;
 	uint64_t now;
 
@@ -63,7 +63,7 @@ struct fabric {
 	unsigned int changes_seen, bell_seen;
 	bool input_waits;
 
-	struct inlet *inlet_at[MAILBOX_RINGS];
+	struct inlet *inlet_at[INBOX_RINGS];
 	struct table outlets; /* by LID */
 	uint8_t nowhere[MODEL_PACKET_MAX];
 };
@@ -83,14 +83,14 @@ static cold_path void complain(struct fabric *fabric, uint16_t lid, int error)
 	fabric->complained = true;
 }
 
-static void wake(struct fabric *fabric, struct mailbox *box)
+static void wake(struct fabric *fabric, struct inbox *box)
 {
 	fabric->wire.counters.wire_wakeups++;
-	mailbox_ring_bell(box);
+	inbox_ring_bell(box);
 }
 
 /* A read-modify-write stands between this and the stores that the sleeper is to see. */
-static bool wake_if_listening(struct fabric *fabric, struct mailbox *box)
+static bool wake_if_listening(struct fabric *fabric, struct inbox *box)
 {
 	if (!atomic_load(&box->head->listening) || !atomic_exchange(&box->head->listening, false))
 		return false;
@@ -110,26 +110,26 @@ static void order_stores_before_loads(void)
 
 static void outlet_close(struct fabric *fabric, struct outlet *outlet)
 {
-	table_remove(&fabric->outlets, mailbox_lid(outlet->box.identity));
+	table_remove(&fabric->outlets, inbox_lid(outlet->box.identity));
 	list_remove(&outlet->written);
 	list_remove(&outlet->unread);
-	mailbox_unmap_ring(outlet->writer.end.ring);
-	mailbox_close(&outlet->box);
+	inbox_unmap_ring(outlet->writer.end.ring);
+	inbox_close(&outlet->box);
 	heap_free(outlet);
 }
 
 static int claim_ring(struct fabric *fabric, struct outlet *outlet)
 {
-	struct mailbox_head *head = outlet->box.head;
+	struct inbox_head *head = outlet->box.head;
 
-	for (unsigned int i = 0; i < MAILBOX_RINGS; i++) {
+	for (unsigned int i = 0; i < INBOX_RINGS; i++) {
 		uint64_t nobody = 0;
 		struct ring *ring;
 		int error;
 
 		if (atomic_load(&head->senders[i]))
 			continue;
-		ring = mailbox_map_ring(&outlet->box, i);
+		ring = inbox_map_ring(&outlet->box, i);
 		if (!ring)
 			return -ENOMEM;
 		error = ring_start(&outlet->writer, ring, fabric->box.identity);
@@ -140,7 +140,7 @@ static int claim_ring(struct fabric *fabric, struct outlet *outlet)
 			atomic_fetch_add(&head->changes, 1);
 			return 0;
 		}
-		mailbox_unmap_ring(ring);
+		inbox_unmap_ring(ring);
 		outlet->writer.end.ring = NULL;
 	}
 	return -EUSERS;
@@ -155,7 +155,7 @@ static void close_outlets(struct fabric *fabric, bool all)
 			atomic_fetch_add(&outlet->box.head->changes, 1);
 			wake_if_listening(fabric, &outlet->box);
 		}
-		if (all || mailbox_gone(&outlet->box))
+		if (all || inbox_gone(&outlet->box))
 			outlet_close(fabric, outlet);
 	}
 }
@@ -163,8 +163,8 @@ static void close_outlets(struct fabric *fabric, bool all)
 static cold_path struct outlet *outlet_open(struct fabric *fabric, uint16_t lid)
 {
 	struct outlet *outlet;
-	struct mailbox box;
-	int error = mailbox_open(&fabric->prefix, lid, fabric->link, &box);
+	struct inbox box;
+	int error = inbox_open(&fabric->prefix, lid, fabric->link, &box);
 
 	if (error) {
 		if (error != -ENOENT)
@@ -174,7 +174,7 @@ static cold_path struct outlet *outlet_open(struct fabric *fabric, uint16_t lid)
 	close_outlets(fabric, false);
 	outlet = heap_alloc(sizeof(*outlet));
 	if (!outlet) {
-		mailbox_close(&box);
+		inbox_close(&box);
 		return NULL;
 	}
 	outlet->box = box;
@@ -188,7 +188,7 @@ static cold_path struct outlet *outlet_open(struct fabric *fabric, uint16_t lid)
 		outlet_close(fabric, outlet);
 		return NULL;
 	}
-	mailbox_close_file(&outlet->box);
+	inbox_close_file(&outlet->box);
 	return outlet;
 }
 
@@ -203,11 +203,11 @@ static struct outlet *outlet_for(struct fabric *fabric, const struct model_route
 		lid = route->dmac[4] << 8 | route->dmac[5];
 	}
 	outlet = table_get(&fabric->outlets, lid);
-	if (likely(outlet && !mailbox_gone(&outlet->box)))
+	if (likely(outlet && !inbox_gone(&outlet->box)))
 		return outlet;
 	if (outlet)
 		outlet_close(fabric, outlet);
-	if (!lid || lid > MAILBOX_LID_MAX || lid == mailbox_lid(fabric->box.identity))
+	if (!lid || lid > INBOX_LID_MAX || lid == inbox_lid(fabric->box.identity))
 		return NULL;
 	return outlet_open(fabric, lid);
 }
@@ -222,7 +222,7 @@ static bool worth_waiting(struct fabric *fabric, struct outlet *outlet)
 	}
 	if (fabric->now >= outlet->next_probe) {
 		outlet->next_probe = fabric->now + PROBE_PERIOD;
-		mailbox_reap(&fabric->prefix, mailbox_lid(outlet->box.identity));
+		inbox_reap(&fabric->prefix, inbox_lid(outlet->box.identity));
 	}
 	return fabric->now < outlet->stalled_since + STALL_LIMIT;
 }
@@ -243,7 +243,7 @@ static void *fabric_reserve(struct wire *wire, const struct model_route *route, 
 		return packet;
 	}
 	if (error != -EAGAIN)
-		complain(fabric, mailbox_lid(outlet->box.identity), error);
+		complain(fabric, inbox_lid(outlet->box.identity), error);
 	return error == -EAGAIN && worth_waiting(fabric, outlet) ? NULL : fabric->nowhere;
 }
 
@@ -308,17 +308,17 @@ static void inlet_open(struct fabric *fabric, unsigned int index, uint64_t ident
 	struct inlet *inlet = heap_alloc(sizeof(*inlet));
 	int error = -ENOMEM;
 
-	if (inlet && (inlet->reader.ring = mailbox_map_ring(&fabric->box, index)))
-		error = mailbox_open(&fabric->prefix, mailbox_lid(identity), fabric->link,
-				     &inlet->sender);
+	if (inlet && (inlet->reader.ring = inbox_map_ring(&fabric->box, index)))
+		error = inbox_open(&fabric->prefix, inbox_lid(identity), fabric->link,
+				   &inlet->sender);
 	if (error && error != -ENOENT) {
-		complain(fabric, mailbox_lid(identity), error);
-		mailbox_unmap_ring(inlet ? inlet->reader.ring : NULL);
+		complain(fabric, inbox_lid(identity), error);
+		inbox_unmap_ring(inlet ? inlet->reader.ring : NULL);
 		heap_free(inlet);
 		fabric->changes_seen--; /* to try again */
 		return;
 	}
-	mailbox_close_file(&inlet->sender);
+	inbox_close_file(&inlet->sender);
 	inlet->sender.identity = identity;
 	inlet->reader.key = identity;
 	list_append(&fabric->inlets, &inlet->link);
@@ -331,8 +331,8 @@ static void inlet_close(struct fabric *fabric, unsigned int index)
 
 	fabric->inlet_at[index] = NULL;
 	list_remove(&inlet->link);
-	mailbox_unmap_ring(inlet->reader.ring);
-	mailbox_close(&inlet->sender);
+	inbox_unmap_ring(inlet->reader.ring);
+	inbox_close(&inlet->sender);
 	heap_free(inlet);
 }
 
@@ -344,25 +344,25 @@ static bool inlet_ready(const struct inlet *inlet)
 /* Opens the rings of new senders, and frees those of the departed once they have been read. */
 static cold_path void review_senders(struct fabric *fabric)
 {
-	struct mailbox_head *head = fabric->box.head;
+	struct inbox_head *head = fabric->box.head;
 	bool again = false;
 
 	fabric->changes_seen = atomic_load(&head->changes);
-	for (unsigned int i = 0; i < MAILBOX_RINGS; i++) {
+	for (unsigned int i = 0; i < INBOX_RINGS; i++) {
 		const uint64_t identity = atomic_load(&head->senders[i]);
 		struct inlet *inlet;
 
 		if (identity && !fabric->inlet_at[i])
 			inlet_open(fabric, i, identity);
 		inlet = fabric->inlet_at[i];
-		if (!inlet || (inlet->sender.head && !mailbox_gone(&inlet->sender)))
+		if (!inlet || (inlet->sender.head && !inbox_gone(&inlet->sender)))
 			continue;
 		if (inlet_ready(inlet)) {
 			again = true;
 			continue;
 		}
 		inlet_close(fabric, i);
-		mailbox_free_ring(&fabric->box, i);
+		inbox_free_ring(&fabric->box, i);
 	}
 	fabric->changes_seen -= again;
 	close_outlets(fabric, false);
@@ -382,8 +382,8 @@ static unsigned int inlet_receive(struct fabric *fabric, struct inlet *inlet, wi
 
 	while (count < RECEIVE_BATCH && (found = ring_take(&inlet->reader, &packet)) > 0) {
 		if (fabric->link == MODEL_LINK_IB) {
-			packet.route.slid = mailbox_lid(inlet->reader.key);
-			packet.route.dlid = mailbox_lid(fabric->box.identity);
+			packet.route.slid = inbox_lid(inlet->reader.key);
+			packet.route.dlid = inbox_lid(fabric->box.identity);
 		}
 		sink(opaque, &packet.route, packet.data, packet.length);
 		count++;
@@ -413,7 +413,7 @@ static unsigned int fabric_receive(struct wire *wire, wire_sink *sink, void *opa
 static void fabric_listen(struct wire *wire, bool for_input)
 {
 	struct fabric *fabric = fabric_of(wire);
-	struct mailbox_head *head = fabric->box.head;
+	struct inbox_head *head = fabric->box.head;
 
 	fabric->bell_seen = atomic_load(&head->bell);
 	fabric->input_waits = false;
@@ -431,10 +431,10 @@ static void fabric_listen(struct wire *wire, bool for_input)
 static void fabric_sleep(struct wire *wire, uint64_t until)
 {
 	struct fabric *fabric = fabric_of(wire);
-	struct mailbox_head *head = fabric->box.head;
+	struct inbox_head *head = fabric->box.head;
 
 	if (!fabric->input_waits)
-		mailbox_wait(&fabric->box, fabric->bell_seen, until);
+		inbox_wait(&fabric->box, fabric->bell_seen, until);
 	if (atomic_load(&head->listening))
 		atomic_store(&head->listening, false);
 }
@@ -446,12 +446,12 @@ static void fabric_wake(struct wire *wire)
 
 static void fabric_unplug(struct wire *wire)
 {
-	mailbox_remove(&fabric_of(wire)->prefix, &fabric_of(wire)->box);
+	inbox_remove(&fabric_of(wire)->prefix, &fabric_of(wire)->box);
 }
 
 static void fabric_abandon(struct wire *wire)
 {
-	mailbox_close_file(&fabric_of(wire)->box);
+	inbox_close_file(&fabric_of(wire)->box);
 }
 
 static void fabric_close(struct wire *wire)
@@ -461,12 +461,12 @@ static void fabric_close(struct wire *wire)
 	fabric_unplug(wire);
 	close_outlets(fabric, true);
 	table_release(&fabric->outlets);
-	for (unsigned int i = 0; i < MAILBOX_RINGS; i++)
+	for (unsigned int i = 0; i < INBOX_RINGS; i++)
 		if (fabric->inlet_at[i])
 			inlet_close(fabric, i);
-	mailbox_close(&fabric->box);
+	inbox_close(&fabric->box);
 	heap_free(fabric);
-	mailbox_reap_all();
+	inbox_reap_all();
 }
 
 static const struct wire_ops fabric_ops = {
@@ -489,10 +489,10 @@ int fabric_open(const char *name, struct model_config *config, struct wire **wir
 
 	if (!fabric)
 		return refuse(ENOMEM, "no memory to join the fabric");
-	mailbox_reap_all();
-	error = mailbox_prefix(name, &fabric->prefix);
+	inbox_reap_all();
+	error = inbox_prefix(name, &fabric->prefix);
 	if (!error)
-		error = mailbox_create(&fabric->prefix, config->link, &fabric->box);
+		error = inbox_create(&fabric->prefix, config->link, &fabric->box);
 	if (error) {
 		heap_free(fabric);
 		return error;
@@ -503,7 +503,7 @@ int fabric_open(const char *name, struct model_config *config, struct wire **wir
 	list_init(&fabric->unread);
 	list_init(&fabric->inlets);
 
-	config->lid = mailbox_lid(fabric->box.identity);
+	config->lid = inbox_lid(fabric->box.identity);
 	memcpy(config->mac, mac_prefix, sizeof(mac_prefix));
 	config->mac[4] = config->lid >> 8;
 	config->mac[5] = config->lid & 0xff;

@@ -1,3 +1,3 @@
 model_sources += files(
-  'capture.c', 'fabric.c', 'frame.c', 'mailbox.c', 'netdev.c', 'ring.c', 'udp.c',
+  'capture.c', 'fabric.c', 'frame.c', 'inbox.c', 'netdev.c', 'ring.c', 'udp.c',
 )

@@ -25,6 +25,10 @@
 #define RECEIVE_BATCH 16
 #define MESSAGE_MAX 65487 /* what is left of 64 KiB beside the IPv6 and UDP headers */
 #define DATAGRAM_MAX (MODEL_PACKET_MAX + FRAME_ICRC_SIZE)
+#define WINDOW_MOST 256
+
+/* What a packet can count for against a socket's buffer: its allocation rounds up to twice it. */
+#define BUFFER_CHARGE(mtu) (2 * (mtu) + 512)
 
 /* Segment size, traffic class and hop limit. */
 struct ancillary {
@@ -394,6 +398,9 @@ static void describe(struct udp *udp, struct model_config *config)
 	memcpy(config->mac, udp->mac, sizeof(udp->mac));
 	config->guid = wire_guid(udp->mac);
 	config->mtu = udp->netdev.mtu;
+
+	/* The peer's socket is taken to be like ours. */
+	config->window = min_u64(udp->netdev.buffer_size / BUFFER_CHARGE(config->mtu), WINDOW_MOST);
 	for (unsigned int i = 0; i < udp->netdev.socket_count; i++)
 		memcpy(udp->wire.addresses[udp->wire.address_count++], udp->netdev.sockets[i].gid,
 		       sizeof(udp->wire.addresses[0]));

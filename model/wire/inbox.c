@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Making, finding and clearing away the files of the fabric. */
-#include "model/wire/mailbox.h"
+#include "model/wire/inbox.h"
 
 #include <dirent.h>
 #include <limits.h>
@@ -20,24 +20,24 @@
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 #define VERSION 1
 #define RINGS_OFFSET (64 * KIB)
-#define FILE_SIZE ((off_t)(RINGS_OFFSET + MAILBOX_RINGS * RING_SIZE))
+#define FILE_SIZE ((off_t)(RINGS_OFFSET + INBOX_RINGS * RING_SIZE))
 
 struct path {
 	char text[sizeof(FOLDER "/") + NAME_MAX];
 };
 
-int mailbox_prefix(const char *name, struct mailbox_prefix *prefix)
+int inbox_prefix(const char *name, struct inbox_prefix *prefix)
 {
 	char *end = stpcpy(prefix->text, FOLDER "/" STEM);
 
-	if (strlen(name) > MAILBOX_NAME_MAX)
-		return refuse(EINVAL, "a fabric's name has at most %d bytes", MAILBOX_NAME_MAX);
+	if (strlen(name) > INBOX_NAME_MAX)
+		return refuse(EINVAL, "a fabric's name has at most %d bytes", INBOX_NAME_MAX);
 	for (; *name; name++)
 		end += sprintf(end, strchr(PLAIN, *name) ? "%c" : "%%%02x", (unsigned char)*name);
 	return 0;
 }
 
-static struct path path_of(const struct mailbox_prefix *prefix, uint16_t lid)
+static struct path path_of(const struct inbox_prefix *prefix, uint16_t lid)
 {
 	struct path path;
 
@@ -57,7 +57,7 @@ static void *map(int fd, size_t length, off_t offset)
 	return memory;
 }
 
-/* Anybody can make a file in the folder. Only one that nobody else can open is a mailbox. */
+/* Anybody can make a file in the folder. Only one that nobody else can open is an inbox. */
 static int open_private(const char *path, struct stat *status)
 {
 	int fd = sys_open(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK, 0);
@@ -87,19 +87,19 @@ static void reap(const char *path)
 
 	if (fd >= 0 && own(fd)) {
 		syscall(SYS_pwrite64, fd, &nobody, sizeof(nobody),
-			offsetof(struct mailbox_head, identity));
+			offsetof(struct inbox_head, identity));
 		unlink(path);
 	}
 	sys_close(fd);
 }
 
-void mailbox_reap(const struct mailbox_prefix *prefix, uint16_t lid)
+void inbox_reap(const struct inbox_prefix *prefix, uint16_t lid)
 {
 	reap(path_of(prefix, lid).text);
 }
 
 /* Not with opendir(), which calls malloc. */
-void mailbox_reap_all(void)
+void inbox_reap_all(void)
 {
 	_Alignas(struct dirent64) char entries[4096];
 	int folder = sys_open(FOLDER, O_RDONLY | O_DIRECTORY, 0);
@@ -121,7 +121,7 @@ void mailbox_reap_all(void)
 }
 
 /* -EEXIST if the LID is taken, or the new file was reaped before it could be locked. */
-static int create_at(const char *path, struct mailbox *box)
+static int create_at(const char *path, struct inbox *box)
 {
 	int error;
 
@@ -129,7 +129,7 @@ static int create_at(const char *path, struct mailbox *box)
 	if (box->fd < 0)
 		return -errno;
 	if (!own(box->fd)) {
-		mailbox_close_file(box);
+		inbox_close_file(box);
 		return -EEXIST;
 	}
 	if (!fchmod(box->fd, S_IRUSR | S_IWUSR) &&
@@ -138,11 +138,11 @@ static int create_at(const char *path, struct mailbox *box)
 		return 0;
 	error = -errno;
 	unlink(path);
-	mailbox_close_file(box);
+	inbox_close_file(box);
 	return error;
 }
 
-int mailbox_create(const struct mailbox_prefix *prefix, enum model_link link, struct mailbox *box)
+int inbox_create(const struct inbox_prefix *prefix, enum model_link link, struct inbox *box)
 {
 	static atomic_uint created;
 	struct rng rng = { clock_now() ^ (uint64_t)getpid() << 40 };
@@ -151,12 +151,12 @@ int mailbox_create(const struct mailbox_prefix *prefix, enum model_link link, st
 	int error = -EEXIST;
 	uint16_t lid = 0;
 
-	for (unsigned int i = 0; i < MAILBOX_LID_MAX && error == -EEXIST; i++) {
-		lid = 1 + (first + i) % MAILBOX_LID_MAX;
+	for (unsigned int i = 0; i < INBOX_LID_MAX && error == -EEXIST; i++) {
+		lid = 1 + (first + i) % INBOX_LID_MAX;
 		error = create_at(path_of(prefix, lid).text, box);
 	}
 	if (error == -EEXIST)
-		return refuse(ENOSPC, "all %d LIDs of the fabric are taken", MAILBOX_LID_MAX);
+		return refuse(ENOSPC, "all %d LIDs of the fabric are taken", INBOX_LID_MAX);
 	if (error)
 		return refuse(-error, "cannot make %s: %s; the fabric needs a writable " FOLDER,
 			      path_of(prefix, lid).text, strerror(-error));
@@ -169,45 +169,45 @@ int mailbox_create(const struct mailbox_prefix *prefix, enum model_link link, st
 	return 0;
 }
 
-void mailbox_remove(const struct mailbox_prefix *prefix, struct mailbox *box)
+void inbox_remove(const struct inbox_prefix *prefix, struct inbox *box)
 {
 	if (atomic_exchange(&box->head->identity, 0))
-		unlink(path_of(prefix, mailbox_lid(box->identity)).text);
+		unlink(path_of(prefix, inbox_lid(box->identity)).text);
 }
 
-int mailbox_open(const struct mailbox_prefix *prefix, uint16_t lid, enum model_link link,
-		 struct mailbox *box)
+int inbox_open(const struct inbox_prefix *prefix, uint16_t lid, enum model_link link,
+	       struct inbox *box)
 {
 	struct stat status = { 0 };
 	int error = -ENOENT;
 
-	*box = (struct mailbox){ .fd = open_private(path_of(prefix, lid).text, &status) };
+	*box = (struct inbox){ .fd = open_private(path_of(prefix, lid).text, &status) };
 	if (box->fd < 0)
 		return box->fd;
 	if (status.st_size == FILE_SIZE && !(box->head = map(box->fd, sizeof(*box->head), 0)))
 		error = -ENOMEM;
 	if (box->head) {
 		box->identity = atomic_load(&box->head->identity);
-		if (mailbox_lid(box->identity) == lid && box->head->version == VERSION &&
+		if (inbox_lid(box->identity) == lid && box->head->version == VERSION &&
 		    box->head->link == link)
 			return 0;
 	}
-	mailbox_close(box);
+	inbox_close(box);
 	return error;
 }
 
-void mailbox_close_file(struct mailbox *box)
+void inbox_close_file(struct inbox *box)
 {
 	sys_close(box->fd);
 	box->fd = -1;
 }
 
-void mailbox_close(struct mailbox *box)
+void inbox_close(struct inbox *box)
 {
 	if (box->head)
 		syscall(SYS_munmap, box->head, sizeof(*box->head));
 	box->head = NULL;
-	mailbox_close_file(box);
+	inbox_close_file(box);
 }
 
 static off_t ring_offset(unsigned int index)
@@ -215,31 +215,31 @@ static off_t ring_offset(unsigned int index)
 	return (off_t)(RINGS_OFFSET + index * RING_SIZE);
 }
 
-struct ring *mailbox_map_ring(const struct mailbox *box, unsigned int index)
+struct ring *inbox_map_ring(const struct inbox *box, unsigned int index)
 {
 	return map(box->fd, RING_SIZE, ring_offset(index));
 }
 
-void mailbox_unmap_ring(struct ring *ring)
+void inbox_unmap_ring(struct ring *ring)
 {
 	if (ring)
 		syscall(SYS_munmap, ring, RING_SIZE);
 }
 
-void mailbox_free_ring(struct mailbox *box, unsigned int index)
+void inbox_free_ring(struct inbox *box, unsigned int index)
 {
 	if (!syscall(SYS_fallocate, box->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 		     ring_offset(index), (off_t)RING_SIZE))
 		atomic_store(&box->head->senders[index], 0);
 }
 
-void mailbox_ring_bell(struct mailbox *box)
+void inbox_ring_bell(struct inbox *box)
 {
 	atomic_fetch_add(&box->head->bell, 1);
 	syscall(SYS_futex, &box->head->bell, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
-void mailbox_wait(struct mailbox *box, unsigned int seen, uint64_t until)
+void inbox_wait(struct inbox *box, unsigned int seen, uint64_t until)
 {
 	const struct timespec deadline = clock_timespec(until);
 
