@@ -1,0 +1,395 @@
+/* SPDX-License-Identifier: MIT */
+/* The fabric in shared memory, with no model on it. */
+#include <fcntl.h>
+#include <glob.h>
+#include <pthread.h>
+#include <sys/stat.h>
+
+#include "model/wire/inbox.h"
+#include "tests/unit/wire/testing.h"
+#include "util/heap.h"
+
+static char name[32], stem[64];
+
+static struct station join_named(const char *fabric, enum model_link link)
+{
+	struct station station = { .config.link = link };
+
+	require(!fabric_open(fabric, &station.config, &station.wire));
+	return station;
+}
+
+static struct station join(void)
+{
+	return join_named(name, MODEL_LINK_IB);
+}
+
+static bool send_to(struct station *from, uint16_t lid, size_t length)
+{
+	const bool taken = station_send(from, &(struct model_route){ .dlid = lid }, length);
+
+	station_flush(from);
+	return taken;
+}
+
+static void fill_ring(struct station *from, uint16_t lid)
+{
+	while (send_to(from, lid, 4096))
+		assert_true(from->sent < 1000);
+}
+
+static const char *file_of(uint16_t lid)
+{
+	static char path[96];
+
+	snprintf(path, sizeof(path), "%s.%u", stem, lid);
+	return path;
+}
+
+static struct stat status_of_file(uint16_t lid)
+{
+	struct stat status;
+
+	assert_int_equal(stat(file_of(lid), &status), 0);
+	return status;
+}
+
+/* A card in another process, which sends one packet to @greeted and then does nothing. */
+static pid_t start_card(uint16_t greeted, uint16_t *lid)
+{
+	int pipe_ends[2];
+	pid_t child;
+
+	assert_int_equal(pipe(pipe_ends), 0);
+	child = fork();
+	if (!child) {
+		struct station station = join();
+
+		alarm(PATIENCE / NS_PER_S);
+		send_to(&station, greeted, 64);
+		require(write(pipe_ends[1], &station.config.lid, sizeof(*lid)) > 0);
+		pause();
+	}
+	close(pipe_ends[1]);
+	assert_int_equal(read(pipe_ends[0], lid, sizeof(*lid)), sizeof(*lid));
+	close(pipe_ends[0]);
+	return child;
+}
+
+static void kill_card(pid_t child)
+{
+	kill(child, SIGKILL);
+	status_of(child);
+}
+
+static int nothing_is_left(void **state)
+{
+	char pattern[96];
+	glob_t found;
+	int result;
+
+	snprintf(pattern, sizeof(pattern), "%s.*", stem);
+	result = glob(pattern, 0, NULL, &found);
+	globfree(&found);
+	return result != GLOB_NOMATCH || heap_blocks();
+}
+
+static void packets_of_every_size_arrive_whole_and_in_order(void **state)
+{
+	struct station a = join(), b = join();
+	struct model_route route = { .dlid = b.config.lid, .sl = 5 };
+
+	for (size_t length = 0; length <= MODEL_PACKET_MAX; length++) {
+		route.global = length % 3 == 0;
+		route.flow_label = route.global ? length : 0;
+		route.slid = 1; /* the switch knows better */
+		assert_true(station_send(&a, &route, length));
+		assert_int_equal(station_receive(&b), 1);
+		assert_int_equal(b.last_length, length);
+		assert_int_equal(b.last_route.slid, a.config.lid);
+		assert_int_equal(b.last_route.dlid, b.config.lid);
+		assert_int_equal(b.last_route.sl, 5);
+		assert_int_equal(b.last_route.flow_label, route.flow_label);
+	}
+	assert_int_equal(b.wrong, 0);
+	station_close(&a);
+	station_close(&b);
+}
+
+static void a_reservation_that_is_not_sent_lapses(void **state)
+{
+	struct station a = join(), b = join();
+	const struct model_route route = { .dlid = b.config.lid };
+
+	for (int i = 0; i < 10000; i++) {
+		memset(a.wire->ops->reserve(a.wire, &route, 4000), 0xff, 4000);
+		assert_int_equal(station_receive(&b), 0);
+		assert_true(station_send(&a, &route, 100));
+		assert_int_equal(station_receive(&b), 1);
+	}
+	assert_int_equal(b.wrong, 0);
+	station_close(&a);
+	station_close(&b);
+}
+
+static void roce_goes_by_mac(void **state)
+{
+	struct station a = join_named(name, MODEL_LINK_ROCE), b = join_named(name, MODEL_LINK_ROCE);
+	struct model_route route = { .global = true, .udp_sport = 50000, .dgid = { 0xfe, 0x80 } };
+
+	memcpy(route.dmac, b.config.mac, sizeof(route.dmac));
+	assert_true(station_send(&a, &route, 64));
+	assert_int_equal(station_receive(&b), 1);
+	assert_memory_equal(b.last_route.dgid, route.dgid, sizeof(route.dgid));
+	assert_int_equal(b.last_route.udp_sport, 50000);
+	route.dmac[0] ^= 4;
+	assert_true(station_send(&a, &route, 64));
+	assert_int_equal(station_receive(&b), 0);
+	assert_int_equal(a.wire->counters.wire_dropped, 1);
+	station_close(&a);
+	station_close(&b);
+}
+
+static void other_switches_and_links_are_out_of_reach(void **state)
+{
+	struct station a = join();
+	struct station others[] = { join_named("../a b/%", MODEL_LINK_IB),
+				    join_named(name, MODEL_LINK_ROCE) };
+
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
+		assert_true(send_to(&a, others[i].config.lid, 64));
+		assert_int_equal(station_receive(&others[i]), 0);
+		station_close(&others[i]);
+	}
+	assert_true(send_to(&a, 0, 64) && send_to(&a, 0xffff, 64));
+	assert_int_equal(a.wire->counters.wire_dropped, 4);
+	station_close(&a);
+}
+
+static void only_a_private_file_is_an_inbox(void **state)
+{
+	const mode_t old_mask = umask(0);
+	struct station a = join(), b = join();
+
+	umask(old_mask);
+	assert_int_equal(status_of_file(b.config.lid).st_mode & 0777, 0600);
+	assert_int_equal(chmod(file_of(b.config.lid), 0640), 0);
+	assert_true(send_to(&a, b.config.lid, 64));
+	assert_int_equal(chmod(file_of(b.config.lid), 0600), 0);
+	if (!chown(file_of(b.config.lid), geteuid() + 1, -1))
+		assert_true(send_to(&a, b.config.lid, 64));
+	assert_int_equal(station_receive(&b), 0);
+	station_close(&a);
+	station_close(&b);
+}
+
+static void a_full_ring_pushes_back_and_blocks_no_other(void **state)
+{
+	struct station a = join(), slow = join(), other = join();
+	uint64_t queued;
+
+	fill_ring(&a, slow.config.lid);
+	queued = a.sent;
+	assert_true(send_to(&a, other.config.lid, 4096));
+	assert_int_equal(station_receive(&other), 1);
+	station_await(&slow, &slow.received, queued);
+	assert_int_equal(slow.wrong + a.wire->counters.wire_dropped, 0);
+	assert_true(send_to(&a, slow.config.lid, 4096));
+	station_close(&a);
+	station_close(&slow);
+	station_close(&other);
+}
+
+static void a_card_that_stalls_for_seconds_loses_packets_until_it_reads(void **state)
+{
+	struct station a = join(), b = join();
+	const struct model_route route = { .dlid = b.config.lid };
+
+	fill_ring(&a, b.config.lid);
+	a.wire->ops->flush(a.wire, clock_now() + 3 * NS_PER_S);
+	assert_true(station_send(&a, &route, 4096));
+	assert_int_equal(a.wire->counters.wire_dropped, 1);
+	station_await(&b, &b.received, a.sent - 1);
+	fill_ring(&a, b.config.lid);
+	assert_int_equal(a.wire->counters.wire_dropped, 1);
+	station_close(&a);
+	station_close(&b);
+}
+
+static void a_killed_card_stops_pushing_back_and_its_file_goes(void **state)
+{
+	struct station a = join();
+	uint16_t lid;
+	const pid_t child = start_card(0, &lid);
+
+	fill_ring(&a, lid);
+	kill_card(child);
+	a.wire->ops->flush(a.wire, clock_now() + 100 * NS_PER_MS);
+	send_to(&a, lid, 4096);
+	assert_true(send_to(&a, lid, 4096));
+	assert_int_equal(access(file_of(lid), F_OK), -1);
+	station_close(&a);
+}
+
+static void killed_senders_do_not_pile_up(void **state)
+{
+	struct station a = join();
+	blkcnt_t blocks = 0;
+	uint16_t lid;
+
+	for (uint64_t i = 0; i < 20; i++) {
+		kill_card(start_card(a.config.lid, &lid));
+		station_await(&a, &a.received, i + 1);
+		if (i == 1)
+			blocks = status_of_file(a.config.lid).st_blocks;
+	}
+	assert_true(status_of_file(a.config.lid).st_blocks <= 2 * blocks);
+	station_close(&a);
+}
+
+static void a_forked_child_does_not_keep_a_dead_card_alive(void **state)
+{
+	int pipe_ends[2];
+	struct station next;
+	pid_t child;
+
+	assert_int_equal(pipe(pipe_ends), 0);
+	child = fork();
+	if (!child) {
+		struct station station = join();
+		int abandoned[2];
+		char byte;
+
+		require(!pipe(abandoned));
+		if (fork()) {
+			require(read(abandoned[0], &byte, 1) == 1);
+			_exit(0);
+		}
+		station.wire->ops->abandon(station.wire);
+		close(pipe_ends[1]);
+		require(write(abandoned[1], "", 1) == 1);
+		_exit((int)read(pipe_ends[0], &byte, 1));
+	}
+	assert_int_equal(status_of(child), 0);
+	next = join();
+	station_close(&next);
+	assert_int_equal(nothing_is_left(NULL), 0);
+	close(pipe_ends[0]);
+	close(pipe_ends[1]);
+}
+
+static void nonsense_in_a_ring_cuts_off_only_its_sender(void **state)
+{
+	struct station a = join(), b = join(), c = join();
+	const struct model_route route = { .dlid = b.config.lid };
+	struct ring_record *record = (struct ring_record *)a.wire->ops->reserve(a.wire, &route, 8);
+
+	a.wire->ops->transmit(a.wire, 8);
+	record[-1].length = UINT16_MAX;
+	assert_true(send_to(&a, b.config.lid, 64) && send_to(&c, b.config.lid, 64));
+	assert_int_equal(station_receive(&b), 1);
+	assert_int_equal(b.last_route.slid, c.config.lid);
+	assert_int_equal(station_receive(&b), 0);
+	assert_int_equal(b.wire->counters.wire_malformed, 1);
+	station_close(&a);
+	station_close(&b);
+	station_close(&c);
+}
+
+static void three_hundred_cards_talk_to_one(void **state)
+{
+	static struct station cards[300];
+	struct station hub = join();
+
+	for (size_t i = 0; i < ARRAY_SIZE(cards); i++) {
+		cards[i] = join();
+		for (size_t j = 0; j < i; j++)
+			assert_true(cards[j].config.lid != cards[i].config.lid &&
+				    cards[j].config.guid != cards[i].config.guid);
+		cards[i].sent = cards[i].received = i;
+		assert_true(send_to(&cards[i], hub.config.lid, 64));
+		assert_true(send_to(&hub, cards[i].config.lid, 64));
+	}
+	assert_int_equal(station_receive(&hub), ARRAY_SIZE(cards));
+	for (size_t i = 0; i < ARRAY_SIZE(cards); i++) {
+		assert_int_equal(station_receive(&cards[i]), 1);
+		assert_int_equal(cards[i].wrong + hub.wrong, 0);
+		station_close(&cards[i]);
+	}
+	station_close(&hub);
+}
+
+static void a_card_that_keeps_up_costs_no_system_call(void **state)
+{
+	struct station a = join(), b = join();
+
+	for (int i = 0; i < 10000; i++) {
+		assert_true(send_to(&a, b.config.lid, 64));
+		assert_int_equal(station_receive(&b), 1);
+	}
+	assert_int_equal(a.wire->counters.wire_wakeups, 0);
+
+	/* One that stops is woken, once. */
+	for (uint64_t i = 1; i <= 10; i++) {
+		assert_true(station_send(&a, &(struct model_route){ .dlid = b.config.lid }, 64));
+		a.wire->ops->flush(a.wire, clock_now() + i * NS_PER_S);
+	}
+	assert_int_equal(a.wire->counters.wire_wakeups, 1);
+	station_close(&a);
+	station_close(&b);
+}
+
+#define ECHOES 5000
+
+static void *echo(void *argument)
+{
+	struct station *station = argument;
+
+	for (uint64_t i = 1; i <= ECHOES; i++) {
+		station_await(station, &station->received, i);
+		require(send_to(station, station->last_route.slid, station->last_length));
+	}
+	return NULL;
+}
+
+static void sleepers_miss_no_packet(void **state)
+{
+	struct station a = join(), b = join();
+	pthread_t thread;
+
+	assert_int_equal(pthread_create(&thread, NULL, echo, &b), 0);
+	for (uint64_t i = 1; i <= ECHOES; i++) {
+		assert_true(send_to(&a, b.config.lid, i % 4096));
+		station_await(&a, &a.received, i);
+	}
+	pthread_join(thread, NULL);
+	assert_int_equal(a.wrong + b.wrong, 0);
+	station_close(&a);
+	station_close(&b);
+}
+
+#define TEST(test) cmocka_unit_test_teardown(test, nothing_is_left)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(packets_of_every_size_arrive_whole_and_in_order),
+		TEST(a_reservation_that_is_not_sent_lapses),
+		TEST(roce_goes_by_mac),
+		TEST(other_switches_and_links_are_out_of_reach),
+		TEST(only_a_private_file_is_an_inbox),
+		TEST(a_full_ring_pushes_back_and_blocks_no_other),
+		TEST(a_card_that_stalls_for_seconds_loses_packets_until_it_reads),
+		TEST(a_killed_card_stops_pushing_back_and_its_file_goes),
+		TEST(killed_senders_do_not_pile_up),
+		TEST(a_forked_child_does_not_keep_a_dead_card_alive),
+		TEST(nonsense_in_a_ring_cuts_off_only_its_sender),
+		TEST(three_hundred_cards_talk_to_one),
+		TEST(a_card_that_keeps_up_costs_no_system_call),
+		TEST(sleepers_miss_no_packet),
+	};
+
+	snprintf(name, sizeof(name), "unit-%d", getpid());
+	snprintf(stem, sizeof(stem), "/dev/shm/bareverbs-fabric.%s", name);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: MIT */
+/* RoCE v2 on the loopback interface of a network namespace that the test makes. */
+#include <arpa/inet.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+
+#include "model/wire/frame.h"
+#include "tests/unit/wire/testing.h"
+#include "util/heap.h"
+#include "util/inet.h"
+
+static void configure_loopback(unsigned long request, struct ifreq settings)
+{
+	const int fd = socket(AF_INET, SOCK_DGRAM, 0);
+
+	strcpy(settings.ifr_name, "lo");
+	require(!ioctl(fd, request, &settings));
+	close(fd);
+}
+
+static int try_join(const char *name, struct station *station)
+{
+	*station = (struct station){ .config.link = MODEL_LINK_ROCE };
+	return udp_open(name, &station->config, &station->wire);
+}
+
+static struct station join(const char *name)
+{
+	struct station station;
+
+	assert_int_equal(try_join(name, &station), 0);
+	return station;
+}
+
+static struct model_route route_between(const uint8_t *from, const uint8_t *to)
+{
+	struct model_route route = {
+		.global = true, .udp_sport = 50000, .hop_limit = 17, .traffic_class = 0x68
+	};
+
+	memcpy(route.sgid, from, sizeof(route.sgid));
+	memcpy(route.dgid, to, sizeof(route.dgid));
+	return route;
+}
+
+static int nothing_is_left(void **state)
+{
+	return heap_blocks() != 0;
+}
+
+static void stream(struct station *from, struct station *to, const struct model_route *route)
+{
+	struct rng rng = { 5 };
+
+	for (int burst = 0; burst < 100; burst++) {
+		const size_t usual = FRAME_BTH_SIZE + 4 * rng_below(&rng, 1038);
+
+		for (uint64_t left = 1 + rng_below(&rng, usual < 256 ? 100 : 20); left; left--)
+			assert_true(station_send(from, route, rng_chance(&rng, 0.8) ? usual : 64));
+		station_flush(from);
+		station_await(to, &to->received, from->sent);
+	}
+	assert_int_equal(to->wrong, 0);
+	assert_memory_equal(to->last_route.sgid, route->sgid, sizeof(route->sgid));
+	assert_memory_equal(to->last_route.dgid, route->dgid, sizeof(route->dgid));
+	assert_int_equal(to->last_route.hop_limit, 17);
+	assert_int_equal(to->last_route.traffic_class, 0x68);
+}
+
+static void bursts_arrive_over_ipv4(void **state)
+{
+	struct station a = join("127.0.0.1"), b = join("127.0.0.2");
+	const struct model_route route = route_between(a.wire->addresses[0], b.wire->addresses[0]);
+
+	assert_int_not_equal(a.config.guid, b.config.guid);
+	stream(&a, &b, &route);
+	station_close(&a);
+	station_close(&b);
+}
+
+static void bursts_arrive_over_ipv6(void **state)
+{
+	struct station a = join("::1");
+	const struct model_route route = route_between(a.wire->addresses[0], a.wire->addresses[0]);
+
+	stream(&a, &a, &route);
+	station_close(&a);
+}
+
+static void bad_datagrams_are_counted_and_go_no_further(void **state)
+{
+	static const size_t malformed[] = { 0, 1, 15, 18, MODEL_PACKET_MAX + 8, 65000 };
+	static const uint8_t bytes[65000];
+	const struct sockaddr_in card = { .sin_family = AF_INET,
+					  .sin_port = htons(ROCE_UDP_PORT),
+					  .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	struct sockaddr_in own = card;
+	const int fd = socket(AF_INET, SOCK_DGRAM, 0);
+	struct station a = join("lo");
+
+	own.sin_port = htons(50000);
+	assert_int_equal(bind(fd, (const struct sockaddr *)&own, sizeof(own)), 0);
+	assert_int_equal(connect(fd, (const struct sockaddr *)&card, sizeof(card)), 0);
+	for (size_t i = 0; i < ARRAY_SIZE(malformed); i++)
+		assert_int_equal(write(fd, bytes, malformed[i]), malformed[i]);
+	assert_int_equal(write(fd, bytes, 64), 64);
+	station_await(&a, &a.wire->counters.wire_bad_icrc, 1);
+	assert_int_equal(a.wire->counters.wire_malformed, ARRAY_SIZE(malformed));
+	assert_int_equal(a.received, 0);
+	close(fd);
+	station_close(&a);
+}
+
+static void a_packet_with_no_way_is_lost_alone(void **state)
+{
+	struct station a = join("127.0.0.1"), b = join("127.0.0.2");
+	const struct model_route good = route_between(a.wire->addresses[0], b.wire->addresses[0]);
+	struct model_route bad[] = { good, good, good };
+
+	bad[0].dgid[INET_IPV4_OFFSET] = 10; /* the namespace has no route there */
+	bad[1].sgid[15] = 9;
+	bad[2].udp_sport = 0;
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+		assert_true(station_send(&a, &bad[i], 64));
+	a.sent = 0;
+	assert_true(station_send(&a, &good, 64));
+	station_flush(&a);
+	station_await(&b, &b.received, 1);
+	assert_int_equal(b.wrong, 0);
+	assert_int_equal(a.wire->counters.wire_dropped, ARRAY_SIZE(bad));
+	station_close(&a);
+	station_close(&b);
+}
+
+static void an_address_serves_one_card(void **state)
+{
+	struct station a = join("lo"), b;
+	char text[INET_TEXT_MAX];
+
+	assert_int_equal(a.wire->address_count, 2);
+	assert_true(inet_is_ipv4(a.wire->addresses[0]));
+	assert_string_equal(inet_format(a.wire->addresses[1], text), "::1");
+	assert_refusal(try_join("lo", &b), EADDRINUSE, "an IP address of its own");
+	assert_refusal(try_join("eth9", &b), ENODEV, "eth9");
+	assert_refusal(try_join("0.0.0.0", &b), ENODEV, "0.0.0.0");
+	assert_refusal(try_join("192.0.2.1", &b), ENODEV, "192.0.2.1");
+	station_close(&a);
+}
+
+static void the_mtu_follows_the_interface(void **state)
+{
+	static const struct {
+		int interface;
+		unsigned int port;
+	} cases[] = {
+		{ 352, 256 }, { 1500, 1024 }, { 4191, 2048 }, { 4192, 4096 }, { 65536, 4096 }
+	};
+	struct station a;
+
+	configure_loopback(SIOCSIFMTU, (struct ifreq){ .ifr_mtu = 351 });
+	assert_refusal(try_join("lo", &a), EINVAL, "MTU of 351");
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		configure_loopback(SIOCSIFMTU, (struct ifreq){ .ifr_mtu = cases[i].interface });
+		a = join("lo");
+		assert_int_equal(a.config.mtu, cases[i].port);
+		station_close(&a);
+	}
+}
+
+#define TEST(test) cmocka_unit_test_teardown(test, nothing_is_left)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(bursts_arrive_over_ipv4),
+		TEST(bursts_arrive_over_ipv6),
+		TEST(bad_datagrams_are_counted_and_go_no_further),
+		TEST(a_packet_with_no_way_is_lost_alone),
+		TEST(an_address_serves_one_card),
+		TEST(the_mtu_follows_the_interface),
+	};
+
+	require(!unshare(CLONE_NEWNET) || !unshare(CLONE_NEWUSER | CLONE_NEWNET));
+	configure_loopback(SIOCSIFFLAGS, (struct ifreq){ .ifr_flags = IFF_UP });
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
