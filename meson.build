@@ -53,7 +53,7 @@ endforeach
 driver_lib = static_library('driver', driver_sources, dependencies: model)
 driver = declare_dependency(link_with: driver_lib, dependencies: model)
 
-foreach folder : ['src/abi', 'frontends/preload', 'frontends/vfio-user', 'cli', 'examples', 'bench']
+foreach folder : ['src/abi', 'frontends/preload', 'frontends/vfio-user', 'cli', 'examples', 'bench', 'packaging']
   subdir(folder)
 endforeach
 alias_target('product', cli, libbareverbs, vfio_preload)

@@ -1,0 +1,6 @@
+foreach name : ['memory', 'print', 'text', 'tree']
+  test('util-' + name, executable('test_' + name, 'test_' + name + '.c', dependencies: [common, cmocka]),
+    suite: name == 'memory' ? ['unit', 'threads'] : 'unit',
+    timeout: 60,
+  )
+endforeach

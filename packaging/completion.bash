@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# Completion for bareverbs. Verbs, options and faults come from its own help, so none goes stale.
+
+_bareverbs_cards() {
+	"$1" list | sed -n 's/^\([0-9a-f]*:[0-9a-f:.]*\) .*/\1/p'
+}
+
+# What may follow: PROGRAM VERB PREVIOUS_WORD CURRENT_WORD
+_bareverbs_choices() {
+	case $3 in
+	--link) echo ib roce ;;
+	--device) echo model && _bareverbs_cards "$1" ;;
+	--netdev) ls /sys/class/net ;;
+	--fault) "$1" run --fault help | sed -n 's/^  \([a-z][a-z0-9-]*\).*/\1/p' ;;
+	--pcap | --stats | --socket | --fabric | --address | --neighbor | --cmd-timeout-ms) ;;
+	*)
+		if [[ $4 != -* && $2 =~ ^(doctor|bind|unbind)$ ]]; then
+			_bareverbs_cards "$1"
+		else
+			"$1" "$2" --help | sed -n 's/^  \(--[a-z-]*\).*/\1/p'
+		fi
+		;;
+	esac
+}
+
+_bareverbs() {
+	local word=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} choices
+
+	if ((COMP_CWORD == 1)); then
+		choices=$("$1" --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]*\) .*/\1/p')
+	elif [[ $previous == -- ]]; then
+		choices=$(compgen -c -- "$word")
+	elif [[ " ${COMP_WORDS[*]:0:COMP_CWORD} " != *" -- "* ]]; then
+		choices=$(_bareverbs_choices "$1" "${COMP_WORDS[1]}" "$previous" "$word" 2>/dev/null)
+	fi
+	mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
+}
+
+complete -o default -F _bareverbs bareverbs

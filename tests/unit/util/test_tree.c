@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: MIT */
+/* The interval tree, against a plain array. */
+#include "unit.h"
+#include "util/rng.h"
+#include "util/tree.h"
+
+#define RANGES 300
+#define SPACE 4000
+
+struct world {
+	struct tree tree;
+	struct range ranges[RANGES];
+	bool present[RANGES];
+};
+
+static void check_overlaps(struct world *world, uint64_t start, uint64_t end)
+{
+	bool seen[RANGES] = { 0 };
+	uint64_t last = 0;
+
+	for (struct range *range = tree_first(&world->tree, start, end); range;
+	     range = tree_next(range, start, end)) {
+		assert_true(range->start >= last);
+		assert_false(seen[range - world->ranges]);
+		seen[range - world->ranges] = true;
+		last = range->start;
+	}
+	for (size_t i = 0; i < RANGES; i++)
+		assert_int_equal(seen[i], world->present[i] && world->ranges[i].start < end &&
+						  world->ranges[i].end > start);
+}
+
+static void check_first_fit(struct world *world, uint64_t length)
+{
+	const struct range *found = tree_first_fit(&world->tree, length);
+	uint64_t lowest = UINT64_MAX;
+
+	for (size_t i = 0; i < RANGES; i++)
+		if (world->present[i] && world->ranges[i].end - world->ranges[i].start >= length)
+			lowest = min_u64(lowest, world->ranges[i].start);
+	assert_int_equal(found ? found->start : UINT64_MAX, lowest);
+	assert_true(!found || found->end - found->start >= length);
+}
+
+static void searches_agree_with_an_array_through_any_history(void **state)
+{
+	static struct world world;
+	struct rng rng = { 1 };
+
+	for (int step = 0; step < 30000; step++) {
+		size_t i = rng_below(&rng, RANGES);
+		uint64_t start = rng_below(&rng, SPACE), length = 1 + rng_below(&rng, 200);
+
+		if (world.present[i]) {
+			tree_remove(&world.tree, &world.ranges[i]);
+		} else {
+			world.ranges[i].start = rng_below(&rng, SPACE);
+			world.ranges[i].end = world.ranges[i].start + 1 + rng_below(&rng, 190);
+			tree_insert(&world.tree, &world.ranges[i]);
+		}
+		world.present[i] = !world.present[i];
+		check_overlaps(&world, start, start + length);
+		check_first_fit(&world, length);
+	}
+}
+
+static void ranges_that_touch_do_not_overlap(void **state)
+{
+	struct range range = { .start = UINT64_MAX - 20, .end = UINT64_MAX - 10 };
+	struct tree tree = { 0 };
+
+	assert_null(tree_first(&tree, 0, UINT64_MAX));
+	tree_insert(&tree, &range);
+	assert_null(tree_first(&tree, 0, range.start));
+	assert_null(tree_first(&tree, range.end, UINT64_MAX));
+	assert_ptr_equal(tree_first(&tree, range.end - 1, UINT64_MAX), &range);
+}
+
+static void ordered_input_leaves_the_tree_shallow(void **state)
+{
+	static struct range ranges[1 << 16];
+	struct tree tree = { 0 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(ranges); i++) {
+		ranges[i] = (struct range){ .start = i, .end = i + 1 };
+		tree_insert(&tree, &ranges[i]);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(ranges) / 2; i++)
+		tree_remove(&tree, &ranges[i]);
+
+	/* An AVL tree is at most 1.44 times as deep as a perfect one. */
+	for (size_t i = ARRAY_SIZE(ranges) / 2; i < ARRAY_SIZE(ranges); i++) {
+		int depth = 0;
+
+		for (const struct range *range = &ranges[i]; range; range = range->parent)
+			depth++;
+		assert_in_range(depth, 1, 22);
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(searches_agree_with_an_array_through_any_history),
+		cmocka_unit_test(ranges_that_touch_do_not_overlap),
+		cmocka_unit_test(ordered_input_leaves_the_tree_shallow),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
