@@ -100,6 +100,7 @@ static void describe_function(const struct model *model, struct prm_cmd_hca_cap 
 	prm_set(cmd_hca_cap, caps, max_num_eqs, 1 << FW_LOG_MAX_EQS);
 	prm_set(cmd_hca_cap, caps, log_max_eq_sz, FW_LOG_MAX_EQ_SIZE);
 	prm_set(cmd_hca_cap, caps, log_max_pd, FW_LOG_MAX_OBJECTS);
+	prm_set(cmd_hca_cap, caps, xrc, 1);
 	prm_set(cmd_hca_cap, caps, log_max_xrcd, FW_LOG_MAX_OBJECTS);
 	prm_set(cmd_hca_cap, caps, log_max_transport_domain, FW_LOG_MAX_OBJECTS);
 	prm_set(cmd_hca_cap, caps, log_max_umem, faults->no_umem ? 0 : FW_LOG_MAX_OBJECTS);

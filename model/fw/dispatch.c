@@ -5,15 +5,16 @@
 #include "prm/print.h"
 
 static const struct firmware_command *const tables[] = {
-	objects_commands, pages_commands, function_commands,  caps_commands,
-	eq_commands,	  vport_commands, registers_commands, mad_commands,
+	objects_commands, pages_commands,     function_commands, caps_commands, eq_commands,
+	vport_commands,	  registers_commands, mad_commands,	 xrc_commands,
 };
 
 /* The commands that make contexts, and so wait while firmware is short of pages. */
 static const uint16_t makers[] = {
-	PRM_CMD_OP_CREATE_MKEY, PRM_CMD_OP_CREATE_CQ,	PRM_CMD_OP_CREATE_QP,
-	PRM_CMD_OP_CREATE_RMP,	PRM_CMD_OP_CREATE_UMEM, PRM_CMD_OP_ALLOC_PD,
-	PRM_CMD_OP_ALLOC_UAR,	PRM_CMD_OP_ALLOC_XRCD,	PRM_CMD_OP_ALLOC_TRANSPORT_DOMAIN,
+	PRM_CMD_OP_CREATE_MKEY,	   PRM_CMD_OP_CREATE_CQ,   PRM_CMD_OP_CREATE_QP,
+	PRM_CMD_OP_CREATE_RMP,	   PRM_CMD_OP_CREATE_UMEM, PRM_CMD_OP_ALLOC_PD,
+	PRM_CMD_OP_ALLOC_UAR,	   PRM_CMD_OP_ALLOC_XRCD,  PRM_CMD_OP_ALLOC_TRANSPORT_DOMAIN,
+	PRM_CMD_OP_CREATE_XRC_SRQ,
 };
 
 bool dispatch_needs_pages(uint16_t opcode)

@@ -80,8 +80,9 @@ struct pages {
 	uint64_t hoarded, storm_left;
 };
 
-#define FW_TRANSPORT_DOMAIN (CARD_UMEM + 1)
-#define FW_OBJECT_KINDS (FW_TRANSPORT_DOMAIN + 1)
+/* The kinds of object that follow those of enum card_resource. */
+enum { FW_TRANSPORT_DOMAIN = CARD_UMEM + 1, FW_XRC_SRQ, FW_OBJECT_KINDS };
+
 #define FW_LOG_MAX_OBJECTS 20
 #define FW_LOG_MAX_EQS 6
 #define FW_LOG_MAX_EQ_SIZE 22
@@ -114,6 +115,7 @@ struct port {
 	enum port_state state;
 	bool admin_up;
 	uint64_t fails_at;
+	uint32_t services; /* the capability bits that the driver has set */
 	char description[64];
 };
 
@@ -236,6 +238,9 @@ int object_destroy(struct model *model, unsigned int kind, uint32_t id);
 
 /* The page of the BAR where @uar answers. */
 uint32_t uar_bar_page(const struct model *model, uint32_t uar);
+
+/* xrc.c */
+extern const struct firmware_command xrc_commands[];
 
 /* eq.c */
 extern const struct firmware_command eq_commands[];

@@ -113,7 +113,8 @@ uint16_t port_lid(const struct model *model)
 
 uint32_t port_capabilities(const struct model *model)
 {
-	return IBV_PORT_SYS_IMAGE_GUID_SUP | IBV_PORT_EXTENDED_SPEEDS_SUP;
+	return IBV_PORT_SYS_IMAGE_GUID_SUP | IBV_PORT_EXTENDED_SPEEDS_SUP |
+	       model->firmware->port.services;
 }
 
 unsigned int port_mtu(const struct model *model)

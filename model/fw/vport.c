@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The function's view of the port: its contexts, and its GID and P_Key tables. */
+#include <infiniband/verbs.h>
 #include <string.h>
 
 #include "model/fw/firmware.h"
@@ -8,6 +9,9 @@
 #define ALL_ENTRIES 0xffff
 
 #define GID_BYTES 16
+
+/* The port's capability bits that speak of software on the host, which sets them. */
+#define SERVICES (IBV_PORT_CM_SUP | IBV_PORT_DEVICE_MGMT_SUP | IBV_PORT_VENDOR_CLASS_SUP)
 
 static int check_port(struct model *model, enum model_link link, uint32_t vport, uint32_t port)
 {
@@ -41,12 +45,32 @@ static int query_hca_vport_context(struct model *model, struct command *command)
 	prm_set64(hca_vport_context, context, port_guid, model->config.guid);
 	prm_set64(hca_vport_context, context, node_guid, model->config.guid);
 	prm_set(hca_vport_context, context, cap_mask1, port_capabilities(model));
+	prm_set(hca_vport_context, context, cap_mask1_field_select, SERVICES);
 	prm_set(hca_vport_context, context, lid, port_lid(model));
 	prm_set(hca_vport_context, context, subnet_timeout, PORT_SUBNET_TIMEOUT);
 	prm_set(hca_vport_context, context, qkey_violation_counter,
 		min_u64(model->port.qkey_violations, UINT16_MAX));
 	prm_set(hca_vport_context, context, pkey_violation_counter,
 		min_u64(model->port.pkey_violations, UINT16_MAX));
+	return PRM_CMD_STAT_OK;
+}
+
+static int modify_hca_vport_context(struct model *model, struct command *command)
+{
+	const struct prm_modify_hca_vport_context_in *in = command->in;
+	const struct prm_hca_vport_context *context =
+		prm_child(modify_hca_vport_context_in, in, hca_vport_context);
+	uint32_t selected = prm_get(hca_vport_context, context, cap_mask1_field_select);
+	struct port *port = &model->firmware->port;
+	int status = check_hca_vport(model, modify_hca_vport_context_in, in);
+
+	if (status)
+		return status;
+	if (prm_get(hca_vport_context, context, field_select) || selected & ~SERVICES)
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "only the services of the virtual port can be changed");
+	port->services &= ~selected;
+	port->services |= prm_get(hca_vport_context, context, cap_mask1) & selected;
 	return PRM_CMD_STAT_OK;
 }
 
@@ -247,6 +271,7 @@ static int query_roce_address(struct model *model, struct command *command)
 
 const struct firmware_command vport_commands[] = {
 	FW_COMMAND(QUERY_HCA_VPORT_CONTEXT, query_hca_vport_context, FW_RUNNING),
+	FW_COMMAND(MODIFY_HCA_VPORT_CONTEXT, modify_hca_vport_context, FW_RUNNING),
 	FW_COMMAND(QUERY_HCA_VPORT_GID, query_hca_vport_gid, FW_RUNNING),
 	FW_COMMAND(QUERY_HCA_VPORT_PKEY, query_hca_vport_pkey, FW_RUNNING),
 	FW_COMMAND(QUERY_NIC_VPORT_CONTEXT, query_nic_vport_context, FW_RUNNING),
