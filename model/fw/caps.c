@@ -8,7 +8,6 @@
 
 #define ROCE_UDP_PORT 4791
 #define LOG_MAX_UAR_PAGE 4 /* 64 KiB, in adapter pages */
-#define ACK_DELAY 16
 
 /* Starts at its greatest value. */
 #define AT_MOST (-1)
@@ -100,7 +99,6 @@ static void describe_function(const struct model *model, struct prm_cmd_hca_cap 
 	prm_set(cmd_hca_cap, caps, max_num_eqs, 1 << FW_LOG_MAX_EQS);
 	prm_set(cmd_hca_cap, caps, log_max_eq_sz, FW_LOG_MAX_EQ_SIZE);
 	prm_set(cmd_hca_cap, caps, log_max_pd, FW_LOG_MAX_OBJECTS);
-	prm_set(cmd_hca_cap, caps, xrc, 1);
 	prm_set(cmd_hca_cap, caps, log_max_xrcd, FW_LOG_MAX_OBJECTS);
 	prm_set(cmd_hca_cap, caps, log_max_transport_domain, FW_LOG_MAX_OBJECTS);
 	prm_set(cmd_hca_cap, caps, log_max_umem, faults->no_umem ? 0 : FW_LOG_MAX_OBJECTS);
@@ -118,9 +116,6 @@ static void describe_port(const struct model *model, struct prm_cmd_hca_cap *cap
 	prm_set(cmd_hca_cap, caps, roce, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_local_lb_uc, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_link_up, 1);
-	prm_set(cmd_hca_cap, caps, local_ca_ack_delay, ACK_DELAY);
-	prm_set(cmd_hca_cap, caps, qkv, 1);
-	prm_set(cmd_hca_cap, caps, pkv, 1);
 
 	/* Both sizes are logarithms, counted from the smallest table. */
 	prm_set(cmd_hca_cap, caps, gid_table_size, log2_down(CARD_GIDS / 8));

@@ -16,8 +16,11 @@ enum {
 	STORM_PAGES_MOST = 8,
 };
 
-/* How long a driver may pause between the batches of one answer before it is asked again. */
-#define PATIENCE (100 * NS_PER_MS)
+/*
+ * How long until a request is made again, if it was answered in part or a command waits on it. An
+ * answer can be lost to a failed command.
+ */
+#define PATIENCE NS_PER_S
 
 void page_requests_reset(struct model *model)
 {
@@ -45,8 +48,14 @@ static void post_request(struct model *model, int64_t count)
 
 static void ask(struct model *model, int64_t count)
 {
-	model->firmware->pages.asked = count;
-	model->firmware->pages.ask_again_at = TIME_NEVER;
+	struct firmware *fw = model->firmware;
+
+	fw->pages.asked = count;
+	fw->pages.ask_again_at = TIME_NEVER;
+	if (fw->queue.starved && !eq_crowded(model, PRM_EVENT_TYPE_PAGE_REQUEST)) {
+		fw->pages.ask_again_at = model->now + PATIENCE;
+		firmware_wake(model, fw->pages.ask_again_at);
+	}
 	post_request(model, count);
 }
 
@@ -184,8 +193,6 @@ bool page_requests_urge(struct model *model)
 
 	pages->declined = false;
 	pages->returning = 0;
-
-	/* An answer can be lost to a failed command, and a waiting command must not hang on it. */
 	pages->ask_again_at = min_u64(pages->ask_again_at, model->now + PATIENCE);
 	return eq_subscribed(model, PRM_EVENT_TYPE_PAGE_REQUEST);
 }

@@ -219,7 +219,11 @@ static int query_pages(struct model *model, struct command *command)
 	else
 		return card_refuse(model, PRM_CMD_STAT_BAD_OP_ERR, "QUERY_PAGES has no op_mod %u",
 				   command->op_mod);
-	prm_set(query_pages_out, out, num_pages, wanted > 0 ? wanted : 0);
+
+	/* Only a running card has pages to spare, which it tells as a negative number. */
+	if (wanted < 0 && command->op_mod != PRM_POST_INIT_PAGES)
+		wanted = 0;
+	prm_set(query_pages_out, out, num_pages, (uint32_t)wanted);
 	return PRM_CMD_STAT_OK;
 }
 
