@@ -1,0 +1,427 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Protection and translation. An access is served piece by piece: each piece descends from the
+ * segment's key to a direct key, and is cut at every boundary that it meets on the way.
+ */
+#include <inttypes.h>
+
+#include "model/mmu/mkey.h"
+#include "util/guard.h"
+
+#define WRITES (MMU_LOCAL_WRITE | MMU_REMOTE_WRITE | MMU_ATOMIC)
+#define LOCAL (MMU_LOCAL_READ | MMU_LOCAL_WRITE)
+
+/* How far mmu_allows() looks ahead. What lies beyond is checked packet by packet. */
+#define MAX_PIECES_AHEAD (1U << MMU_LOG_MAX_KLMS)
+
+/* What remains of an access. */
+struct walk {
+	const struct mmu_segment *segment;
+	uint32_t offset, left;
+};
+
+struct piece {
+	uint64_t address;
+	uint32_t length, key;
+	uint8_t *memory;
+};
+
+static const char *right_name(enum mmu_right right)
+{
+	static const char *const names[] = { "local read", "local write", "read", "write",
+					     "atomic" };
+
+	return names[log2_down(right)];
+}
+
+static const char *plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
+static always_inline bool admits(const struct mkey *key, const struct mmu_client *client,
+				 enum mmu_right right, const struct piece *piece)
+{
+	uint64_t offset = piece->address - key->start;
+
+	return key->key == piece->key && (key->rights & right) && key->pd == client->pd &&
+	       (key->qpn == MKEY_ANY_QP || key->qpn == client->qpn) && offset <= key->last &&
+	       piece->length - 1 <= key->last - offset;
+}
+
+/* Says which of the tests in admits() failed. */
+static cold_path enum mmu_status deny(struct mmu *mmu, const struct mkey *key,
+				      const struct mmu_client *client, enum mmu_right right,
+				      const struct piece *piece)
+{
+	uint64_t stray;
+	char what[80];
+
+	snprintf(what, sizeof(what), "%s of %u byte%s at %#" PRIx64, right_name(right),
+		 piece->length, plural(piece->length), piece->address);
+	if (!key) {
+		mmu_explain(mmu, "%s names key %#x, which does not exist", what, piece->key);
+	} else if (key->free) {
+		mmu_explain(mmu, "%s names key %#x, which is unbound or invalidated", what,
+			    piece->key);
+	} else if (key->key != piece->key) {
+		mmu_explain(mmu, "%s names key %#x, but that key is now %#x", what, piece->key,
+			    key->key);
+	} else if (key->pd != client->pd) {
+		mmu_explain(mmu, "%s names region %#x of PD %#x from a queue of PD %#x", what,
+			    key->key, key->pd, client->pd);
+	} else if (key->qpn != MKEY_ANY_QP && key->qpn != client->qpn) {
+		mmu_explain(mmu, "%s names key %#x, which is bound to QP %#x", what, key->key,
+			    key->qpn);
+	} else if (!(key->rights & right)) {
+		mmu_explain(mmu, "%s is not allowed by region %#x", what, key->key);
+	} else if (piece->address < key->start) {
+		stray = key->start - piece->address;
+		mmu_explain(mmu, "%s starts %" PRIu64 " byte%s before region %#x", what, stray,
+			    plural(stray), key->key);
+	} else {
+		stray = piece->address - key->start + piece->length - 1 - key->last;
+		mmu_explain(mmu, "%s ends %" PRIu64 " byte%s past region %#x", what, stray,
+			    plural(stray), key->key);
+	}
+	return MMU_DENIED;
+}
+
+static const void *list_entry(const struct mkey *key, uint64_t index)
+{
+	return key->list + index * MKEY_OCTWORD;
+}
+
+static void narrow(struct piece *piece, uint32_t key, uint64_t address, uint64_t room)
+{
+	piece->key = key;
+	piece->address = address;
+	piece->length = min_u64(piece->length, room);
+}
+
+static bool follow_fixed(const struct mkey *key, uint64_t offset, struct piece *piece)
+{
+	uint64_t size = UINT64_C(1) << key->log_page_size;
+	uint64_t index = (key->skew + offset) >> key->log_page_size;
+	uint64_t within = (key->skew + offset) & (size - 1);
+	const struct prm_wqe_data *entry;
+
+	if (index >= key->octwords)
+		return false;
+	entry = list_entry(key, index);
+	narrow(piece, prm_get(wqe_data, entry, lkey), prm_get64(wqe_data, entry, addr) + within,
+	       size - within);
+	return true;
+}
+
+static uint32_t entry_length(const void *entry, bool repeated)
+{
+	const struct prm_repeat_entry *repeat = entry;
+	const struct prm_wqe_data *klm = entry;
+
+	return repeated ? prm_get(repeat_entry, repeat, bcount)
+			: prm_get(wqe_data, klm, byte_count);
+}
+
+/* The one of @count entries that holds *@offset, which becomes an offset within it. */
+static const void *seek(struct mkey *key, bool repeated, uint32_t count, uint64_t *offset)
+{
+	uint32_t first = repeated ? 1 : 0;
+
+	while (*offset < key->cursor_offset)
+		key->cursor_offset -=
+			entry_length(list_entry(key, first + --key->cursor), repeated);
+	for (; key->cursor < count; key->cursor++) {
+		const void *entry = list_entry(key, first + key->cursor);
+		uint32_t length = entry_length(entry, repeated);
+
+		if (*offset - key->cursor_offset < length) {
+			*offset -= key->cursor_offset;
+			return entry;
+		}
+		key->cursor_offset += length;
+	}
+	return NULL;
+}
+
+static bool follow_list(struct mkey *key, uint64_t offset, struct piece *piece)
+{
+	const struct prm_wqe_data *entry = seek(key, false, key->octwords, &offset);
+
+	if (!entry)
+		return false;
+	narrow(piece, prm_get(wqe_data, entry, lkey), prm_get64(wqe_data, entry, addr) + offset,
+	       prm_get(wqe_data, entry, byte_count) - offset);
+	return true;
+}
+
+static bool follow_repeat(struct mkey *key, uint64_t offset, struct piece *piece)
+{
+	const struct prm_repeat_block *block = list_entry(key, 0);
+	uint32_t cycle_length = prm_get(repeat_block, block, bcount_per_cycle);
+	uint32_t count = prm_get(repeat_block, block, num_entries);
+	const struct prm_repeat_entry *entry;
+	uint64_t cycle;
+
+	if (!cycle_length || count >= key->octwords)
+		return false;
+	cycle = offset / cycle_length;
+	offset %= cycle_length;
+	entry = seek(key, true, count, &offset);
+	if (!entry || cycle >= prm_get(repeat_block, block, repeat_count))
+		return false;
+	narrow(piece, prm_get(repeat_entry, entry, key),
+	       prm_get64(repeat_entry, entry, va) + cycle * prm_get(repeat_entry, entry, stride) +
+		       offset,
+	       prm_get(repeat_entry, entry, bcount) - offset);
+	return true;
+}
+
+/* Moves @piece from an indirect key to the entry that holds its first byte. */
+static bool follow(struct mmu *mmu, struct mkey *key, unsigned int depth, struct piece *piece)
+{
+	const struct prm_repeat_block *block = list_entry(key, 0);
+	uint64_t offset = piece->address - key->start;
+	bool found;
+
+	if (depth == MMU_MAX_INDIRECTION)
+		return mmu_explain(mmu, "key %#x is indirect, and already lies under %u such keys",
+				   key->key, depth);
+	if (key->mode == PRM_MKC_ACCESS_MODE_KSM)
+		found = follow_fixed(key, offset, piece);
+	else if (key->octwords && prm_get(repeat_block, block, op) == PRM_STRIDE_BLOCK_OP)
+		found = follow_repeat(key, offset, piece);
+	else
+		found = follow_list(key, offset, piece);
+	return found || mmu_explain(mmu, "no entry of indirect key %#x covers its byte %" PRIu64,
+				    key->key, offset);
+}
+
+static always_inline enum mmu_status reach(struct mmu *mmu, struct dma_cache *cache, uint64_t iova,
+					   bool write, struct piece *piece)
+{
+	piece->memory = mmu_dma(mmu, cache, iova, &piece->length, write);
+	return piece->memory ? MMU_OK : MMU_DENIED;
+}
+
+static always_inline enum mmu_status translate(struct mmu *mmu, struct mkey *key, bool write,
+					       struct piece *piece)
+{
+	uint64_t offset = key->skew + (piece->address - key->start);
+	uint64_t size = UINT64_C(1) << key->log_page_size;
+	uint64_t index = offset >> key->log_page_size, entries = 2 * (uint64_t)key->octwords;
+	uint64_t within = offset & (size - 1), run = size;
+	const be64 *mtt = (const be64 *)key->list;
+	uint64_t entry;
+
+	if (key->mode == PRM_MKC_ACCESS_MODE_PA)
+		return reach(mmu, &key->caches[write], piece->address, write, piece);
+	if (unlikely(index >= entries)) {
+		mmu_explain(mmu, "region %#x has no translation for %#" PRIx64, key->key,
+			    piece->address);
+		return MMU_DENIED;
+	}
+	entry = load_be64(&mtt[index]);
+	if (unlikely(!(entry & (write ? PRM_MTT_PERM_WRITE : PRM_MTT_PERM_READ))))
+		return MMU_ABSENT;
+
+	while (run - within < piece->length && ++index < entries &&
+	       load_be64(&mtt[index]) == entry + run)
+		run += size;
+	piece->length = min_u64(piece->length, run - within);
+	return reach(mmu, &key->caches[write], align_down(entry, size) + within, write, piece);
+}
+
+static never_inline enum mmu_status use_special_key(struct mmu *mmu,
+						    const struct mmu_client *client,
+						    enum mmu_right right, unsigned int depth,
+						    bool checking, struct piece *piece)
+{
+	static const uint8_t zeros[MMU_MAX_COPY];
+	struct dma_cache cache = { 0 };
+
+	if (piece->key == MKEY_NULL && depth)
+		return checking ? MMU_OK : MMU_ABSENT;
+	if (piece->key == MKEY_DUMP_FILL && (right & LOCAL)) {
+		piece->memory = right & WRITES ? mmu->discarded : (uint8_t *)zeros;
+		if (!checking)
+			piece->length = min_u64(piece->length, sizeof(zeros));
+		return MMU_OK;
+	}
+	if (piece->key == MKEY_RESERVED && client->reserved_lkey && (right & LOCAL) && !depth)
+		return checking ? MMU_OK
+				: reach(mmu, &cache, piece->address, right & WRITES, piece);
+	return deny(mmu, NULL, client, right, piece);
+}
+
+/* Beneath a window or an indirect key, local rights are enough. */
+static always_inline enum mmu_status descend(struct mmu *mmu, const struct mmu_access *access,
+					     bool checking, struct piece *piece)
+{
+	enum mmu_right right = access->right;
+
+	for (unsigned int depth = 0;; depth++) {
+		struct mkey *key = mkey_find(mmu, piece->key);
+
+		if (unlikely(!key))
+			return use_special_key(mmu, access->client, right, depth, checking, piece);
+		if (unlikely(!admits(key, access->client, right, piece)))
+			return deny(mmu, key, access->client, right, piece);
+		if (likely(key->mode <= PRM_MKC_ACCESS_MODE_MTT))
+			return checking ? MMU_OK : translate(mmu, key, right & WRITES, piece);
+		if (!follow(mmu, key, depth, piece))
+			return MMU_DENIED;
+		right = right & WRITES ? MMU_LOCAL_WRITE : MMU_LOCAL_READ;
+	}
+}
+
+static always_inline struct walk walk_start(const struct mmu_access *access)
+{
+	return (struct walk){ access->segments, access->offset, access->length };
+}
+
+/* Takes the next piece off @walk. When only @checking, finds no memory for it. */
+static always_inline enum mmu_status step(struct mmu *mmu, const struct mmu_access *access,
+					  struct walk *walk, bool checking, struct piece *piece)
+{
+	const struct mmu_segment *segment = walk->segment;
+	enum mmu_status status = MMU_OK;
+
+	for (; walk->offset >= segment->length; segment++)
+		walk->offset -= segment->length;
+	*piece = (struct piece){ .address = segment->address + walk->offset,
+				 .length = min_u64(walk->left, segment->length - walk->offset),
+				 .key = segment->key };
+	if (segment->bytes)
+		piece->memory = (uint8_t *)segment->bytes + walk->offset;
+	else
+		status = descend(mmu, access, checking, piece);
+
+	walk->segment = segment;
+	walk->offset += piece->length;
+	walk->left -= piece->length;
+	return status;
+}
+
+bool mmu_allows(struct mmu *mmu, const struct mmu_access *access)
+{
+	struct walk walk = walk_start(access);
+	struct piece piece;
+
+	for (unsigned int i = 0; walk.left && i < MAX_PIECES_AHEAD; i++) {
+		if (step(mmu, access, &walk, true, &piece) != MMU_OK)
+			return false;
+	}
+	return true;
+}
+
+static enum mmu_status copy(struct mmu *mmu, void *to, const void *from, size_t length)
+{
+	if (likely(guard_copy(to, from, length)))
+		return MMU_OK;
+	mmu_memory_gone(mmu);
+	return MMU_DENIED;
+}
+
+/* Moves an access of several pieces, to or from @data; if that is NULL, only tries them. */
+static never_inline enum mmu_status move_pieces(struct mmu *mmu, const struct mmu_access *access,
+						uint8_t *data)
+{
+	enum mmu_status status = MMU_OK;
+	struct piece piece;
+
+	for (struct walk walk = walk_start(access); walk.left && status == MMU_OK;) {
+		status = step(mmu, access, &walk, false, &piece);
+		if (status != MMU_OK || !data)
+			continue;
+		status = access->right & WRITES ? copy(mmu, piece.memory, data, piece.length)
+						: copy(mmu, data, piece.memory, piece.length);
+		data += piece.length;
+	}
+	return status;
+}
+
+enum mmu_status mmu_gather(struct mmu *mmu, const struct mmu_access *access, const void **data)
+{
+	struct walk walk = walk_start(access);
+	enum mmu_status status;
+	struct piece piece;
+
+	*data = mmu->gathered;
+	if (!walk.left)
+		return MMU_OK;
+	status = step(mmu, access, &walk, false, &piece);
+	if (unlikely(status != MMU_OK))
+		return status;
+	if (walk.left)
+		return move_pieces(mmu, access, mmu->gathered);
+	*data = piece.memory;
+	return MMU_OK;
+}
+
+enum mmu_status mmu_scatter(struct mmu *mmu, const struct mmu_access *access, const void *data)
+{
+	struct walk walk = walk_start(access);
+	enum mmu_status status;
+	struct piece piece;
+
+	if (!walk.left)
+		return MMU_OK;
+	status = step(mmu, access, &walk, false, &piece);
+	if (unlikely(status != MMU_OK))
+		return status;
+	if (!walk.left)
+		return copy(mmu, piece.memory, data, piece.length);
+	status = move_pieces(mmu, access, NULL);
+	return status == MMU_OK ? move_pieces(mmu, access, (uint8_t *)data) : status;
+}
+
+static enum mmu_status find_word(struct mmu *mmu, const struct mmu_access *access, void **word)
+{
+	struct walk walk = walk_start(access);
+	struct piece piece;
+	enum mmu_status status = step(mmu, access, &walk, false, &piece);
+
+	if (status == MMU_OK && (walk.left || (uintptr_t)piece.memory % sizeof(uint64_t))) {
+		mmu_explain(mmu,
+			    "key %#x does not lead the atomic at %#" PRIx64 " to an aligned word",
+			    access->segments->key, access->segments->address);
+		return MMU_DENIED;
+	}
+	*word = piece.memory;
+	return status;
+}
+
+static enum mmu_status exchange(struct mmu *mmu, void *word, uint64_t *expected, uint64_t desired)
+{
+	if (likely(guard_compare_exchange64(word, expected, desired)))
+		return MMU_OK;
+	mmu_memory_gone(mmu);
+	return MMU_DENIED;
+}
+
+enum mmu_status mmu_compare_swap(struct mmu *mmu, const struct mmu_access *access, uint64_t compare,
+				 uint64_t swap, uint64_t *original)
+{
+	void *word;
+	enum mmu_status status = find_word(mmu, access, &word);
+
+	*original = compare;
+	return status == MMU_OK ? exchange(mmu, word, original, swap) : status;
+}
+
+enum mmu_status mmu_fetch_add(struct mmu *mmu, const struct mmu_access *access, uint64_t add,
+			      uint64_t *original)
+{
+	void *word;
+	enum mmu_status status = find_word(mmu, access, &word);
+
+	for (*original = 0; status == MMU_OK;) {
+		uint64_t guess = *original;
+
+		status = exchange(mmu, word, original, guess + add);
+		if (*original == guess)
+			break;
+	}
+	return status;
+}

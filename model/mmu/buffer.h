@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: MIT */
+/* Host memory that the card reaches without a key: rings and doorbell records. */
+#ifndef MODEL_MMU_BUFFER_H
+#define MODEL_MMU_BUFFER_H
+
+#include "model/mmu/mmu.h"
+#include "util/guard.h"
+
+/* The card either reads a buffer or writes it. A zeroed one may be closed. */
+struct buffer {
+	const uint64_t *pages; /* NULL if @offset is itself the I/O address */
+	uint64_t offset;
+	struct dma_cache cache;
+	uint32_t umem;
+	uint8_t log_page_size;
+	bool in_umem;
+};
+
+/* Where a command says that a ring lies: in a umem, or in the pages listed from @list on. */
+struct buffer_place {
+	bool in_umem;
+	uint32_t umem;
+	uint64_t umem_offset;
+	const void *list;
+	unsigned int log_page_size; /* less 12 */
+	unsigned int page_offset; /* in 64ths of a page */
+};
+
+/* Both give an enum prm_cmd_stat. */
+int buffer_open_ring(struct model *model, struct buffer *buffer, const struct command *command,
+		     const struct buffer_place *place, uint64_t size);
+int buffer_open_record(struct model *model, struct buffer *buffer, bool in_umem, uint32_t umem,
+		       uint64_t address);
+
+/* The second leaves firmware's umem held, as after a reset. */
+void buffer_close(struct model *model, struct buffer *buffer);
+void buffer_forget(struct buffer *buffer);
+
+static always_inline uint8_t *buffer_at(struct mmu *mmu, struct buffer *buffer, uint64_t offset,
+					uint32_t *length, bool write)
+{
+	uint64_t iova = buffer->offset + offset;
+
+	if (buffer->pages) {
+		uint64_t page_size = UINT64_C(1) << buffer->log_page_size;
+		uint64_t within = iova & (page_size - 1);
+
+		*length = min_u64(*length, page_size - within);
+		iova = align_down(buffer->pages[iova >> buffer->log_page_size], page_size) + within;
+	}
+	return mmu_dma(mmu, &buffer->cache, iova, length, write);
+}
+
+static always_inline bool buffer_copy(struct mmu *mmu, struct buffer *buffer, uint64_t offset,
+				      uint8_t *data, uint32_t length, bool write)
+{
+	for (uint32_t done = 0, piece; done < length; done += piece) {
+		uint8_t *memory;
+
+		piece = length - done;
+		memory = buffer_at(mmu, buffer, offset + done, &piece, write);
+		if (unlikely(!memory))
+			return false;
+		if (unlikely(!guard_copy(write ? memory : data + done, write ? data + done : memory,
+					 piece)))
+			return mmu_memory_gone(mmu);
+	}
+	return true;
+}
+
+/* These four are false, with words, if the memory cannot be reached. */
+static inline bool buffer_read(struct mmu *mmu, struct buffer *buffer, uint64_t offset, void *data,
+			       uint32_t length)
+{
+	return buffer_copy(mmu, buffer, offset, data, length, false);
+}
+
+static inline bool buffer_write(struct mmu *mmu, struct buffer *buffer, uint64_t offset,
+				const void *data, uint32_t length)
+{
+	return buffer_copy(mmu, buffer, offset, (uint8_t *)data, length, true);
+}
+
+/* For the word that hands entries over: it is read before them, and written after them. */
+static inline bool buffer_observe(struct mmu *mmu, struct buffer *buffer, uint64_t offset,
+				  uint32_t *word)
+{
+	uint32_t length = sizeof(*word), raw;
+	const uint8_t *memory = buffer_at(mmu, buffer, offset, &length, false);
+
+	if (unlikely(!memory))
+		return false;
+	if (unlikely(!guard_load32(memory, &raw))) {
+		mmu_memory_gone(mmu);
+		return false;
+	}
+	*word = be32toh(raw);
+	return true;
+}
+
+static inline bool buffer_publish(struct mmu *mmu, struct buffer *buffer, uint64_t offset,
+				  uint32_t word)
+{
+	uint32_t length = sizeof(word);
+	uint8_t *memory = buffer_at(mmu, buffer, offset, &length, true);
+
+	return memory && (guard_store32(memory, htobe32(word)) || mmu_memory_gone(mmu));
+}
+
+#endif

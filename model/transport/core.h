@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The engine's own state, and its scheduler.
+ *
+ * Doorbells, packets and timers change state and wake tasks; only tasks send. A packet that loops
+ * is received inside the task that sends it, and so nothing ever nests deeper than that.
+ */
+#ifndef MODEL_TRANSPORT_CORE_H
+#define MODEL_TRANSPORT_CORE_H
+
+#include "model/transport/engine.h"
+#include "model/transport/link.h"
+#include "util/list.h"
+
+#define LOG_MAX_QPS 17
+#define LOG_MAX_CQS 17
+#define LOG_MAX_SRQS 16
+#define LOG_MAX_QUEUE_SIZE 15
+#define LOG_MAX_CQ_SIZE 22
+#define LOG_MAX_MESSAGE 30
+#define LOG_MAX_READS 4 /* outstanding reads and atomics, each way */
+#define MAX_SEND_WQE 1024
+#define MAX_RECEIVE_WQE 512
+
+/* The packets or work requests that a task handles before the next task has its turn. */
+#define TURN_LENGTH 32
+
+enum task_result { TASK_IDLE, TASK_BUSY, TASK_CONGESTED };
+
+struct task {
+	struct list link;
+	struct list *queue; /* the one that it waits in for its turn */
+	enum task_result (*run)(struct task *task);
+};
+
+struct engine {
+	struct model *model;
+	struct list answering, sending, congested; /* tasks */
+	struct timers timers;
+	struct qp *gsi; /* takes the packets for QP 1 */
+	struct link link;
+	struct mmu mmu;
+	struct registry qps, cqs, srqs, xrc_srqs;
+	struct table pages; /* struct doorbell_page, by UAR */
+};
+
+static inline void task_wake(struct task *task)
+{
+	if (list_empty(&task->link))
+		list_append(task->queue, &task->link);
+}
+
+/* Keeps the words that the next failed completion or refused command gives. Gives false. */
+#define explain(engine, ...) (mmu_explain(&(engine)->mmu, __VA_ARGS__), false)
+
+/* The same, for what no program can cause through a correct driver. */
+#define violation(engine, ...)                     \
+	(mmu_explain(&(engine)->mmu, __VA_ARGS__), \
+	 card_violation((engine)->model, "%s", (engine)->mmu.why), false)
+
+/* An asynchronous event about the QP or SRQ with @number. */
+void engine_post_event(struct engine *engine, enum prm_event type, uint32_t number);
+
+/* The queues whose doorbells lie in one UAR. */
+struct doorbell_page {
+	struct list qps, cqs;
+};
+
+/* Holds @uar, and gives an enum prm_cmd_stat. The caller then joins one of the page's lists. */
+int doorbell_page_get(struct engine *engine, uint32_t uar, struct doorbell_page **page);
+void doorbell_page_leave(struct engine *engine, uint32_t uar, struct list *link);
+
+#endif

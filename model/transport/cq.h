@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: MIT */
+/* Completion queues. */
+#ifndef MODEL_TRANSPORT_CQ_H
+#define MODEL_TRANSPORT_CQ_H
+
+#include "model/mmu/buffer.h"
+#include "model/transport/core.h"
+
+/* What a CQE can carry in place of a buffer: in its first half, or in the padding before it. */
+#define CQE_SMALL_DATA prm_length(cqe, scattered_data)
+#define CQE_LARGE_DATA sizeof(struct prm_cqe)
+
+enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED };
+
+struct cq {
+	struct engine *engine;
+	uint32_t number;
+	uint32_t produced, consumed; /* the second as last read from the record */
+	uint32_t after_solicited; /* the count that followed the latest solicited entry */
+	uint8_t log_size, log_stride;
+	uint8_t arming, fired_sequence;
+	bool broken;
+	struct buffer ring, record;
+
+	uint32_t held_back; /* entries whose event moderation delays */
+	struct timer moderation;
+
+	uint32_t users;
+	struct list on_page;
+	struct prm_cqc context;
+};
+
+static inline struct cq *cq_find(struct engine *engine, uint32_t number)
+{
+	return registry_get(&engine->cqs, number);
+}
+
+static inline uint32_t cq_data_room(const struct cq *cq)
+{
+	return (1U << cq->log_stride) > sizeof(struct prm_cqe) ? CQE_LARGE_DATA : CQE_SMALL_DATA;
+}
+
+/*
+ * Stamps @cqe and hands it over, with @length bytes of @data inside it. False if the CQ is broken,
+ * as it is once it has overrun.
+ */
+bool cq_post(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length);
+
+/* Arms the CQ if its record asks for that. True if it did. */
+bool cq_scan(struct cq *cq);
+
+int cq_create(struct model *model, struct command *command);
+int cq_destroy(struct model *model, struct command *command);
+int cq_query(struct model *model, struct command *command);
+int cq_modify(struct model *model, struct command *command);
+void cq_forget(void *object);
+
+#endif

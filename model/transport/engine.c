@@ -1,0 +1,258 @@
+/* SPDX-License-Identifier: MIT */
+/* The engine as a whole: its life, its capabilities, its commands, and the round of its tasks. */
+#include "model/transport/qp.h"
+#include "util/heap.h"
+
+#define FIRST_QPN 0x48
+#define FIRST_CQN 0x10
+#define FIRST_SRQN 0x20
+
+#define ROUNDS_PER_PROGRESS 16
+#define CONGESTED_PER_PROGRESS 32
+#define CONGESTED_RETRY (200 * NS_PER_US)
+
+#define ACK_DELAY_EXPONENT 16
+#define ATOMIC_SIZE_8_BYTES (1 << 3)
+#define UMR_FENCE_SMALL 1
+
+static void start(struct engine *engine)
+{
+	list_init(&engine->answering);
+	list_init(&engine->sending);
+	list_init(&engine->congested);
+	engine->timers = (struct timers){ .next = TIME_NEVER };
+	engine->gsi = NULL;
+	link_init(engine);
+}
+
+int engine_create(struct model *model)
+{
+	struct engine *engine = heap_alloc(sizeof(*engine));
+
+	if (!engine)
+		return -ENOMEM;
+	engine->model = model;
+	mmu_init(&engine->mmu, model);
+	registry_init(&engine->qps, FIRST_QPN, LOG_MAX_QPS);
+	registry_init(&engine->cqs, FIRST_CQN, LOG_MAX_CQS);
+	registry_init(&engine->srqs, FIRST_SRQN, LOG_MAX_SRQS);
+
+	/* Linux keeps both kinds of SRQ in one table, so their numbers must differ. */
+	registry_init(&engine->xrc_srqs, 1U << LOG_MAX_SRQS, LOG_MAX_SRQS + 1);
+	start(engine);
+	model->engine = engine;
+	return 0;
+}
+
+void engine_reset(struct model *model)
+{
+	struct engine *engine = model->engine;
+	void *page;
+
+	registry_clear(&engine->qps, qp_forget);
+	registry_clear(&engine->xrc_srqs, heap_free);
+	registry_clear(&engine->srqs, srq_forget);
+	registry_clear(&engine->cqs, cq_forget);
+	for (uint32_t uar = 0; (page = table_next(&engine->pages, &uar)); uar++)
+		heap_free(page);
+	table_release(&engine->pages);
+	mmu_reset(&engine->mmu);
+	start(engine);
+}
+
+void engine_destroy(struct model *model)
+{
+	if (!model->engine)
+		return;
+	engine_reset(model);
+	heap_free(model->engine);
+	model->engine = NULL;
+}
+
+static void describe_queues(struct prm_cmd_hca_cap *caps)
+{
+	prm_set(cmd_hca_cap, caps, rc, 1);
+	prm_set(cmd_hca_cap, caps, uc, 1);
+	prm_set(cmd_hca_cap, caps, ud, 1);
+	prm_set(cmd_hca_cap, caps, xrc, 1); /* its domains and SRQs, without which Linux gives up */
+	prm_set(cmd_hca_cap, caps, log_max_qp, LOG_MAX_QPS);
+	prm_set(cmd_hca_cap, caps, log_max_qp_sz, LOG_MAX_QUEUE_SIZE);
+	prm_set(cmd_hca_cap, caps, max_wqe_sz_sq, MAX_SEND_WQE);
+	prm_set(cmd_hca_cap, caps, max_wqe_sz_rq, MAX_RECEIVE_WQE);
+	prm_set(cmd_hca_cap, caps, log_max_msg, LOG_MAX_MESSAGE);
+	prm_set(cmd_hca_cap, caps, log_max_ra_req_qp, LOG_MAX_READS);
+	prm_set(cmd_hca_cap, caps, log_max_ra_res_qp, LOG_MAX_READS);
+	prm_set(cmd_hca_cap, caps, local_ca_ack_delay, ACK_DELAY_EXPONENT);
+	prm_set(cmd_hca_cap, caps, umr_fence, UMR_FENCE_SMALL);
+	prm_set(cmd_hca_cap, caps, qkv, 1);
+	prm_set(cmd_hca_cap, caps, pkv, 1);
+
+	prm_set(cmd_hca_cap, caps, log_max_srq, LOG_MAX_SRQS);
+	prm_set(cmd_hca_cap, caps, log_max_rmp, LOG_MAX_SRQS);
+	prm_set(cmd_hca_cap, caps, log_max_srq_sz, LOG_MAX_QUEUE_SIZE);
+	prm_set(cmd_hca_cap, caps, log_max_wq_sz, LOG_MAX_QUEUE_SIZE);
+
+	prm_set(cmd_hca_cap, caps, log_max_cq, LOG_MAX_CQS);
+	prm_set(cmd_hca_cap, caps, log_max_cq_sz, LOG_MAX_CQ_SIZE);
+	prm_set(cmd_hca_cap, caps, cqe_version, 1);
+	prm_set(cmd_hca_cap, caps, sctr_data_cqe, 1);
+	prm_set(cmd_hca_cap, caps, cq_oi, 1);
+	prm_set(cmd_hca_cap, caps, cq_resize, 1);
+	prm_set(cmd_hca_cap, caps, cq_moderation, 1);
+}
+
+void engine_describe(struct prm_cmd_hca_cap *general, struct prm_atomic_caps *atomic,
+		     struct prm_odp_cap *odp)
+{
+	mmu_describe(general);
+	describe_queues(general);
+	page_fault_describe(general, odp);
+
+	prm_set(cmd_hca_cap, general, atomic, 1);
+	prm_set(atomic_caps, atomic, atomic_operations,
+		PRM_ATOMIC_OPS_CMP_SWAP | PRM_ATOMIC_OPS_FETCH_ADD);
+	prm_set(atomic_caps, atomic, atomic_size_qp, ATOMIC_SIZE_8_BYTES);
+	prm_set(atomic_caps, atomic, supported_atomic_req_8B_endianness_mode_1, 1);
+	prm_set(atomic_caps, atomic, atomic_req_8B_endianness_mode, 1);
+}
+
+static int create_key(struct model *model, struct command *command)
+{
+	return mmu_create_key(&model->engine->mmu, command);
+}
+
+static int query_key(struct model *model, struct command *command)
+{
+	return mmu_query_key(&model->engine->mmu, command);
+}
+
+static int destroy_key(struct model *model, struct command *command)
+{
+	return mmu_destroy_key(&model->engine->mmu, command);
+}
+
+static int query_special_keys(struct model *model, struct command *command)
+{
+	return mmu_query_special_keys(&model->engine->mmu, command);
+}
+
+#define HANDLER(name, stem, run)                                   \
+	{                                                          \
+		PRM_CMD_OP_##name, sizeof(struct prm_##stem##_in), \
+			sizeof(struct prm_##stem##_out), run       \
+	}
+
+static const struct command_handler handlers[] = {
+	HANDLER(CREATE_MKEY, create_mkey, create_key),
+	HANDLER(DESTROY_MKEY, destroy_mkey, destroy_key),
+	{ PRM_CMD_OP_QUERY_MKEY, sizeof(struct prm_query_mkey_in),
+	  prm_offset(query_mkey_out, bsf0_klm0_pas_mtt0_1), query_key },
+	HANDLER(QUERY_SPECIAL_CONTEXTS, query_special_contexts, query_special_keys),
+	HANDLER(PAGE_FAULT_RESUME, page_fault_resume, page_fault_resume),
+	HANDLER(CREATE_CQ, create_cq, cq_create),
+	HANDLER(DESTROY_CQ, destroy_cq, cq_destroy),
+	HANDLER(QUERY_CQ, query_cq, cq_query),
+	HANDLER(MODIFY_CQ, modify_cq, cq_modify),
+	HANDLER(CREATE_QP, create_qp, qp_create),
+	HANDLER(DESTROY_QP, destroy_qp, qp_destroy),
+	HANDLER(QUERY_QP, query_qp, qp_query),
+	HANDLER(RST2INIT_QP, rst2init_qp, qp_modify),
+	HANDLER(INIT2INIT_QP, init2init_qp, qp_modify),
+	HANDLER(INIT2RTR_QP, init2rtr_qp, qp_modify),
+	HANDLER(RTR2RTS_QP, rtr2rts_qp, qp_modify),
+	HANDLER(RTS2RTS_QP, rts2rts_qp, qp_modify),
+	HANDLER(SQERR2RTS_QP, sqerr2rts_qp, qp_modify),
+	HANDLER(2ERR_QP, qp_2err, qp_to_error),
+	HANDLER(2RST_QP, qp_2rst, qp_to_reset),
+	HANDLER(CREATE_RMP, create_rmp, srq_create),
+	HANDLER(MODIFY_RMP, modify_rmp, srq_modify),
+	HANDLER(QUERY_RMP, query_rmp, srq_query),
+	HANDLER(DESTROY_RMP, destroy_rmp, srq_destroy),
+	HANDLER(CREATE_XRC_SRQ, create_xrc_srq, xrc_srq_create),
+	HANDLER(DESTROY_XRC_SRQ, destroy_xrc_srq, xrc_srq_destroy),
+};
+
+const struct command_handler *engine_command(uint16_t opcode)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(handlers); i++) {
+		if (handlers[i].opcode == opcode)
+			return &handlers[i];
+	}
+	return NULL;
+}
+
+void engine_post_event(struct engine *engine, enum prm_event type, uint32_t number)
+{
+	struct prm_eqe eqe = { 0 };
+	struct prm_eqe_qp_srq *data = prm_bytes(eqe, &eqe, data);
+
+	prm_set(eqe, &eqe, type, type);
+	prm_set(eqe_qp_srq, data, qp_srq_n, number);
+	card_post_event(engine->model, &eqe);
+}
+
+void engine_dma_changed(struct model *model)
+{
+	model->engine->mmu.epoch++;
+}
+
+/* Gives the first task of @queue, which must have one, its turn. */
+static void take_turn(struct engine *engine, struct list *queue)
+{
+	struct task *task = container_of(queue->next, struct task, link);
+	enum task_result result;
+
+	list_remove(&task->link);
+	result = task->run(task);
+	if (result == TASK_BUSY) {
+		task_wake(task);
+	} else if (result == TASK_CONGESTED) {
+		list_remove(&task->link);
+		list_append(&engine->congested, &task->link);
+	}
+}
+
+/* Puts the longest waiting back in their queues. True if that was all of them. */
+static bool retry_congested(struct engine *engine)
+{
+	for (unsigned int i = 0; i < CONGESTED_PER_PROGRESS; i++) {
+		struct task *task = list_first(&engine->congested, struct task, link);
+
+		if (!task)
+			break;
+		list_remove(&task->link);
+		task_wake(task);
+	}
+	return list_empty(&engine->congested);
+}
+
+static bool has_tasks(const struct engine *engine)
+{
+	return !list_empty(&engine->answering) || !list_empty(&engine->sending);
+}
+
+uint64_t engine_progress(struct model *model)
+{
+	struct engine *engine = model->engine;
+	unsigned int rounds = ROUNDS_PER_PROGRESS;
+	bool retried_all;
+
+	if (unlikely(!model->running))
+		return TIME_NEVER;
+	retried_all = retry_congested(engine);
+	do {
+		if (unlikely(engine->timers.next <= model->now))
+			timers_run(engine, &engine->timers, model->now);
+
+		/* A program waits for what it sends, and only the peer's card for an answer. */
+		if (!list_empty(&engine->sending))
+			take_turn(engine, &engine->sending);
+		if (!list_empty(&engine->answering))
+			take_turn(engine, &engine->answering);
+	} while (has_tasks(engine) && --rounds);
+
+	if (has_tasks(engine))
+		return model->now;
+	return min_u64(engine->timers.next,
+		       retried_all ? TIME_NEVER : model->now + CONGESTED_RETRY);
+}

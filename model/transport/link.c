@@ -1,0 +1,288 @@
+/* SPDX-License-Identifier: MIT */
+/* Addresses, loopback, the injected faults of the link, and the checks on arrival. */
+#include <string.h>
+
+#include "model/transport/qp.h"
+#include "util/guard.h"
+
+#define GID_SIZE 16
+#define LOWEST_UDP_SOURCE_PORT 0xc000
+#define PKEY_FULL_MEMBER 0x8000
+#define GSI_QPN 1
+
+#define LOSS_MEMORY (10 * NS_PER_S)
+#define LONGEST_HOLD (50 * NS_PER_US)
+
+static bool is_roce(const struct model *model)
+{
+	return model->config.link == MODEL_LINK_ROCE;
+}
+
+static bool owns_address(const struct model *model, const struct model_route *route)
+{
+	if (!is_roce(model))
+		return route->dlid == model->port.lid;
+	for (size_t i = 0; i < CARD_GIDS; i++) {
+		const struct card_gid *entry = &model->port.gids[i];
+
+		if (entry->valid && !memcmp(entry->gid, route->dgid, GID_SIZE))
+			return true;
+	}
+	return false;
+}
+
+static bool set_roce_source(struct engine *engine, struct model_route *route,
+			    const struct card_gid *source)
+{
+	if (!engine->model->port.roce_enabled)
+		return explain(engine, "RoCE is not enabled on the vport");
+	if (source->roce_version != PRM_ROCE_VERSION_2)
+		route->udp_sport = 0;
+	else if (route->udp_sport < LOWEST_UDP_SOURCE_PORT)
+		return explain(engine, "UDP source port %u is below the card's lowest, %u",
+			       route->udp_sport, LOWEST_UDP_SOURCE_PORT);
+	memcpy(route->smac, source->mac, sizeof(route->smac));
+	return true;
+}
+
+/* Fills in our end of a path, and clears what its link does not carry. */
+static bool finish_path(struct engine *engine, struct path *path, unsigned int gid_index)
+{
+	const struct model *model = engine->model;
+	struct model_route *route = &path->route;
+
+	if (path->forced) {
+		*route = (struct model_route){ .global = is_roce(model) };
+		route->dlid = is_roce(model) ? 0 : model->port.lid;
+	} else if (!is_roce(model) && !route->global) {
+		*route = (struct model_route){ .dlid = route->dlid, .sl = route->sl };
+	} else if (gid_index >= CARD_GIDS || !model->port.gids[gid_index].valid) {
+		return explain(engine, "the port has no GID with index %u", gid_index);
+	} else {
+		memcpy(route->sgid, model->port.gids[gid_index].gid, GID_SIZE);
+		route->global = true;
+	}
+
+	if (!is_roce(model)) {
+		route->slid = model->port.lid;
+		route->udp_sport = 0;
+	} else if (!path->forced) {
+		route->dlid = 0;
+		if (!set_roce_source(engine, route, &model->port.gids[gid_index]))
+			return false;
+	}
+	path->own = path->forced || owns_address(model, route);
+	return true;
+}
+
+bool path_from_context(struct engine *engine, struct path *path, const struct prm_ads *ads)
+{
+	*path = (struct path){ .forced = prm_get(ads, ads, fl),
+			       .route = { .dlid = prm_get(ads, ads, rlid),
+					  .udp_sport = prm_get(ads, ads, udp_sport),
+					  .sl = prm_get(ads, ads, sl),
+					  .global = prm_get(ads, ads, grh),
+					  .traffic_class = prm_get(ads, ads, tclass),
+					  .hop_limit = prm_get(ads, ads, hop_limit),
+					  .flow_label = prm_get(ads, ads, flow_label) } };
+	memcpy(path->route.dgid, prm_bytes(ads, ads, rgid_rip), GID_SIZE);
+	memcpy(path->route.dmac, (const uint8_t *)(ads + 1) - sizeof(path->route.dmac),
+	       sizeof(path->route.dmac));
+	return finish_path(engine, path, prm_get(ads, ads, src_addr_index));
+}
+
+bool path_from_vector(struct engine *engine, struct path *path, const struct prm_av *av)
+{
+	*path = (struct path){ .forced = prm_get(av, av, fl),
+			       .route = { .dlid = prm_get(av, av, rlid),
+					  .udp_sport = prm_get(av, av, rlid),
+					  .sl = prm_get(av, av, sl),
+					  .global = prm_get(av, av, grh),
+					  .traffic_class = prm_get(av, av, tclass),
+					  .hop_limit = prm_get(av, av, hop_limit),
+					  .flow_label = prm_get(av, av, flow_label) } };
+	memcpy(path->route.dgid, prm_bytes(av, av, rgid), GID_SIZE);
+	memcpy(path->route.dmac, prm_bytes(av, av, rmac), sizeof(path->route.dmac));
+	return finish_path(engine, path, prm_get(av, av, src_addr_index));
+}
+
+bool path_loops(const struct engine *engine, const struct path *path)
+{
+	return path->own && (path->forced || !engine->model->port.self_loopback_disabled);
+}
+
+static bool comes_from_peer(const struct model *model, const struct qp *qp,
+			    const struct model_route *route)
+{
+	if (qp->service == SERVICE_UD)
+		return true;
+	if (is_roce(model))
+		return !memcmp(route->sgid, qp->path.route.dgid, GID_SIZE);
+	return route->slid == qp->path.route.dlid;
+}
+
+static bool shares_partition(uint16_t ours, uint16_t theirs)
+{
+	return (ours & ~PKEY_FULL_MEMBER) && !((ours ^ theirs) & ~PKEY_FULL_MEMBER) &&
+	       ((ours | theirs) & PKEY_FULL_MEMBER);
+}
+
+static void deliver(struct engine *engine, const struct model_route *route,
+		    const struct packet *packet)
+{
+	struct model *model = engine->model;
+	struct qp *qp = packet->qpn == GSI_QPN ? engine->gsi : qp_find(engine, packet->qpn);
+
+	if (unlikely(!qp || !qp_receives(qp) || qp->service != (packet->opcode & SERVICE_MASK) ||
+		     !comes_from_peer(model, qp, route))) {
+		model->counters.rx_misaddressed++;
+	} else if (unlikely(!shares_partition(qp_pkey(qp), packet->pkey))) {
+		model->counters.rx_misaddressed++;
+		model->port.pkey_violations++;
+	} else if (packet_traits[packet->opcode] & IS_RESPONSE) {
+		completer_receive(qp, packet);
+	} else if (qp->service == SERVICE_UD) {
+		datagram_receive(qp, route, packet);
+	} else {
+		responder_receive(qp, packet);
+	}
+}
+
+void engine_receive(struct model *model, const struct model_route *route, const void *bytes,
+		    size_t length)
+{
+	struct packet packet;
+
+	model->counters.rx_packets++;
+	model->counters.rx_bytes += length;
+	if (unlikely(!packet_decode(&packet, bytes, length)))
+		model->counters.rx_malformed++;
+	else if (unlikely(!model->running || !model->port.active || !owns_address(model, route)))
+		model->counters.rx_misaddressed++;
+	else
+		deliver(model->engine, route, &packet);
+}
+
+/* A payload spans two pages at most. Trying both keeps the sender's fault from the receiver. */
+static bool is_readable(const struct packet *packet)
+{
+	const uint8_t *payload = packet->payload;
+	uint8_t byte;
+
+	return !packet->length || (guard_copy(&byte, payload, 1) &&
+				   guard_copy(&byte, payload + packet->length - 1, 1));
+}
+
+static never_inline void show_looped(struct model *model, const struct model_route *route,
+				     const struct packet *packet)
+{
+	uint8_t bytes[MODEL_PACKET_MAX];
+
+	if (packet_encode(packet, bytes))
+		model->ops->looped(model->opaque, route, bytes, packet_size(packet));
+}
+
+static enum link_result carry(struct engine *engine, const struct path *path,
+			      const struct packet *packet)
+{
+	struct model *model = engine->model;
+	size_t size = packet_size(packet);
+
+	if (path_loops(engine, path)) {
+		if (unlikely(!is_readable(packet)))
+			return LINK_UNREADABLE;
+		if (model->ops->looped)
+			show_looped(model, &path->route, packet);
+		model->counters.rx_packets++;
+		model->counters.rx_bytes += size;
+		deliver(engine, &path->route, packet);
+	} else {
+		void *room = model->ops->reserve(model->opaque, &path->route, size);
+
+		if (unlikely(!room))
+			return LINK_CONGESTED;
+		if (unlikely(!packet_encode(packet, room)))
+			return LINK_UNREADABLE;
+		model->ops->transmit(model->opaque, size);
+	}
+	model->counters.tx_packets++;
+	model->counters.tx_bytes += size;
+	return LINK_SENT;
+}
+
+static void release_held(struct engine *engine, struct timer *timer)
+{
+	carry(engine, &engine->link.held_path, &engine->link.held);
+}
+
+static enum link_result hold(struct engine *engine, const struct path *path,
+			     const struct packet *packet)
+{
+	struct link *link = &engine->link;
+
+	if (packet->length && !guard_copy(link->held_payload, packet->payload, packet->length))
+		return LINK_UNREADABLE;
+	link->held_path = *path;
+	link->held = *packet;
+	link->held.payload = link->held_payload;
+	timer_start(&engine->timers, &link->release, engine->model->now + LONGEST_HOLD);
+	return LINK_SENT;
+}
+
+static never_inline enum link_result carry_badly(struct engine *engine, const struct path *path,
+						 const struct packet *packet)
+{
+	const struct faults *faults = &engine->model->config.faults;
+	struct link *link = &engine->link;
+	enum link_result result;
+
+	link_note_loss(engine);
+	if (rng_chance(&link->rng, faults->loss))
+		return LINK_SENT;
+	if (timer_running(&link->release))
+		timer_start(&engine->timers, &link->release, engine->model->now);
+	else if (rng_chance(&link->rng, faults->reorder))
+		return hold(engine, path, packet);
+
+	result = carry(engine, path, packet);
+	if (result == LINK_SENT && rng_chance(&link->rng, faults->duplicate))
+		carry(engine, path, packet);
+	return result;
+}
+
+enum link_result link_send(struct engine *engine, const struct path *path,
+			   const struct packet *packet)
+{
+	const struct model *model = engine->model;
+	const struct faults *faults = &model->config.faults;
+	enum link_result result;
+
+	if (unlikely(!model->port.active && !path->forced))
+		return LINK_SENT;
+	if (unlikely(faults->loss + faults->duplicate + faults->reorder > 0))
+		result = carry_badly(engine, path, packet);
+	else
+		result = carry(engine, path, packet);
+	if (unlikely(result == LINK_UNREADABLE))
+		mmu_memory_gone(&engine->mmu);
+	return result;
+}
+
+void link_note_loss(struct engine *engine)
+{
+	engine->link.lossy_until = engine->model->now + LOSS_MEMORY;
+}
+
+bool link_is_lossy(const struct engine *engine)
+{
+	return engine->model->now < engine->link.lossy_until;
+}
+
+void link_init(struct engine *engine)
+{
+	const struct model_config *config = &engine->model->config;
+
+	engine->link.rng.state = config->faults.seed;
+	engine->link.lossy_until = 0;
+	timer_init(&engine->link.release, release_held);
+}

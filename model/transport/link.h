@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/* The port: where a packet goes, what may happen to it on the way, and which QP gets it. */
+#ifndef MODEL_TRANSPORT_LINK_H
+#define MODEL_TRANSPORT_LINK_H
+
+#include "model/mmu/mmu.h"
+#include "model/transport/packet.h"
+#include "model/transport/timer.h"
+#include "util/rng.h"
+
+struct path {
+	struct model_route route;
+	bool own; /* leads to this port */
+	bool forced; /* and gets there even if the port is down */
+};
+
+struct link {
+	struct rng rng;
+	uint64_t lossy_until;
+
+	/* A packet that the reordering fault keeps back until another has passed it. */
+	struct timer release;
+	struct path held_path;
+	struct packet held;
+	uint8_t held_payload[MMU_MAX_COPY];
+};
+
+enum link_result {
+	LINK_SENT,
+	LINK_CONGESTED,
+	LINK_UNREADABLE, /* the payload's memory has gone */
+};
+
+void link_init(struct engine *engine);
+
+/* False, with words, if the port cannot send that way. */
+bool path_from_context(struct engine *engine, struct path *path, const struct prm_ads *ads);
+bool path_from_vector(struct engine *engine, struct path *path, const struct prm_av *av);
+
+/* Whether packets on @path stay inside the card. */
+bool path_loops(const struct engine *engine, const struct path *path);
+
+/* A packet that loops has been received when this returns. Receiving never sends. */
+enum link_result link_send(struct engine *engine, const struct path *path,
+			   const struct packet *packet);
+
+/* A link that has lost packets lately is worth trying again before the time-out. */
+void link_note_loss(struct engine *engine);
+bool link_is_lossy(const struct engine *engine);
+
+#endif

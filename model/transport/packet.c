@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: MIT */
+/* The headers of a packet as they lie on the wire. */
+#include "model/transport/packet.h"
+
+#include <string.h>
+
+#include "model/model.h"
+#include "util/endian.h"
+#include "util/guard.h"
+
+/* The first word of the base transport header, and the last. */
+#define BTH_OPCODE_SHIFT 24
+#define BTH_SOLICITED (1U << 23)
+#define BTH_MIGRATED (1U << 22)
+#define BTH_PAD_SHIFT 20
+#define BTH_PAD_MASK 3U
+#define BTH_VERSION_MASK (0xfU << 16)
+#define BTH_ACK_REQUEST (1U << 31)
+
+#define BTH_SIZE 12
+#define MAX_PAYLOAD 4096
+
+#define ONLY (IS_FIRST | IS_LAST)
+#define SEND (IS_SEND | HAS_PAYLOAD)
+#define WRITE (IS_WRITE | HAS_PAYLOAD)
+#define READ_RESPONSE (IS_RESPONSE | IS_READ | HAS_PAYLOAD)
+
+#define CONNECTED(service)                                                                  \
+	[(service) | OP_SEND_FIRST] = SEND | IS_FIRST, [(service) | OP_SEND_MIDDLE] = SEND, \
+		     [(service) | OP_SEND_LAST] = SEND | IS_LAST,                           \
+		     [(service) | OP_SEND_LAST_IMM] = SEND | IS_LAST | HAS_IMMEDIATE,       \
+		     [(service) | OP_SEND_ONLY] = SEND | ONLY,                              \
+		     [(service) | OP_SEND_ONLY_IMM] = SEND | ONLY | HAS_IMMEDIATE,          \
+		     [(service) | OP_WRITE_FIRST] = WRITE | IS_FIRST | HAS_RETH,            \
+		     [(service) | OP_WRITE_MIDDLE] = WRITE,                                 \
+		     [(service) | OP_WRITE_LAST] = WRITE | IS_LAST,                         \
+		     [(service) | OP_WRITE_LAST_IMM] = WRITE | IS_LAST | HAS_IMMEDIATE,     \
+		     [(service) | OP_WRITE_ONLY] = WRITE | ONLY | HAS_RETH,                 \
+		     [(service) | OP_WRITE_ONLY_IMM] = WRITE | ONLY | HAS_RETH | HAS_IMMEDIATE
+
+const uint16_t packet_traits[256] = {
+	CONNECTED(SERVICE_RC),
+	[OP_READ_REQUEST] = IS_READ | ONLY | HAS_RETH,
+	[OP_READ_RESPONSE_FIRST] = READ_RESPONSE | IS_FIRST | HAS_AETH,
+	[OP_READ_RESPONSE_MIDDLE] = READ_RESPONSE,
+	[OP_READ_RESPONSE_LAST] = READ_RESPONSE | IS_LAST | HAS_AETH,
+	[OP_READ_RESPONSE_ONLY] = READ_RESPONSE | ONLY | HAS_AETH,
+	[OP_ACKNOWLEDGE] = IS_RESPONSE | ONLY | HAS_AETH,
+	[OP_ATOMIC_ACKNOWLEDGE] = IS_RESPONSE | IS_ATOMIC | ONLY | HAS_AETH | HAS_ATOMIC_ACK_ETH,
+	[OP_COMPARE_SWAP] = IS_ATOMIC | ONLY | HAS_ATOMIC_ETH,
+	[OP_FETCH_ADD] = IS_ATOMIC | ONLY | HAS_ATOMIC_ETH,
+	[OP_SEND_LAST_INVALIDATE] = SEND | IS_LAST | HAS_IETH,
+	[OP_SEND_ONLY_INVALIDATE] = SEND | ONLY | HAS_IETH,
+	CONNECTED(SERVICE_UC),
+	[SERVICE_UD | OP_SEND_ONLY] = SEND | ONLY | HAS_DETH,
+	[SERVICE_UD | OP_SEND_ONLY_IMM] = SEND | ONLY | HAS_DETH | HAS_IMMEDIATE,
+};
+
+static size_t headers_size(unsigned int traits)
+{
+	return BTH_SIZE + (traits & HAS_DETH ? 8 : 0) + (traits & HAS_RETH ? 16 : 0) +
+	       (traits & HAS_ATOMIC_ETH ? 28 : 0) + (traits & HAS_AETH ? 4 : 0) +
+	       (traits & HAS_ATOMIC_ACK_ETH ? 8 : 0) +
+	       (traits & (HAS_IMMEDIATE | HAS_IETH) ? 4 : 0);
+}
+
+size_t packet_size(const struct packet *packet)
+{
+	return headers_size(packet_traits[packet->opcode]) + align_up(packet->length, sizeof(be32));
+}
+
+static void put32(uint8_t **at, uint32_t value)
+{
+	store_be32(*at, value);
+	*at += sizeof(value);
+}
+
+static void put64(uint8_t **at, uint64_t value)
+{
+	store_be64(*at, value);
+	*at += sizeof(value);
+}
+
+bool packet_encode(const struct packet *packet, void *bytes)
+{
+	unsigned int traits = packet_traits[packet->opcode];
+	uint32_t pad = -packet->length & BTH_PAD_MASK;
+	uint8_t *at = bytes;
+
+	put32(&at, (uint32_t)packet->opcode << BTH_OPCODE_SHIFT |
+			   (packet->solicited ? BTH_SOLICITED : 0) | BTH_MIGRATED |
+			   pad << BTH_PAD_SHIFT | packet->pkey);
+	put32(&at, packet->qpn);
+	put32(&at, (packet->ack_request ? BTH_ACK_REQUEST : 0) | (packet->psn & PSN_MASK));
+	if (traits & HAS_DETH) {
+		put32(&at, packet->qkey);
+		put32(&at, packet->source_qpn);
+	}
+	if (traits & (HAS_RETH | HAS_ATOMIC_ETH)) {
+		put64(&at, packet->address);
+		put32(&at, packet->rkey);
+	}
+	if (traits & HAS_RETH)
+		put32(&at, packet->dma_length);
+	if (traits & HAS_AETH)
+		put32(&at, (uint32_t)packet->syndrome << PSN_BITS | (packet->msn & PSN_MASK));
+	if (traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH))
+		put64(&at, packet->operand);
+	if (traits & HAS_ATOMIC_ETH)
+		put64(&at, packet->compare);
+	if (traits & (HAS_IMMEDIATE | HAS_IETH))
+		put32(&at, packet->immediate);
+
+	if (pad)
+		store_be32(at + align_down(packet->length, sizeof(be32)), 0);
+	return !packet->length || guard_copy(at, packet->payload, packet->length);
+}
+
+static uint32_t take32(const uint8_t **at)
+{
+	*at += sizeof(be32);
+	return load_be32(*at - sizeof(be32));
+}
+
+static uint64_t take64(const uint8_t **at)
+{
+	*at += sizeof(be64);
+	return load_be64(*at - sizeof(be64));
+}
+
+static void decode_extensions(struct packet *packet, unsigned int traits, const uint8_t *at)
+{
+	if (traits & HAS_DETH) {
+		packet->qkey = take32(&at);
+		packet->source_qpn = take32(&at) & PSN_MASK;
+	}
+	if (traits & (HAS_RETH | HAS_ATOMIC_ETH)) {
+		packet->address = take64(&at);
+		packet->rkey = take32(&at);
+	}
+	if (traits & HAS_RETH)
+		packet->dma_length = take32(&at);
+	if (traits & HAS_AETH) {
+		uint32_t word = take32(&at);
+
+		packet->syndrome = word >> PSN_BITS;
+		packet->msn = word & PSN_MASK;
+	}
+	if (traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH))
+		packet->operand = take64(&at);
+	if (traits & HAS_ATOMIC_ETH)
+		packet->compare = take64(&at);
+	if (traits & (HAS_IMMEDIATE | HAS_IETH))
+		packet->immediate = take32(&at);
+	packet->payload = at;
+}
+
+/* Each word is read once: the sender may share the memory, and still be writing to it. */
+bool packet_decode(struct packet *packet, const void *bytes, size_t size)
+{
+	const uint8_t *at = bytes;
+	uint32_t first, last, traits;
+	size_t overhead;
+
+	if (size < BTH_SIZE || size % sizeof(be32))
+		return false;
+	first = take32(&at);
+	traits = packet_traits[first >> BTH_OPCODE_SHIFT];
+	overhead = headers_size(traits) + (first >> BTH_PAD_SHIFT & BTH_PAD_MASK);
+	if (!traits || (first & BTH_VERSION_MASK) || size < overhead ||
+	    size - overhead > (traits & HAS_PAYLOAD ? MAX_PAYLOAD : 0))
+		return false;
+
+	*packet = (struct packet){ .opcode = first >> BTH_OPCODE_SHIFT,
+				   .solicited = first & BTH_SOLICITED,
+				   .pkey = (uint16_t)first,
+				   .qpn = take32(&at) & PSN_MASK,
+				   .length = size - overhead };
+	last = take32(&at);
+	packet->ack_request = last & BTH_ACK_REQUEST;
+	packet->psn = last & PSN_MASK;
+	decode_extensions(packet, traits, at);
+	return true;
+}

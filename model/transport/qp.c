@@ -1,0 +1,292 @@
+/* SPDX-License-Identifier: MIT */
+/* The life of a queue pair, from CREATE_QP to DESTROY_QP, and what its completions share. */
+#include "model/transport/qp.h"
+
+#include "util/heap.h"
+#include "util/log.h"
+
+#define LOG_SEGMENT_SIZE 4
+#define NO_USER_INDEX prm_max(qpc, user_index)
+
+static int choose_service(struct model *model, struct qp *qp)
+{
+	unsigned int type = prm_get(qpc, &qp->context, st);
+
+	if (type == PRM_QP_ST_RC || type == PRM_QP_ST_REG_UMR)
+		qp->service = SERVICE_RC;
+	else if (type == PRM_QP_ST_UC)
+		qp->service = SERVICE_UC;
+	else if (type == PRM_QP_ST_UD || type == PRM_QP_ST_QP0 || type == PRM_QP_ST_QP1)
+		qp->service = SERVICE_UD;
+	else
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "this card has no QPs of service type %#x", type);
+	if (type == PRM_QP_ST_QP1 && model->engine->gsi)
+		return card_refuse(model, PRM_CMD_STAT_RES_BUSY, "the port already has its QP 1");
+	if (prm_get(qpc, &qp->context, wq_signature))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "this card signs no WQEs");
+	return PRM_CMD_STAT_OK;
+}
+
+/* Linux names the PD of its UMR QP only at the first transition. */
+static int join_domain(struct model *model, struct qp *qp)
+{
+	qp->client.pd = prm_get(qpc, &qp->context, pd);
+	qp->client.any_pd = prm_get(qpc, &qp->context, st) == PRM_QP_ST_REG_UMR;
+	qp->client.fast_register = prm_get(qpc, &qp->context, fre);
+	qp->holds_pd = card_hold(model, CARD_PD, qp->client.pd);
+	if (!qp->holds_pd && !qp->client.any_pd)
+		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no PD %#x",
+				   qp->client.pd);
+	return PRM_CMD_STAT_OK;
+}
+
+static int use_cq(struct model *model, struct cq **cq, uint32_t number)
+{
+	*cq = cq_find(model->engine, number);
+	if (!*cq)
+		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no CQ %#x", number);
+	(*cq)->users++;
+	return PRM_CMD_STAT_OK;
+}
+
+static int make_receive_queue(struct model *model, struct qp *qp)
+{
+	const struct prm_qpc *context = &qp->context;
+	unsigned int type = prm_get(qpc, context, rq_type);
+	unsigned int log_stride = prm_get(qpc, context, log_rq_stride) + LOG_SEGMENT_SIZE;
+	uint32_t srqn = prm_get(qpc, context, srqn_rmpn_xrqn);
+
+	if (type == PRM_ZERO_LEN_RQ)
+		return PRM_CMD_STAT_OK;
+	if (type == PRM_SRQ_RQ) {
+		qp->srq = registry_get(&model->engine->srqs, srqn);
+		if (!qp->srq)
+			return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no RMP %#x",
+					   srqn);
+		qp->srq->users++;
+		qp->rq = &qp->srq->queue;
+	} else if (type == PRM_NON_ZERO_RQ && 1U << log_stride <= MAX_RECEIVE_WQE) {
+		qp->own_rq = (struct receive_queue){ &qp->ring, &qp->record,
+						     .log_size = prm_get(qpc, context, log_rq_size),
+						     .log_stride = log_stride };
+		qp->rq = &qp->own_rq;
+		qp->sq_offset = align_up(1U << (qp->rq->log_size + log_stride), PRM_SEND_WQE_BB);
+	} else {
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "this card has no receive queue of type %u and stride 2^%u",
+				   type, log_stride);
+	}
+	return use_cq(model, &qp->receive_cq, prm_get(qpc, context, cqn_rcv));
+}
+
+static int make_send_queue(struct model *model, struct qp *qp)
+{
+	struct doorbell_page *page;
+	int status;
+
+	if (prm_get(qpc, &qp->context, no_sq))
+		return PRM_CMD_STAT_OK;
+	status = doorbell_page_get(qp->engine, prm_get(qpc, &qp->context, uar_page), &page);
+	if (status)
+		return status;
+	list_append(&page->qps, &qp->on_page);
+	return use_cq(model, &qp->send_cq, prm_get(qpc, &qp->context, cqn_snd));
+}
+
+/* One buffer holds the receive queue, and then the send queue. */
+static int open_buffers(struct model *model, struct qp *qp, const struct command *command)
+{
+	const struct prm_create_qp_in *in = command->in;
+	const struct prm_qpc *context = &qp->context;
+	uint64_t size = qp->sq_offset + (qp->send_cq ? PRM_SEND_WQE_BB << qp->log_sq_size : 0);
+	struct buffer_place place = { .in_umem = prm_get(create_qp_in, in, wq_umem_valid),
+				      .umem = prm_get(create_qp_in, in, wq_umem_id),
+				      .umem_offset = prm_get64(create_qp_in, in, wq_umem_offset),
+				      .list = prm_bytes(create_qp_in, in, pas),
+				      .log_page_size = prm_get(qpc, context, log_page_size),
+				      .page_offset = prm_get(qpc, context, page_offset) };
+	int status;
+
+	if (!size)
+		return PRM_CMD_STAT_OK;
+	status = buffer_open_ring(model, &qp->ring, command, &place, size);
+	if (status)
+		return status;
+	return buffer_open_record(model, &qp->record, prm_get(qpc, context, dbr_umem_valid),
+				  prm_get(qpc, context, dbr_umem_id),
+				  prm_get64(qpc, context, dbr_addr));
+}
+
+static int take_number(struct model *model, struct qp *qp)
+{
+	if (!registry_add(&qp->engine->qps, qp, &qp->number))
+		return card_refuse(model, PRM_CMD_STAT_LIM_ERR, "all %u QPs are in use",
+				   qp->engine->qps.count);
+	qp->client.qpn = qp->number;
+	if (prm_get(qpc, &qp->context, st) == PRM_QP_ST_QP1)
+		qp->engine->gsi = qp;
+
+	/* Completions carry the SRQ's number for software that gives no index of its own. */
+	qp->user_index = prm_get(qpc, &qp->context, user_index);
+	if (qp->user_index == NO_USER_INDEX || !prm_get(cmd_hca_cap, &model->caps, cqe_version))
+		qp->user_index = qp->srq ? qp->srq->number : 0;
+	return PRM_CMD_STAT_OK;
+}
+
+static int build(struct model *model, struct qp *qp, const struct command *command)
+{
+	int status = choose_service(model, qp);
+
+	if (!status)
+		status = join_domain(model, qp);
+	if (!status)
+		status = make_receive_queue(model, qp);
+	if (!status)
+		status = make_send_queue(model, qp);
+	if (!status)
+		status = open_buffers(model, qp, command);
+	return status ? status : take_number(model, qp);
+}
+
+static void dismantle(struct model *model, struct qp *qp)
+{
+	qp_stop(qp);
+	buffer_close(model, &qp->record);
+	buffer_close(model, &qp->ring);
+	if (qp->send_cq)
+		qp->send_cq->users--;
+	doorbell_page_leave(qp->engine, prm_get(qpc, &qp->context, uar_page), &qp->on_page);
+	if (qp->receive_cq)
+		qp->receive_cq->users--;
+	if (qp->srq)
+		qp->srq->users--;
+	if (qp->holds_pd)
+		card_release(model, CARD_PD, qp->client.pd);
+	heap_free(qp);
+}
+
+void qp_forget(void *object)
+{
+	struct qp *qp = object;
+
+	buffer_forget(&qp->ring);
+	heap_free(qp);
+}
+
+static struct qp *allocate(struct engine *engine, const struct prm_qpc *context)
+{
+	unsigned int log_sq_size = prm_get(qpc, context, log_sq_size);
+	uint32_t flights = 1U << min_u64(log_sq_size, LOG_MAX_WINDOW);
+	struct qp *qp = heap_alloc(sizeof(*qp) + flights * sizeof(qp->flights[0]));
+
+	if (!qp)
+		return NULL;
+	qp->engine = engine;
+	qp->context = *context;
+	qp->log_sq_size = log_sq_size;
+	qp->flight_mask = flights - 1;
+	qp->send_task = (struct task){ LIST_INITIALIZER(qp->send_task.link), &engine->sending,
+				       requester_run };
+	qp->answer_task = (struct task){ LIST_INITIALIZER(qp->answer_task.link), &engine->answering,
+					 replies_run };
+	timer_init(&qp->timer, qp_expire);
+	list_init(&qp->on_page);
+	return qp;
+}
+
+int qp_create(struct model *model, struct command *command)
+{
+	const struct prm_create_qp_in *in = command->in;
+	struct prm_create_qp_out *out = command->out;
+	struct qp *qp = allocate(model->engine, prm_child(create_qp_in, in, qpc));
+	int status;
+
+	if (!qp)
+		return card_refuse(model, PRM_CMD_STAT_NO_RES_ERR, "no memory for a QP");
+	status = build(model, qp, command);
+	if (status) {
+		dismantle(model, qp);
+		return status;
+	}
+	card_account(model, sizeof(qp->context));
+	prm_set(create_qp_out, out, qpn, qp->number);
+	return PRM_CMD_STAT_OK;
+}
+
+struct qp *qp_named(struct model *model, const struct command *command)
+{
+	const struct prm_destroy_qp_in *in = command->in;
+	uint32_t number = prm_get(destroy_qp_in, in, qpn);
+	struct qp *qp = qp_find(model->engine, number);
+
+	if (!qp)
+		card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no QP %#x", number);
+	return qp;
+}
+
+int qp_destroy(struct model *model, struct command *command)
+{
+	struct qp *qp = qp_named(model, command);
+
+	if (!qp)
+		return PRM_CMD_STAT_BAD_RES_ERR;
+	if (model->engine->gsi == qp)
+		model->engine->gsi = NULL;
+	registry_remove(&model->engine->qps, qp->number);
+	card_account(model, -(int64_t)sizeof(qp->context));
+	dismantle(model, qp);
+	return PRM_CMD_STAT_OK;
+}
+
+int qp_query(struct model *model, struct command *command)
+{
+	struct prm_query_qp_out *out = command->out;
+	struct prm_qpc *context = prm_child(query_qp_out, out, qpc);
+	const struct qp *qp = qp_named(model, command);
+
+	if (!qp)
+		return PRM_CMD_STAT_BAD_RES_ERR;
+	*context = qp->context;
+	prm_set(qpc, context, state, qp->state);
+	prm_set(qpc, context, next_send_psn, qp->requester.sent);
+	prm_set(qpc, context, last_acked_psn, qp->requester.acked - 1);
+	prm_set(qpc, context, next_rcv_psn, qp->responder.expected);
+	prm_set(qpc, context, rmsn, qp->responder.msn);
+	prm_set(qpc, context, hw_sq_wqebb_counter, qp->requester.fetched);
+	prm_set(qpc, context, sw_sq_wqebb_counter, qp->requester.posted);
+	prm_set(qpc, context, hw_rq_counter, qp->own_rq.taken);
+	prm_set(qpc, context, sw_rq_counter, qp->own_rq.posted);
+	return PRM_CMD_STAT_OK;
+}
+
+void qp_complete(struct qp *qp, struct cq *cq, struct prm_cqe *cqe, const void *data,
+		 uint32_t length)
+{
+	prm_set(cqe, cqe, qpn, qp->number);
+	prm_set(cqe, cqe, srqn_uidx, qp->user_index);
+	if (unlikely(!cq_post(cq, cqe, data, length))) {
+		mmu_explain(&qp->engine->mmu, "its CQ %#x has failed", cq->number);
+		qp_break(qp, PRM_EVENT_TYPE_WQ_CATAS_ERROR);
+	}
+}
+
+void qp_trace_failure(const struct qp *qp, const char *what, uint16_t index, uint8_t syndrome)
+{
+	static const char *const names[] = {
+		[PRM_CQE_SYNDROME_LOCAL_LENGTH_ERR] = "local length error",
+		[PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR] = "local operation error",
+		[PRM_CQE_SYNDROME_LOCAL_PROT_ERR] = "local protection error",
+		[PRM_CQE_SYNDROME_MW_BIND_ERR] = "bind error",
+		[PRM_CQE_SYNDROME_BAD_RESP_ERR] = "bad response",
+		[PRM_CQE_SYNDROME_LOCAL_ACCESS_ERR] = "local access error",
+		[PRM_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR] = "invalid request",
+		[PRM_CQE_SYNDROME_REMOTE_ACCESS_ERR] = "remote access error",
+		[PRM_CQE_SYNDROME_REMOTE_OP_ERR] = "remote operation error",
+		[PRM_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR] = "retries exceeded",
+		[PRM_CQE_SYNDROME_RNR_RETRY_EXC_ERR] = "RNR retries exceeded",
+	};
+
+	log_trace("model: QP %#x: the %s in WQE %u fails (%s): %s", qp->number, what, index,
+		  names[syndrome], qp->engine->mmu.why);
+}

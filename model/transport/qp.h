@@ -1,0 +1,255 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A queue pair. Its requester turns WQEs into packets, and its completer turns the answers into
+ * completions. Its responder executes a peer's requests, and queues the replies.
+ */
+#ifndef MODEL_TRANSPORT_QP_H
+#define MODEL_TRANSPORT_QP_H
+
+#include "model/transport/srq.h"
+#include "model/transport/wqe.h"
+
+#define MAX_READS (1U << LOG_MAX_READS)
+
+/* The most packets that a QP keeps unacknowledged, and so the most WQEs. */
+#define LOG_MAX_WINDOW 7
+
+/* A WQE that was fetched and is not yet complete. Its data segments stay in the ring. */
+struct flight {
+	const struct operation *operation;
+	uint32_t psn, packets, length;
+	uint16_t index;
+	uint8_t flags; /* wqe_ctrl.fm_ce_se */
+	uint8_t fetches_before; /* counts the QP's reads and atomics */
+	uint8_t syndrome; /* if not 0, it fails when it has become the oldest */
+};
+
+/* PSNs here run on through 32 bits: acked <= next <= sent <= assigned. */
+struct requester {
+	uint16_t posted, fetched; /* blocks of the ring */
+	uint32_t oldest, current, newest; /* flights; the last is one past the end */
+	uint32_t acked, next, sent, assigned;
+	uint32_t window;
+	uint8_t fetches, retries, rnr_retries;
+	bool resting; /* for as long as a receiver that was not ready asked */
+	bool rewound; /* and no progress since */
+	bool deaf; /* its doorbell record cannot be used */
+	uint64_t deadline, probe_interval;
+};
+
+/* The answer to a read or an atomic, not yet wholly sent. */
+struct reply {
+	struct mmu_segment source; /* an atomic keeps its result in the address */
+	uint32_t psn, msn, packets, sent;
+	bool atomic, repeated;
+};
+
+struct responder {
+	uint32_t expected, msn;
+	bool established, refused; /* the second from a NAK until the expected packet comes */
+	uint32_t last_stray; /* the latest PSN that was ahead of the expected one */
+
+	/* The message in progress. */
+	uint8_t kind; /* IS_SEND or IS_WRITE; 0 between messages */
+	uint32_t offset;
+	struct mmu_segment target;
+	bool holding; /* a receive WQE */
+	uint16_t held;
+
+	bool ack_due;
+	uint8_t ack_syndrome;
+	uint32_t replies_sent, replies_queued, atomics_done;
+};
+
+/* A receive WQE, fetched. */
+struct receive {
+	struct mmu_client client;
+	uint64_t capacity;
+	struct mmu_segment segments[MAX_RECEIVE_WQE / PRM_SEND_WQE_DS];
+};
+
+/* Each of a QP's four streams of data can wait for one page fault. */
+enum fault_stream {
+	FAULT_GATHER, /* the requester reads what it sends */
+	FAULT_RESULT, /* the completer writes what a read or an atomic fetched */
+	FAULT_PLACE, /* the responder writes */
+	FAULT_SERVE, /* the responder reads */
+	FAULT_STREAMS,
+};
+
+enum fault_state { FAULT_NONE, FAULT_PENDING, FAULT_FAILED };
+
+struct page_fault {
+	uint8_t state, type;
+	uint32_t token, queue, psn;
+};
+
+struct qp {
+	struct engine *engine;
+	uint32_t number, remote_qpn;
+	uint32_t max_message, sq_offset, flight_mask, user_index;
+	uint8_t state, service, log_mtu, log_sq_size, pkey_index;
+	struct mmu_client client;
+	struct cq *send_cq, *receive_cq;
+	struct receive_queue *rq; /* NULL if it has none */
+	struct srq *srq;
+	struct buffer ring, record;
+	struct path path;
+
+	struct requester requester;
+	struct responder responder;
+	struct task send_task, answer_task;
+	struct timer timer; /* for an acknowledgement, for a rest, or for receives to flush */
+	struct page_fault faults[FAULT_STREAMS];
+	uint32_t fault_count;
+
+	struct receive_queue own_rq;
+	bool holds_pd;
+	struct list on_page;
+	struct prm_qpc context;
+
+	struct reply replies[2 * MAX_READS]; /* room for repeated requests too */
+	struct {
+		uint32_t psn;
+		uint64_t original;
+	} atomics[MAX_READS];
+	struct flight flights[];
+};
+
+static inline struct qp *qp_find(struct engine *engine, uint32_t number)
+{
+	return registry_get(&engine->qps, number);
+}
+
+static inline bool qp_receives(const struct qp *qp)
+{
+	return qp->state >= PRM_QP_STATE_RTR && qp->state != PRM_QP_STATE_ERR && !qp->client.any_pd;
+}
+
+static inline uint16_t qp_pkey(const struct qp *qp)
+{
+	return qp->engine->model->port.pkeys[qp->pkey_index];
+}
+
+static inline uint32_t qp_mtu(const struct qp *qp)
+{
+	return 1U << qp->log_mtu;
+}
+
+static inline struct flight *qp_flight(struct qp *qp, uint32_t counter)
+{
+	return &qp->flights[counter & qp->flight_mask];
+}
+
+static inline bool qp_waits_for_page(const struct qp *qp, enum fault_stream stream)
+{
+	return qp->faults[stream].state == FAULT_PENDING;
+}
+
+/* qp.c */
+int qp_create(struct model *model, struct command *command);
+int qp_destroy(struct model *model, struct command *command);
+int qp_query(struct model *model, struct command *command);
+void qp_forget(void *object);
+
+/* The QP whose number @command carries; NULL, and refused, if there is none. */
+struct qp *qp_named(struct model *model, const struct command *command);
+
+/* Fills in whose completion @cqe is, and posts it. A broken CQ breaks the QP. */
+void qp_complete(struct qp *qp, struct cq *cq, struct prm_cqe *cqe, const void *data,
+		 uint32_t length);
+
+/* Traces the failure of a WQE, with the words that were last given. */
+void qp_trace_failure(const struct qp *qp, const char *what, uint16_t index, uint8_t syndrome);
+
+/* qp_state.c */
+int qp_modify(struct model *model, struct command *command);
+int qp_to_error(struct model *model, struct command *command);
+int qp_to_reset(struct model *model, struct command *command);
+void qp_stop(struct qp *qp);
+void qp_expire(struct engine *engine, struct timer *timer);
+
+/* Enters the error state. The flush follows in the send task. */
+void qp_fail(struct qp *qp);
+
+/* The same, with an event, for a failure that no completion reports. */
+void qp_break(struct qp *qp, enum prm_event event);
+void qp_flush(struct qp *qp);
+
+/* requester.c */
+enum task_result requester_run(struct task *task);
+
+/* Fetches the WQE of @flight again. False if the flight now has a syndrome. */
+bool requester_refetch(struct qp *qp, struct flight *flight, struct wqe *wqe);
+
+/* Marks @flight to fail, for the reason that was last given. */
+void requester_doom(struct qp *qp, struct flight *flight, uint8_t syndrome) cold_path;
+
+/* completer.c */
+void completer_start(struct qp *qp);
+void completer_receive(struct qp *qp, const struct packet *packet);
+void completer_expire(struct qp *qp);
+void completer_restart_timer(struct qp *qp);
+void completer_resume(struct qp *qp, enum fault_stream stream);
+void completer_flush(struct qp *qp);
+
+/* Completes the oldest flight, with its syndrome if it has one. */
+void completer_retire(struct qp *qp, const void *data, uint32_t length);
+
+/* responder.c */
+void responder_receive(struct qp *qp, const struct packet *packet);
+
+/* replies.c */
+enum task_result replies_run(struct task *task);
+void replies_acknowledge(struct qp *qp, uint8_t syndrome);
+uint8_t replies_not_ready(struct qp *qp);
+
+/* NULL if there is no room. Requests that come again displace the replies from @psn on. */
+struct reply *replies_add(struct qp *qp, uint32_t psn, bool repeated);
+
+/* datagram.c */
+bool datagram_address(struct qp *qp, const struct prm_av *av, struct path *path,
+		      struct packet *packet);
+void datagram_receive(struct qp *qp, const struct model_route *route, const struct packet *packet);
+
+/* receive.c */
+
+/* Takes a WQE for the message in progress, unless it holds one. False if there is none. */
+bool receive_claim(struct qp *qp, struct receive *receive);
+
+/* Whether a whole message of @length bytes travels inside its CQE. */
+bool receive_fits_cqe(const struct qp *qp, uint32_t length);
+
+/* Completes the held WQE, for the message that @packet ends. @cqe starts zeroed. */
+void receive_complete(struct qp *qp, struct prm_cqe *cqe, const struct packet *packet,
+		      uint32_t length, bool in_cqe);
+
+/* Fails the held WQE, and with it the QP. */
+void receive_fail(struct qp *qp, uint8_t syndrome) cold_path;
+
+/* Hands the held SRQ entry back unused, for software to post again. */
+void receive_abort(struct qp *qp);
+
+/* False once there can be no more to flush. */
+bool receive_flush(struct qp *qp);
+
+/* page_fault.c */
+void page_fault_describe(struct prm_cmd_hca_cap *general, struct prm_odp_cap *odp);
+int page_fault_resume(struct model *model, struct command *command);
+
+/* Each raises a fault for the packet @psn. False, with words, if nobody can serve it. */
+bool page_fault_in_send(struct qp *qp, enum fault_stream stream, const struct flight *flight,
+			uint32_t psn, const struct mmu_access *access);
+bool page_fault_in_receive(struct qp *qp, uint32_t psn, const struct mmu_access *access);
+bool page_fault_in_rdma(struct qp *qp, uint32_t psn, const struct mmu_access *access);
+
+bool page_fault_give_up(struct qp *qp, struct page_fault *fault, uint32_t psn) cold_path;
+
+/* Whether software gave up on the fault of packet @psn. If so, gives words and forgets it. */
+static inline bool page_fault_failed(struct qp *qp, enum fault_stream stream, uint32_t psn)
+{
+	return unlikely(qp->faults[stream].state == FAULT_FAILED) &&
+	       page_fault_give_up(qp, &qp->faults[stream], psn);
+}
+
+#endif

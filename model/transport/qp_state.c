@@ -1,0 +1,306 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The states of a queue pair, and which fields of its context each transition takes.
+ *
+ *   RESET -> INIT -> RTR -> RTS <-> SQ error (UC and UD)       any -> error       any -> RESET
+ */
+#include <string.h>
+
+#include "model/transport/qp.h"
+#include "util/log.h"
+
+#define LOG_MTU_BASE 7
+#define LARGEST_MTU_CODE 5
+
+/* Receives have no doorbell, so a failed QP looks at its record, less and less often. */
+#define FIRST_FLUSH_INTERVAL (50 * NS_PER_US)
+#define LAST_FLUSH_INTERVAL (100 * NS_PER_MS)
+
+#define ACCESS (PRM_QP_OPTPAR_RRE | PRM_QP_OPTPAR_RAE | PRM_QP_OPTPAR_RWE)
+#define PKEY PRM_QP_OPTPAR_PKEY_INDEX
+#define PORT PRM_QP_OPTPAR_PRI_PORT
+#define QKEY PRM_QP_OPTPAR_Q_KEY
+#define RNR PRM_QP_OPTPAR_RNR_TIMEOUT
+#define RWE PRM_QP_OPTPAR_RWE
+#define MIGRATION PRM_QP_OPTPAR_PM_STATE
+
+static const struct transition {
+	uint16_t opcode;
+	uint8_t from, to;
+	uint32_t rc, uc, ud; /* the optional fields that each service may change */
+} transitions[] = {
+	{ PRM_CMD_OP_RST2INIT_QP, PRM_QP_STATE_RST, PRM_QP_STATE_INIT, 0, 0, 0 },
+	{ PRM_CMD_OP_INIT2INIT_QP, PRM_QP_STATE_INIT, PRM_QP_STATE_INIT, ACCESS | PKEY | PORT,
+	  RWE | PKEY | PORT, QKEY | PKEY | PORT },
+	{ PRM_CMD_OP_INIT2RTR_QP, PRM_QP_STATE_INIT, PRM_QP_STATE_RTR, ACCESS | PKEY, RWE | PKEY,
+	  QKEY | PKEY },
+	{ PRM_CMD_OP_RTR2RTS_QP, PRM_QP_STATE_RTR, PRM_QP_STATE_RTS, ACCESS | RNR | MIGRATION,
+	  RWE | MIGRATION, QKEY },
+	{ PRM_CMD_OP_RTS2RTS_QP, PRM_QP_STATE_RTS, PRM_QP_STATE_RTS, ACCESS | RNR | MIGRATION,
+	  RWE | MIGRATION, QKEY },
+	{ PRM_CMD_OP_SQERR2RTS_QP, PRM_QP_STATE_SQER, PRM_QP_STATE_RTS, ACCESS | RNR, RWE, QKEY },
+};
+
+#define QPC(name) prm_field_qpc__##name
+#define PATH(name) \
+	(prm_field_ads__##name + PRM_POSITION(prm_offset_qpc__primary_address_path, 0, 1))
+
+/* A field is taken by one transition always, and by others if their mask has its option. */
+static const struct {
+	uint32_t position;
+	uint16_t opcode;
+	uint32_t option;
+} fields[] = {
+	{ PATH(pkey_index), PRM_CMD_OP_RST2INIT_QP, PKEY },
+	{ PATH(vhca_port_num), PRM_CMD_OP_RST2INIT_QP, PORT },
+	{ QPC(q_key), PRM_CMD_OP_RST2INIT_QP, QKEY },
+	{ QPC(rre), PRM_CMD_OP_RST2INIT_QP, PRM_QP_OPTPAR_RRE },
+	{ QPC(rwe), PRM_CMD_OP_RST2INIT_QP, PRM_QP_OPTPAR_RWE },
+	{ QPC(rae), PRM_CMD_OP_RST2INIT_QP, PRM_QP_OPTPAR_RAE },
+	{ QPC(atomic_mode), PRM_CMD_OP_RST2INIT_QP, PRM_QP_OPTPAR_RAE },
+	{ QPC(counter_set_id), PRM_CMD_OP_RST2INIT_QP, 0 },
+	{ QPC(mtu), PRM_CMD_OP_INIT2RTR_QP, 0 },
+	{ QPC(log_msg_max), PRM_CMD_OP_INIT2RTR_QP, 0 },
+	{ QPC(remote_qpn), PRM_CMD_OP_INIT2RTR_QP, 0 },
+	{ QPC(next_rcv_psn), PRM_CMD_OP_INIT2RTR_QP, 0 },
+	{ QPC(log_rra_max), PRM_CMD_OP_INIT2RTR_QP, 0 },
+	{ QPC(min_rnr_nak), PRM_CMD_OP_INIT2RTR_QP, RNR },
+	{ QPC(next_send_psn), PRM_CMD_OP_RTR2RTS_QP, 0 },
+	{ QPC(log_sra_max), PRM_CMD_OP_RTR2RTS_QP, 0 },
+	{ QPC(log_ack_req_freq), PRM_CMD_OP_RTR2RTS_QP, 0 },
+	{ QPC(retry_count), PRM_CMD_OP_RTR2RTS_QP, 0 },
+	{ QPC(rnr_retry), PRM_CMD_OP_RTR2RTS_QP, 0 },
+	{ PATH(ack_timeout), PRM_CMD_OP_RTR2RTS_QP, 0 },
+};
+
+static const char *state_name(unsigned int state)
+{
+	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQE", "SQD", "ERR" };
+
+	return names[state];
+}
+
+static void merge(struct prm_qpc *context, const struct prm_qpc *old, const struct prm_qpc *given,
+		  uint16_t opcode, uint32_t options)
+{
+	*context = *old;
+	if (opcode == PRM_CMD_OP_INIT2RTR_QP)
+		*prm_child(qpc, context, primary_address_path) =
+			*prm_child(qpc, given, primary_address_path);
+	if (opcode == PRM_CMD_OP_RST2INIT_QP && prm_get(qpc, given, rlky))
+		prm_set(qpc, context, rlky, 1);
+
+	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
+		bool taken = fields[i].opcode == opcode || (fields[i].option & options);
+
+		prm_write(context, fields[i].position,
+			  prm_read(taken ? given : old, fields[i].position));
+	}
+}
+
+static bool check_limits(struct qp *qp, const struct prm_qpc *context)
+{
+	const struct prm_ads *ads = prm_child(qpc, context, primary_address_path);
+
+	if (prm_get(ads, ads, vhca_port_num) != 1)
+		return explain(qp->engine, "the card has no port %u",
+			       prm_get(ads, ads, vhca_port_num));
+	if (prm_get(ads, ads, pkey_index) >= CARD_PKEYS)
+		return explain(qp->engine, "the port has no P_Key with index %u",
+			       prm_get(ads, ads, pkey_index));
+	if (prm_get(qpc, context, log_sra_max) > LOG_MAX_READS ||
+	    prm_get(qpc, context, log_rra_max) > LOG_MAX_READS)
+		return explain(qp->engine, "at most %u reads and atomics may be outstanding",
+			       MAX_READS);
+	if (prm_get(qpc, context, rae) && !prm_get(qpc, context, atomic_mode))
+		return explain(qp->engine, "rae is set, but no atomic_mode");
+	return true;
+}
+
+static bool connect_path(struct qp *qp, const struct prm_qpc *context)
+{
+	unsigned int mtu = prm_get(qpc, context, mtu), log_mtu = LOG_MTU_BASE + mtu;
+	unsigned int link_mtu = qp->engine->model->config.mtu;
+	unsigned int log_message = prm_get(qpc, context, log_msg_max);
+
+	if (!mtu || mtu > LARGEST_MTU_CODE)
+		return explain(qp->engine, "%u is not the code of an MTU", mtu);
+	if (log_message > LOG_MAX_MESSAGE)
+		return explain(qp->engine, "messages are at most 2^%u bytes", LOG_MAX_MESSAGE);
+	qp->max_message = 1U << log_message;
+	if (qp->service == SERVICE_UD) {
+		qp->log_mtu = min_u64(log_mtu, log2_down(link_mtu));
+		qp->max_message = min_u64(qp->max_message, qp_mtu(qp));
+		return true;
+	}
+
+	if (!path_from_context(qp->engine, &qp->path,
+			       prm_child(qpc, context, primary_address_path)))
+		return false;
+	if (!qp->path.own && 1U << log_mtu > link_mtu)
+		return explain(qp->engine, "a path MTU of %u is above the link's, %u",
+			       1U << log_mtu, link_mtu);
+	qp->log_mtu = log_mtu;
+	qp->remote_qpn = prm_get(qpc, context, remote_qpn);
+	qp->responder.expected = prm_get(qpc, context, next_rcv_psn);
+	return true;
+}
+
+static bool adopt_domain(struct qp *qp, uint32_t pd)
+{
+	struct model *model = qp->engine->model;
+
+	if (!card_hold(model, CARD_PD, pd))
+		return qp->holds_pd || explain(qp->engine, "there is no PD %#x", pd);
+	if (qp->holds_pd)
+		card_release(model, CARD_PD, qp->client.pd);
+	qp->holds_pd = true;
+	qp->client.pd = pd;
+	return true;
+}
+
+static bool prepare(struct qp *qp, uint16_t opcode, const struct prm_qpc *context,
+		    const struct prm_qpc *given)
+{
+	if (!check_limits(qp, context))
+		return false;
+	if (qp->client.any_pd)
+		return opcode != PRM_CMD_OP_RST2INIT_QP ||
+		       (qp->holds_pd && !prm_get(qpc, given, pd)) ||
+		       adopt_domain(qp, prm_get(qpc, given, pd));
+	return opcode != PRM_CMD_OP_INIT2RTR_QP || connect_path(qp, context);
+}
+
+int qp_modify(struct model *model, struct command *command)
+{
+	const struct prm_rst2init_qp_in *in = command->in;
+	const struct prm_qpc *given = prm_child(rst2init_qp_in, in, qpc);
+	uint32_t options = prm_get(rst2init_qp_in, in, opt_param_mask), allowed;
+	const struct transition *transition = transitions;
+	struct qp *qp = qp_named(model, command);
+	struct prm_qpc context;
+
+	if (!qp)
+		return PRM_CMD_STAT_BAD_RES_ERR;
+	while (transition->opcode != command->opcode)
+		transition++;
+	if (qp->state != transition->from)
+		return card_refuse(model, PRM_CMD_STAT_BAD_QP_STATE_ERR,
+				   "QP %#x is in %s, not in %s", qp->number, state_name(qp->state),
+				   state_name(transition->from));
+	allowed = qp->service == SERVICE_RC   ? transition->rc
+		  : qp->service == SERVICE_UC ? transition->uc
+					      : transition->ud;
+	if (options & ~allowed)
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "from %s to %s, QP %#x has no optional parameters %#x",
+				   state_name(transition->from), state_name(transition->to),
+				   qp->number, options & ~allowed);
+	merge(&context, &qp->context, given, command->opcode, options);
+	if (!prepare(qp, command->opcode, &context, given))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "QP %#x: %s", qp->number,
+				   qp->engine->mmu.why);
+
+	if (qp->state == PRM_QP_STATE_SQER)
+		completer_flush(qp);
+	qp->context = context;
+	qp->pkey_index = prm_read(&context, PATH(pkey_index));
+	qp->client.reserved_lkey = prm_get(qpc, &context, rlky);
+	if (qp->state != PRM_QP_STATE_ERR)
+		qp->state = transition->to;
+	if (command->opcode == PRM_CMD_OP_RTR2RTS_QP)
+		completer_start(qp);
+	return PRM_CMD_STAT_OK;
+}
+
+void qp_fail(struct qp *qp)
+{
+	if (qp->state == PRM_QP_STATE_ERR)
+		return;
+	qp->state = PRM_QP_STATE_ERR;
+	qp->requester.probe_interval = 0;
+	timer_stop(&qp->timer);
+	memset(qp->faults, 0, sizeof(qp->faults));
+
+	/* It may be waiting for room on the wire, which a flush does not need. */
+	list_remove(&qp->send_task.link);
+	task_wake(&qp->send_task);
+}
+
+void qp_break(struct qp *qp, enum prm_event event)
+{
+	if (qp->state == PRM_QP_STATE_ERR)
+		return;
+	log_trace("model: QP %#x fails: %s", qp->number, qp->engine->mmu.why);
+	qp_fail(qp);
+	engine_post_event(qp->engine, event, qp->number);
+}
+
+void qp_flush(struct qp *qp)
+{
+	uint64_t *interval = &qp->requester.probe_interval;
+	bool first = !*interval, more;
+
+	completer_flush(qp);
+	if (qp->state != PRM_QP_STATE_ERR)
+		return;
+	more = receive_flush(qp);
+	if (first && qp->srq)
+		engine_post_event(qp->engine, PRM_EVENT_TYPE_SRQ_LAST_WQE, qp->number);
+	*interval = first ? FIRST_FLUSH_INTERVAL : min_u64(2 * *interval, LAST_FLUSH_INTERVAL);
+	if (more)
+		timer_start(&qp->engine->timers, &qp->timer, qp->engine->model->now + *interval);
+}
+
+void qp_expire(struct engine *engine, struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, timer);
+
+	if (qp->state == PRM_QP_STATE_ERR)
+		qp_flush(qp);
+	else
+		completer_expire(qp);
+}
+
+int qp_to_error(struct model *model, struct command *command)
+{
+	struct qp *qp = qp_named(model, command);
+
+	if (!qp)
+		return PRM_CMD_STAT_BAD_RES_ERR;
+	qp_fail(qp);
+	qp_flush(qp);
+	return PRM_CMD_STAT_OK;
+}
+
+void qp_stop(struct qp *qp)
+{
+	/* Software has seen these messages complete, so their sender must too. */
+	if (qp->responder.ack_due && qp->engine->model->running) {
+		qp->responder.ack_due = qp->responder.replies_sent == qp->responder.replies_queued;
+		qp->responder.replies_sent = qp->responder.replies_queued;
+		replies_run(&qp->answer_task);
+	}
+	timer_cancel(&qp->engine->timers, &qp->timer);
+	list_remove(&qp->send_task.link);
+	list_remove(&qp->answer_task.link);
+}
+
+int qp_to_reset(struct model *model, struct command *command)
+{
+	struct qp *qp = qp_named(model, command);
+
+	if (!qp)
+		return PRM_CMD_STAT_BAD_RES_ERR;
+	qp_stop(qp);
+	qp->state = PRM_QP_STATE_RST;
+	qp->requester = (struct requester){ 0 };
+	qp->responder = (struct responder){ 0 };
+	qp->own_rq.taken = 0;
+	qp->own_rq.posted = 0;
+	memset(qp->faults, 0, sizeof(qp->faults));
+	*prm_child(qpc, &qp->context, primary_address_path) = (struct prm_ads){ 0 };
+	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
+		prm_write(&qp->context, fields[i].position, 0);
+	return PRM_CMD_STAT_OK;
+}

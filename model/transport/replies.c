@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What a responder sends: the answers to reads and atomics in their order, and after them one
+ * acknowledgement for all else that has arrived meanwhile.
+ */
+#include "model/transport/qp.h"
+
+static struct reply *reply_at(struct qp *qp, uint32_t counter)
+{
+	return &qp->replies[counter % ARRAY_SIZE(qp->replies)];
+}
+
+void replies_acknowledge(struct qp *qp, uint8_t syndrome)
+{
+	qp->responder.ack_due = true;
+	qp->responder.ack_syndrome = syndrome;
+	task_wake(&qp->answer_task);
+}
+
+uint8_t replies_not_ready(struct qp *qp)
+{
+	qp->engine->model->counters.rnr_naks++;
+	return AETH_KIND_RNR | prm_get(qpc, &qp->context, min_rnr_nak);
+}
+
+struct reply *replies_add(struct qp *qp, uint32_t psn, bool repeated)
+{
+	struct responder *responder = &qp->responder;
+	struct reply *reply;
+
+	while (repeated && responder->replies_queued != responder->replies_sent) {
+		reply = reply_at(qp, responder->replies_queued - 1);
+		if (psn_distance(reply->psn + reply->packets, psn) <= 0)
+			break;
+		responder->replies_queued--;
+	}
+	if (responder->replies_queued - responder->replies_sent == ARRAY_SIZE(qp->replies))
+		return NULL;
+
+	reply = reply_at(qp, responder->replies_queued++);
+	*reply = (struct reply){ .psn = psn,
+				 .msn = responder->msn + !repeated,
+				 .repeated = repeated };
+	task_wake(&qp->answer_task);
+	return reply;
+}
+
+static struct packet answer(const struct qp *qp, uint8_t syndrome, uint32_t psn, uint32_t msn)
+{
+	return (struct packet){ .opcode = OP_ACKNOWLEDGE,
+				.pkey = qp_pkey(qp),
+				.qpn = qp->remote_qpn,
+				.psn = psn,
+				.msn = msn,
+				.syndrome = syndrome };
+}
+
+/* Ends a read that cannot go on. The requester asks again for all behind it, or gives up. */
+static enum link_result abandon(struct qp *qp, struct packet *packet, enum mmu_status status)
+{
+	struct responder *responder = &qp->responder;
+	enum link_result result;
+
+	*packet = answer(qp, status == MMU_ABSENT ? replies_not_ready(qp) : AETH_NAK_ACCESS,
+			 packet->psn, packet->msn);
+	if (status == MMU_DENIED)
+		qp_break(qp, PRM_EVENT_TYPE_WQ_ACCESS_ERROR);
+	result = link_send(qp->engine, &qp->path, packet);
+	if (result == LINK_SENT) {
+		responder->replies_sent = responder->replies_queued;
+		responder->ack_due = false;
+	}
+	return result;
+}
+
+static enum mmu_status read_payload(struct qp *qp, const struct reply *reply, struct packet *packet)
+{
+	static const uint8_t opcodes[] = { OP_READ_RESPONSE_MIDDLE, OP_READ_RESPONSE_FIRST,
+					   OP_READ_RESPONSE_LAST, OP_READ_RESPONSE_ONLY };
+	uint32_t offset = reply->sent << qp->log_mtu;
+	struct mmu_access access = { &qp->client, MMU_REMOTE_READ, &reply->source, offset,
+				     min_u64(reply->source.length - offset, qp_mtu(qp)) };
+	enum mmu_status status;
+
+	if (unlikely(page_fault_failed(qp, FAULT_SERVE, packet->psn)))
+		return MMU_DENIED;
+	if (unlikely(qp_waits_for_page(qp, FAULT_SERVE)))
+		return MMU_ABSENT;
+	packet->opcode = opcodes[(reply->sent == 0) | (reply->sent + 1 == reply->packets) << 1];
+	packet->length = access.length;
+	status = mmu_gather(&qp->engine->mmu, &access, &packet->payload);
+	if (unlikely(status == MMU_ABSENT && !page_fault_in_rdma(qp, packet->psn, &access)))
+		return MMU_DENIED;
+	return status;
+}
+
+static enum link_result send_reply(struct qp *qp, struct reply *reply)
+{
+	struct packet packet = answer(qp, AETH_ACK, reply->psn + reply->sent, reply->msn);
+	enum mmu_status status = MMU_OK;
+	enum link_result result;
+
+	if (reply->atomic) {
+		packet.opcode = OP_ATOMIC_ACKNOWLEDGE;
+		packet.operand = reply->source.address;
+	} else {
+		status = read_payload(qp, reply, &packet);
+	}
+	if (unlikely(status != MMU_OK))
+		return abandon(qp, &packet, status);
+
+	result = link_send(qp->engine, &qp->path, &packet);
+	if (unlikely(result == LINK_UNREADABLE))
+		return abandon(qp, &packet, MMU_DENIED);
+	if (result == LINK_SENT && ++reply->sent == reply->packets)
+		qp->responder.replies_sent++;
+	return result;
+}
+
+enum task_result replies_run(struct task *task)
+{
+	struct qp *qp = container_of(task, struct qp, answer_task);
+	struct responder *responder = &qp->responder;
+	struct packet packet;
+
+	for (unsigned int budget = TURN_LENGTH;
+	     responder->replies_sent != responder->replies_queued; budget--) {
+		if (!budget)
+			return TASK_BUSY;
+		if (send_reply(qp, reply_at(qp, responder->replies_sent)) != LINK_SENT)
+			return TASK_CONGESTED;
+	}
+	if (!responder->ack_due)
+		return TASK_IDLE;
+
+	/* An ACK names the last packet that was executed, and a NAK the first that was not. */
+	packet =
+		answer(qp, responder->ack_syndrome,
+		       responder->expected - (responder->ack_syndrome == AETH_ACK), responder->msn);
+	if (link_send(qp->engine, &qp->path, &packet) != LINK_SENT)
+		return TASK_CONGESTED;
+	responder->ack_due = false;
+	return TASK_IDLE;
+}

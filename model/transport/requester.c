@@ -1,0 +1,302 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The requester: fetches WQEs in order, and sends their packets as far as the window allows. To
+ * send again, the completer only moves the next PSN back; each WQE is then read once more.
+ */
+#include "model/transport/qp.h"
+
+#define FENCE_MASK (7 << 5)
+
+/* How often a long message asks for an acknowledgement, as a share of the window. */
+#define ACKS_PER_WINDOW 4
+
+enum step {
+	STEP_DONE,
+	STEP_WAIT, /* whatever ends the wait wakes the task */
+	STEP_CONGESTED,
+};
+
+void requester_doom(struct qp *qp, struct flight *flight, uint8_t syndrome)
+{
+	if (!flight->syndrome)
+		qp_trace_failure(qp, flight->operation->name, flight->index, syndrome);
+	flight->syndrome = syndrome;
+	task_wake(&qp->send_task);
+}
+
+/* A message of one packet is checked as it is read. */
+static bool keys_allow(struct qp *qp, const struct flight *flight, const struct wqe *wqe)
+{
+	bool fetches = operation_fetches(wqe->operation);
+	struct mmu_access access = { &qp->client, fetches ? MMU_LOCAL_WRITE : MMU_LOCAL_READ,
+				     wqe->segments, 0, wqe->length };
+
+	return (flight->packets <= 1 && !fetches) || mmu_allows(&qp->engine->mmu, &access);
+}
+
+static struct flight *admit(struct qp *qp, struct wqe *wqe)
+{
+	struct requester *requester = &qp->requester;
+	struct flight *flight = qp_flight(qp, requester->newest++);
+	uint8_t syndrome = wqe_fetch(qp, requester->fetched, wqe);
+	uint16_t blocks = wqe_blocks(&wqe->control);
+
+	*flight = (struct flight){ .operation = wqe->operation,
+				   .psn = requester->assigned,
+				   .length = wqe->length,
+				   .index = requester->fetched,
+				   .flags = prm_get(wqe_ctrl, &wqe->control, fm_ce_se),
+				   .fetches_before = requester->fetches };
+	requester->fetched += min_u64(blocks, (uint16_t)(requester->posted - requester->fetched));
+	qp->engine->model->counters.wqes++;
+
+	if (!syndrome && wqe->operation->kind) {
+		flight->packets = packets_in(wqe->length, qp->log_mtu);
+		requester->assigned += flight->packets;
+		requester->fetches += operation_fetches(wqe->operation);
+		if (unlikely(!keys_allow(qp, flight, wqe)))
+			syndrome = PRM_CQE_SYNDROME_LOCAL_PROT_ERR;
+	}
+	if (unlikely(syndrome))
+		requester_doom(qp, flight, syndrome);
+	return flight;
+}
+
+bool requester_refetch(struct qp *qp, struct flight *flight, struct wqe *wqe)
+{
+	uint8_t syndrome = wqe_fetch(qp, flight->index, wqe);
+
+	if (unlikely(!syndrome &&
+		     (wqe->operation != flight->operation || wqe->length != flight->length))) {
+		(void)violation(qp->engine, "WQE %u of QP %#x was changed before its completion",
+				flight->index, qp->number);
+		syndrome = PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR;
+	}
+	if (unlikely(syndrome))
+		requester_doom(qp, flight, syndrome);
+	return !syndrome;
+}
+
+static uint32_t window_room(const struct requester *requester)
+{
+	uint32_t unacknowledged = requester->next - requester->acked;
+
+	return requester->window - min_u64(requester->window, unacknowledged);
+}
+
+/*
+ * Failures and work that sends nothing wait for all before them, which may yet have to be sent
+ * again under the keys as they were.
+ */
+static bool may_proceed(struct qp *qp, const struct flight *flight)
+{
+	const struct flight *oldest = qp_flight(qp, qp->requester.oldest);
+	uint8_t fetching = flight->fetches_before - oldest->fetches_before;
+
+	if (flight->syndrome || !flight->packets)
+		return flight == oldest;
+	if (fetching && (flight->flags & FENCE_MASK) >= PRM_FENCE_MODE_FENCE)
+		return false;
+	if (operation_fetches(flight->operation) &&
+	    fetching >> prm_get(qpc, &qp->context, log_sra_max))
+		return false;
+	return window_room(&qp->requester);
+}
+
+/* The flight to work on, with its WQE unless it has failed; NULL if there is none for now. */
+static struct flight *next_flight(struct qp *qp, struct wqe *wqe)
+{
+	struct requester *requester = &qp->requester;
+	struct flight *flight = qp_flight(qp, requester->oldest);
+
+	if (unlikely(requester->oldest != requester->newest && flight->syndrome))
+		return flight;
+	if (unlikely(requester->resting || qp_waits_for_page(qp, FAULT_GATHER) ||
+		     qp_waits_for_page(qp, FAULT_RESULT)))
+		return NULL;
+
+	if (requester->current != requester->newest) {
+		flight = qp_flight(qp, requester->current);
+		return may_proceed(qp, flight) && requester_refetch(qp, flight, wqe) ? flight
+										     : NULL;
+	}
+	if (requester->fetched == requester->posted ||
+	    requester->newest - requester->oldest > qp->flight_mask)
+		return NULL;
+	flight = admit(qp, wqe);
+	return may_proceed(qp, flight) ? flight : NULL;
+}
+
+static void run_umr(struct qp *qp, struct flight *flight, const struct wqe *wqe)
+{
+	if (qp->client.any_pd && !(flight->flags & FENCE_MASK))
+		card_violation(qp->engine->model, "the UMR in WQE %u of QP %#x has no fence",
+			       flight->index, qp->number);
+	if (!mmu_run_umr(&qp->engine->mmu, &qp->client, wqe->bytes, wqe->size))
+		requester_doom(qp, flight, PRM_CQE_SYNDROME_MW_BIND_ERR);
+}
+
+/* What all packets of a message share. */
+static struct packet message_headers(const struct qp *qp, const struct wqe *wqe)
+{
+	struct packet packet = { .pkey = qp_pkey(qp),
+				 .qpn = qp->remote_qpn,
+				 .immediate = prm_get(wqe_ctrl, &wqe->control, imm),
+				 .dma_length = wqe->length };
+
+	if (wqe->operation->kind != IS_SEND) {
+		packet.address = prm_get64(wqe_raddr, wqe->remote, raddr);
+		packet.rkey = prm_get(wqe_raddr, wqe->remote, rkey);
+	}
+	if (wqe->operation->kind == IS_ATOMIC) {
+		packet.operand = prm_get64(wqe_atomic, wqe->atomic, swap_add);
+		packet.compare = prm_get64(wqe_atomic, wqe->atomic, compare);
+	}
+	return packet;
+}
+
+/* Sends the packet with the next PSN, which takes up @psns of them. */
+static enum step transmit(struct qp *qp, struct flight *flight, const struct path *path,
+			  struct packet *packet, uint32_t psns)
+{
+	struct requester *requester = &qp->requester;
+	enum link_result result;
+
+	packet->psn = requester->next;
+	result = link_send(qp->engine, path, packet);
+	if (unlikely(result == LINK_UNREADABLE)) {
+		requester_doom(qp, flight, PRM_CQE_SYNDROME_LOCAL_PROT_ERR);
+		return STEP_WAIT;
+	}
+	if (likely(result == LINK_SENT)) {
+		if (unlikely(requester->next != requester->sent))
+			qp->engine->model->counters.retransmissions++;
+		requester->next += psns;
+		if ((int32_t)(requester->next - requester->sent) > 0)
+			requester->sent = requester->next;
+		if (requester->next == flight->psn + flight->packets)
+			requester->current++;
+		if (qp->service != SERVICE_RC)
+			requester->acked = requester->next;
+	}
+	if (!timer_running(&qp->timer) && qp->service == SERVICE_RC)
+		completer_restart_timer(qp);
+	return result == LINK_SENT ? STEP_DONE : STEP_CONGESTED;
+}
+
+/*
+ * A read is asked for whole, so that the peer checks it whole. Once part of it has come and part
+ * was lost, the rest is asked for by half windows, as nothing else paces the peer.
+ */
+static enum step send_request(struct qp *qp, struct flight *flight, const struct wqe *wqe)
+{
+	struct packet packet = message_headers(qp, wqe);
+	uint32_t done = qp->requester.next - flight->psn, psns = flight->packets - done;
+	uint32_t offset = done << qp->log_mtu;
+
+	if (done) {
+		psns = min_u64(psns, qp->requester.window / 2);
+		if (psns > window_room(&qp->requester))
+			return STEP_WAIT;
+	}
+	packet.opcode = wqe->operation->packets[3];
+	packet.ack_request = true;
+	packet.address += offset;
+	packet.dma_length = min_u64(flight->length - offset, (uint64_t)psns << qp->log_mtu);
+	return transmit(qp, flight, &qp->path, &packet, psns);
+}
+
+static bool wants_ack(const struct qp *qp, uint32_t position, bool last)
+{
+	const struct requester *requester = &qp->requester;
+	uint32_t interval = 1U << log2_down(requester->window / ACKS_PER_WINDOW);
+
+	return qp->service == SERVICE_RC &&
+	       (last || !((position + 1) & (interval - 1)) || window_room(requester) == 1);
+}
+
+static enum step send_data(struct qp *qp, struct flight *flight, const struct wqe *wqe,
+			   const struct path *path, struct packet *packet)
+{
+	uint32_t position = qp->requester.next - flight->psn, offset = position << qp->log_mtu;
+	bool last = position + 1 == flight->packets;
+	struct mmu_access access = { &qp->client, MMU_LOCAL_READ, wqe->segments, offset,
+				     last ? flight->length - offset : qp_mtu(qp) };
+	enum mmu_status status = mmu_gather(&qp->engine->mmu, &access, &packet->payload);
+
+	if (unlikely(status != MMU_OK)) {
+		if (status == MMU_DENIED ||
+		    !page_fault_in_send(qp, FAULT_GATHER, flight, qp->requester.next, &access))
+			requester_doom(qp, flight, PRM_CQE_SYNDROME_LOCAL_PROT_ERR);
+		return STEP_WAIT;
+	}
+	packet->opcode = qp->service | wqe->operation->packets[(position == 0) | last << 1];
+	packet->length = access.length;
+	packet->ack_request = wants_ack(qp, position, last);
+	packet->solicited = last && (flight->flags & PRM_WQE_CTRL_SOLICITED) &&
+			    (packet_traits[packet->opcode] & (IS_SEND | HAS_IMMEDIATE));
+	return transmit(qp, flight, path, packet, 1);
+}
+
+static enum step send_message(struct qp *qp, struct flight *flight, const struct wqe *wqe,
+			      unsigned int *budget)
+{
+	struct requester *requester = &qp->requester;
+	struct packet packet = message_headers(qp, wqe);
+	uint32_t end = flight->psn + flight->packets;
+	const struct path *path = &qp->path;
+	struct path datagram_path;
+	enum step step;
+
+	if (qp->service == SERVICE_UD) {
+		path = &datagram_path;
+		if (unlikely(!datagram_address(qp, wqe->av, &datagram_path, &packet))) {
+			requester_doom(qp, flight, PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+			return STEP_WAIT;
+		}
+	}
+	for (;; --*budget) {
+		step = send_data(qp, flight, wqe, path, &packet);
+		if (step != STEP_DONE || requester->next == end || *budget == 1 ||
+		    qp->state != PRM_QP_STATE_RTS || !window_room(requester))
+			break;
+	}
+	if (qp->service != SERVICE_RC && requester->next == end)
+		completer_retire(qp, NULL, 0);
+	return step;
+}
+
+static enum step work_on(struct qp *qp, struct flight *flight, const struct wqe *wqe,
+			 unsigned int *budget)
+{
+	if (likely(!flight->syndrome && flight->packets))
+		return operation_fetches(flight->operation) ? send_request(qp, flight, wqe)
+							    : send_message(qp, flight, wqe, budget);
+	if (!flight->syndrome && flight->operation->opcode == PRM_OPCODE_UMR)
+		run_umr(qp, flight, wqe);
+	completer_retire(qp, NULL, 0);
+	return STEP_DONE;
+}
+
+enum task_result requester_run(struct task *task)
+{
+	struct qp *qp = container_of(task, struct qp, send_task);
+	struct wqe wqe;
+
+	for (unsigned int budget = TURN_LENGTH; qp->state == PRM_QP_STATE_RTS; budget--) {
+		struct flight *flight;
+		enum step step;
+
+		if (!budget)
+			return TASK_BUSY;
+		flight = next_flight(qp, &wqe);
+		if (!flight)
+			return TASK_IDLE;
+		step = work_on(qp, flight, &wqe, &budget);
+		if (step != STEP_DONE)
+			return step == STEP_CONGESTED ? TASK_CONGESTED : TASK_IDLE;
+	}
+	if (qp->state == PRM_QP_STATE_ERR || qp->state == PRM_QP_STATE_SQER)
+		qp_flush(qp);
+	return TASK_IDLE;
+}
