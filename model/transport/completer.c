@@ -43,12 +43,16 @@ static void renew_retries(struct qp *qp)
 void completer_start(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
+	uint32_t link_window = qp->engine->model->config.window;
 
 	requester->acked = prm_get(qpc, &qp->context, next_send_psn);
 	requester->next = requester->acked;
 	requester->sent = requester->acked;
 	requester->assigned = requester->acked;
-	requester->window = FIRST_WINDOW;
+	requester->paced = link_window && !path_loops(qp->engine, &qp->path);
+	requester->widest =
+		min_u64(requester->paced ? link_window : UINT32_MAX, 1U << LOG_MAX_WINDOW);
+	requester->window = min_u64(FIRST_WINDOW, requester->widest);
 	renew_retries(qp);
 	task_wake(&qp->send_task);
 }
@@ -158,7 +162,8 @@ static void go_back(struct qp *qp)
 
 static void recover_from_loss(struct qp *qp)
 {
-	qp->requester.window = max_u64(qp->requester.window / 2, SMALLEST_WINDOW);
+	if (qp->requester.window > SMALLEST_WINDOW)
+		qp->requester.window = max_u64(qp->requester.window / 2, SMALLEST_WINDOW);
 	link_note_loss(qp->engine);
 	go_back(qp);
 }
@@ -350,7 +355,7 @@ static void note_progress(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
 
-	requester->window = min_u64(requester->window + 1, 1U << LOG_MAX_WINDOW);
+	requester->window = min_u64(requester->window + 1, requester->widest);
 	renew_retries(qp);
 	completer_restart_timer(qp);
 	if (requester->current != requester->newest || requester->fetched != requester->posted ||

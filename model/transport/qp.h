@@ -29,7 +29,8 @@ struct requester {
 	uint16_t posted, fetched; /* blocks of the ring */
 	uint32_t oldest, current, newest; /* flights; the last is one past the end */
 	uint32_t acked, next, sent, assigned;
-	uint32_t window;
+	uint32_t window, widest; /* packets */
+	bool paced; /* by the window alone, as the link does not push back */
 	uint8_t fetches, retries, rnr_retries;
 	bool resting; /* for as long as a receiver that was not ready asked */
 	bool rewound; /* and no progress since */

@@ -185,18 +185,20 @@ static enum step transmit(struct qp *qp, struct flight *flight, const struct pat
 }
 
 /*
- * A read is asked for whole, so that the peer checks it whole. Once part of it has come and part
- * was lost, the rest is asked for by half windows, as nothing else paces the peer.
+ * Nothing paces the answer to a read but the size of the request. A long one is therefore asked
+ * for piece by piece on a link that does not push back, and on any link once part of it was lost.
+ * The pieces have fixed bounds, so that one asked for again never reaches beyond the first request.
  */
 static enum step send_request(struct qp *qp, struct flight *flight, const struct wqe *wqe)
 {
+	const struct requester *requester = &qp->requester;
 	struct packet packet = message_headers(qp, wqe);
-	uint32_t done = qp->requester.next - flight->psn, psns = flight->packets - done;
+	uint32_t done = requester->next - flight->psn, psns = flight->packets - done;
 	uint32_t offset = done << qp->log_mtu;
 
-	if (done) {
-		psns = min_u64(psns, qp->requester.window / 2);
-		if (psns > window_room(&qp->requester))
+	if (done || requester->paced) {
+		psns = min_u64(psns, requester->widest - done % requester->widest);
+		if (requester->next != requester->acked && (done || psns > window_room(requester)))
 			return STEP_WAIT;
 	}
 	packet.opcode = wqe->operation->packets[3];
@@ -209,7 +211,7 @@ static enum step send_request(struct qp *qp, struct flight *flight, const struct
 static bool wants_ack(const struct qp *qp, uint32_t position, bool last)
 {
 	const struct requester *requester = &qp->requester;
-	uint32_t interval = 1U << log2_down(requester->window / ACKS_PER_WINDOW);
+	uint32_t interval = 1U << log2_down(requester->window / ACKS_PER_WINDOW | 1);
 
 	return qp->service == SERVICE_RC &&
 	       (last || !((position + 1) & (interval - 1)) || window_room(requester) == 1);
