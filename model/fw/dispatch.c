@@ -5,8 +5,8 @@
 #include "prm/print.h"
 
 static const struct firmware_command *const tables[] = {
-	objects_commands, pages_commands, function_commands,  caps_commands,
-	eq_commands,	  vport_commands, registers_commands, mad_commands,
+	objects_commands, pages_commands,     function_commands, caps_commands, eq_commands,
+	vport_commands,	  registers_commands, mad_commands,	 xrc_commands,
 };
 
 /* The commands that make contexts, and so wait while firmware is short of pages. */

@@ -81,7 +81,7 @@ struct pages {
 };
 
 /* The kinds of object that follow those of enum card_resource. */
-enum { FW_TRANSPORT_DOMAIN = CARD_UMEM + 1, FW_OBJECT_KINDS };
+enum { FW_TRANSPORT_DOMAIN = CARD_UMEM + 1, FW_XRC_SRQ, FW_OBJECT_KINDS };
 
 #define FW_LOG_MAX_OBJECTS 20
 #define FW_LOG_MAX_EQS 6
@@ -238,6 +238,9 @@ int object_destroy(struct model *model, unsigned int kind, uint32_t id);
 
 /* The page of the BAR where @uar answers. */
 uint32_t uar_bar_page(const struct model *model, uint32_t uar);
+
+/* xrc.c */
+extern const struct firmware_command xrc_commands[];
 
 /* eq.c */
 extern const struct firmware_command eq_commands[];

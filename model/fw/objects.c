@@ -10,12 +10,16 @@
 #define CONTEXT_BYTES 64
 #define FIRST_ID 0x10
 
+/* Drivers keep every kind of SRQ in one table, so these stay clear of the engine's numbers. */
+#define FIRST_XRC_SRQ 0xe00000
+
 /* Has no factor in common with the number of UAR pages, whatever their size. */
 #define UAR_STRIDE 37
 
 static const char *const kind_names[FW_OBJECT_KINDS] = {
-	[CARD_PD] = "PD",     [CARD_UAR] = "UAR",   [CARD_EQ] = "EQ",
-	[CARD_XRCD] = "XRCD", [CARD_UMEM] = "umem", [FW_TRANSPORT_DOMAIN] = "transport domain",
+	[CARD_PD] = "PD",	  [CARD_UAR] = "UAR",	[CARD_EQ] = "EQ",
+	[CARD_XRCD] = "XRCD",	  [CARD_UMEM] = "umem", [FW_TRANSPORT_DOMAIN] = "transport domain",
+	[FW_XRC_SRQ] = "XRC SRQ",
 };
 
 /* The 4 KiB pages in each UAR page, as a logarithm. */
@@ -47,7 +51,7 @@ static uint32_t nth_id(const struct model *model, unsigned int kind, uint32_t n)
 	uint32_t first_page = BAR_FIRST_UAR / BAR_PAGE >> uar_shift(model);
 
 	if (kind != CARD_UAR)
-		return FIRST_ID + n;
+		return (kind == FW_XRC_SRQ ? FIRST_XRC_SRQ : FIRST_ID) + n;
 	return (first_page + (n + 1) * UAR_STRIDE % capacity(model, kind)) * uars_per_page(model);
 }
 
