@@ -40,7 +40,7 @@ struct engine {
 	struct qp *gsi; /* takes the packets for QP 1 */
 	struct link link;
 	struct mmu mmu;
-	struct registry qps, cqs, srqs, xrc_srqs;
+	struct registry qps, cqs, srqs;
 	struct table pages; /* struct doorbell_page, by UAR */
 };
 

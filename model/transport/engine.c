@@ -36,9 +36,6 @@ int engine_create(struct model *model)
 	registry_init(&engine->qps, FIRST_QPN, LOG_MAX_QPS);
 	registry_init(&engine->cqs, FIRST_CQN, LOG_MAX_CQS);
 	registry_init(&engine->srqs, FIRST_SRQN, LOG_MAX_SRQS);
-
-	/* Linux keeps both kinds of SRQ in one table, so their numbers must differ. */
-	registry_init(&engine->xrc_srqs, 1U << LOG_MAX_SRQS, LOG_MAX_SRQS + 1);
 	start(engine);
 	model->engine = engine;
 	return 0;
@@ -50,7 +47,6 @@ void engine_reset(struct model *model)
 	void *page;
 
 	registry_clear(&engine->qps, qp_forget);
-	registry_clear(&engine->xrc_srqs, heap_free);
 	registry_clear(&engine->srqs, srq_forget);
 	registry_clear(&engine->cqs, cq_forget);
 	for (uint32_t uar = 0; (page = table_next(&engine->pages, &uar)); uar++)
@@ -168,8 +164,6 @@ static const struct command_handler handlers[] = {
 	HANDLER(MODIFY_RMP, modify_rmp, srq_modify),
 	HANDLER(QUERY_RMP, query_rmp, srq_query),
 	HANDLER(DESTROY_RMP, destroy_rmp, srq_destroy),
-	HANDLER(CREATE_XRC_SRQ, create_xrc_srq, xrc_srq_create),
-	HANDLER(DESTROY_XRC_SRQ, destroy_xrc_srq, xrc_srq_destroy),
 };
 
 const struct command_handler *engine_command(uint16_t opcode)

@@ -6,12 +6,6 @@
 
 #define SMALLEST_STRIDE (sizeof(struct prm_wqe_srq_next) + sizeof(struct prm_wqe_data))
 
-/* No QP can receive from one, as XRC QPs are refused. It only keeps what it names in use. */
-struct xrc_srq {
-	uint32_t pd, xrcd;
-	struct cq *cq;
-};
-
 static int build(struct model *model, struct srq *srq, const struct command *command)
 {
 	const struct prm_create_rmp_in *in = command->in;
@@ -159,63 +153,5 @@ int srq_destroy(struct model *model, struct command *command)
 	registry_remove(&model->engine->srqs, srq->number);
 	card_account(model, -(int64_t)sizeof(srq->context));
 	dismantle(model, srq);
-	return PRM_CMD_STAT_OK;
-}
-
-static bool hold_domains(struct model *model, uint32_t pd, uint32_t xrcd)
-{
-	if (!card_hold(model, CARD_PD, pd))
-		return false;
-	if (card_hold(model, CARD_XRCD, xrcd))
-		return true;
-	card_release(model, CARD_PD, pd);
-	return false;
-}
-
-static void release_domains(struct model *model, uint32_t pd, uint32_t xrcd)
-{
-	card_release(model, CARD_XRCD, xrcd);
-	card_release(model, CARD_PD, pd);
-}
-
-int xrc_srq_create(struct model *model, struct command *command)
-{
-	const struct prm_create_xrc_srq_in *in = command->in;
-	struct prm_create_xrc_srq_out *out = command->out;
-	const struct prm_xrc_srqc *context =
-		prm_child(create_xrc_srq_in, in, xrc_srq_context_entry);
-	uint32_t pd = prm_get(xrc_srqc, context, pd), xrcd = prm_get(xrc_srqc, context, xrcd);
-	struct cq *cq = cq_find(model->engine, prm_get(xrc_srqc, context, cqn));
-	struct xrc_srq *srq;
-	uint32_t number;
-
-	if (!cq || !hold_domains(model, pd, xrcd))
-		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR,
-				   "an XRC SRQ needs a CQ, a PD and an XRC domain that exist");
-	srq = heap_alloc(sizeof(*srq));
-	if (!srq || !registry_add(&model->engine->xrc_srqs, srq, &number)) {
-		heap_free(srq);
-		release_domains(model, pd, xrcd);
-		return card_refuse(model, PRM_CMD_STAT_LIM_ERR, "no room for an XRC SRQ");
-	}
-	*srq = (struct xrc_srq){ pd, xrcd, cq };
-	cq->users++;
-	prm_set(create_xrc_srq_out, out, xrc_srqn, number);
-	return PRM_CMD_STAT_OK;
-}
-
-int xrc_srq_destroy(struct model *model, struct command *command)
-{
-	const struct prm_destroy_xrc_srq_in *in = command->in;
-	uint32_t number = prm_get(destroy_xrc_srq_in, in, xrc_srqn);
-	struct xrc_srq *srq = registry_get(&model->engine->xrc_srqs, number);
-
-	if (!srq)
-		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no XRC SRQ %#x",
-				   number);
-	registry_remove(&model->engine->xrc_srqs, number);
-	srq->cq->users--;
-	release_domains(model, srq->pd, srq->xrcd);
-	heap_free(srq);
 	return PRM_CMD_STAT_OK;
 }

@@ -26,7 +26,4 @@ int srq_query(struct model *model, struct command *command);
 int srq_destroy(struct model *model, struct command *command);
 void srq_forget(void *object);
 
-int xrc_srq_create(struct model *model, struct command *command);
-int xrc_srq_destroy(struct model *model, struct command *command);
-
 #endif
