@@ -153,6 +153,9 @@ enum prm_event {
 	PRM_EVENT_TYPE_SRQ_RQ_LIMIT = 0x14,
 };
 
+/* eqe_qp_srq.type */
+enum { PRM_EVENT_QUEUE_TYPE_QP = 0 };
+
 enum {
 	PRM_PORT_CHANGE_SUBTYPE_DOWN = 1,
 	PRM_PORT_CHANGE_SUBTYPE_ACTIVE = 4,

@@ -34,6 +34,13 @@ enum {
 	PRM_QP_PM_MIGRATED = 3,
 };
 
+/* qpc.ts_format, and the capability that lists the formats. */
+enum {
+	PRM_TIMESTAMP_FORMAT_FREE_RUNNING = 0,
+	PRM_TIMESTAMP_FORMAT_DEFAULT = 1,
+	PRM_TIMESTAMP_FORMAT_CAP_REAL_TIME = 1,
+};
+
 /* qpc.rq_type */
 enum {
 	PRM_NON_ZERO_RQ = 0,

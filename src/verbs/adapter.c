@@ -1,0 +1,238 @@
+/* SPDX-License-Identifier: MIT */
+/* One open card for each process, however many contexts it has; and what a fork does to it. */
+#include "verbs/adapter.h"
+
+#include <string.h>
+
+#include "hca/umr.h"
+#include "util/heap.h"
+#include "verbs/context.h"
+#include "verbs/placeholders.h"
+#include "verbs/port.h"
+#include "verbs/roce.h"
+
+/* Guards the list and each adapter's count of contexts. It is held while a card opens or closes. */
+static pthread_mutex_t adapters_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list adapters = LIST_INITIALIZER(adapters);
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&adapters_lock);
+	list_for_each(adapter, &adapters, struct adapter, link)
+		pthread_mutex_lock(&adapter->objects_lock);
+}
+
+static void after_fork_in_parent(void)
+{
+	list_for_each(adapter, &adapters, struct adapter, link)
+		pthread_mutex_unlock(&adapter->objects_lock);
+	pthread_mutex_unlock(&adapters_lock);
+}
+
+/* The child keeps the objects, so that it may destroy them, but no way to reach the card. */
+static void after_fork_in_child(void)
+{
+	list_for_each(adapter, &adapters, struct adapter, link) {
+		adapter->inherited = true;
+		list_for_each(context, &adapter->contexts, struct context, link)
+			context_abandon(context);
+		odp_abandon(adapter->odp);
+		hca_abandon(adapter->hca);
+		list_remove(&adapter->link);
+		pthread_mutex_unlock(&adapter->objects_lock);
+	}
+	pthread_mutex_unlock(&adapters_lock);
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static void adapter_free(struct adapter *adapter)
+{
+	if (adapter->hca)
+		hca_close(adapter->hca);
+	roce_destroy(adapter->roce);
+	table_release(&adapter->cqs);
+	table_release(&adapter->qps);
+	table_release(&adapter->srqs);
+	pthread_mutex_destroy(&adapter->setup_lock);
+	pthread_mutex_destroy(&adapter->lock);
+	pthread_mutex_destroy(&adapter->objects_lock);
+	heap_free(adapter);
+}
+
+static int bring_up(struct adapter *adapter, const struct device *device)
+{
+	int error = hca_open(&device->card, device->open_flags, &adapter->listener, &adapter->hca);
+
+	if (error) {
+		adapter->hca = NULL;
+		return error;
+	}
+	error = port_identify(adapter);
+	if (error)
+		return error;
+	error = hca_uar_alloc(adapter->hca, &adapter->uar);
+	if (error)
+		return error;
+	error = odp_create(adapter->hca, &adapter->odp);
+	if (error)
+		hca_uar_free(adapter->hca, &adapter->uar);
+	return error;
+}
+
+static int adapter_open(const struct device *device, struct adapter **result)
+{
+	struct adapter *adapter = heap_alloc(sizeof(*adapter));
+	int error;
+
+	if (!adapter)
+		return refuse(ENOMEM, "out of memory");
+	pthread_mutex_init(&adapter->objects_lock, NULL);
+	pthread_mutex_init(&adapter->lock, NULL);
+	pthread_mutex_init(&adapter->setup_lock, NULL);
+	list_init(&adapter->contexts);
+	adapter->listener =
+		(struct hca_listener){ .event = events_dispatch, .fatal = events_fatal };
+
+	error = bring_up(adapter, device);
+	if (error) {
+		adapter_free(adapter);
+		return error;
+	}
+	list_append(&adapters, &adapter->link);
+	*result = adapter;
+	return 0;
+}
+
+static void adapter_close(struct adapter *adapter)
+{
+	/* Contexts still here hold objects that firmware would not destroy. A stopped card lets go.
+	 */
+	if (!list_empty(&adapter->contexts))
+		hca_stop(adapter->hca);
+	list_for_each(context, &adapter->contexts, struct context, link)
+		context_release(context);
+
+	placeholders_destroy(adapter);
+	if (adapter->umr)
+		umr_destroy(adapter->umr);
+	odp_destroy(adapter->odp);
+	if (adapter->uar_page)
+		bus_conceal(adapter->hca->bus, adapter->uar.offset);
+	hca_uar_free(adapter->hca, &adapter->uar);
+	list_remove(&adapter->link);
+	adapter_free(adapter);
+}
+
+static int find_or_open(const struct device *device, struct adapter **result)
+{
+	list_for_each(adapter, &adapters, struct adapter, link) {
+		const struct bus_card *card = &adapter->hca->bus->card;
+
+		if (card->ops != device->card.ops ||
+		    strcmp(card->pci.text, device->card.pci.text) != 0)
+			continue;
+		if (hca_dead(adapter->hca))
+			return refuse(
+				EIO, "it has failed; close its other contexts, then open it again");
+		*result = adapter;
+		return 0;
+	}
+	return adapter_open(device, result);
+}
+
+int adapter_get(struct device *device, struct adapter **adapter)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int error;
+
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&adapters_lock);
+	error = find_or_open(device, adapter);
+	if (!error) {
+		(*adapter)->open_contexts++;
+		device->guid = (*adapter)->node_guid;
+	}
+	pthread_mutex_unlock(&adapters_lock);
+	return error;
+}
+
+void adapter_put(struct adapter *adapter)
+{
+	pthread_mutex_lock(&adapters_lock);
+	if (!--adapter->open_contexts)
+		adapter_close(adapter);
+	pthread_mutex_unlock(&adapters_lock);
+}
+
+static int insert(struct adapter *adapter, struct table *table, uint32_t number, void *queue)
+{
+	int error;
+
+	pthread_mutex_lock(&adapter->lock);
+	error = table_insert(table, number, queue);
+	pthread_mutex_unlock(&adapter->lock);
+	if (error == -EEXIST)
+		return refuse(EIO, "firmware gave out queue number %#x twice", number);
+	return error ? refuse(ENOMEM, "out of memory") : 0;
+}
+
+int adapter_list(struct adapter *adapter, struct table *table, uint32_t number, void *queue,
+		 enum prm_command destroy)
+{
+	int error;
+
+	/* Events of the number's last owner must not reach the new one. */
+	hca_flush_events(adapter->hca);
+	error = insert(adapter, table, number, queue);
+	if (error == -ENOMEM)
+		hca_destroy(adapter->hca, destroy, number);
+	return error;
+}
+
+int adapter_destroy_queue(struct adapter *adapter, struct table *table, uint32_t *number,
+			  enum prm_command destroy)
+{
+	void *queue = table_get(table, *number);
+	int error;
+
+	if (!queue)
+		return 0;
+
+	/* In this order, since firmware may give the number to another thread at once. */
+	pthread_mutex_lock(&adapter->lock);
+	table_remove(table, *number);
+	pthread_mutex_unlock(&adapter->lock);
+	error = hca_destroy(adapter->hca, destroy, *number);
+	if (error)
+		insert(adapter, table, *number, queue);
+	else
+		*number = NO_QUEUE;
+	return error;
+}
+
+int rings_show(struct adapter *adapter, struct odp_queue *rings, uint32_t number)
+{
+	int error;
+
+	rings->number = number;
+	error = odp_queue_add(adapter->odp, rings);
+	if (error)
+		rings->number = NO_QUEUE;
+	return error;
+}
+
+void rings_hide(struct adapter *adapter, struct odp_queue *rings)
+{
+	if (rings->number != NO_QUEUE)
+		odp_queue_remove(adapter->odp, rings);
+	rings->number = NO_QUEUE;
+}
+
+int port_check(unsigned int port)
+{
+	return port == PORT_NUMBER ? 0 : refuse(EINVAL, "there is no port %u, only port 1", port);
+}

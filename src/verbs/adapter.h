@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: MIT */
+/* Devices as programs list them, and the adapter: what all contexts on one open card share. */
+#ifndef VERBS_ADAPTER_H
+#define VERBS_ADAPTER_H
+
+#include <infiniband/verbs.h>
+#include <stdatomic.h>
+
+#include "odp/odp.h"
+#include "util/list.h"
+#include "util/log.h"
+#include "util/table.h"
+
+/* Each function of a ConnectX-5 or later has one port. */
+#define PORT_NUMBER 1
+
+/* Devices last as long as the process, so a context outlives the list that it came from. */
+struct device {
+	struct ibv_device ibv;
+	struct bus_card card;
+	unsigned int open_flags;
+	_Atomic __be64 guid; /* 0 until the card was open */
+};
+
+struct adapter {
+	struct list link;
+	struct hca *hca;
+	struct odp *odp;
+	struct roce *roce; /* NULL on InfiniBand */
+	struct hca_listener listener;
+	struct hca_uar uar; /* for every queue outside a thread domain */
+	unsigned int open_contexts;
+	bool inherited; /* through fork: the card is the parent's */
+	__be64 node_guid, system_guid;
+
+	/* Guards each context's list of objects. It is held across fork(), as the next cannot be.
+	 */
+	pthread_mutex_t objects_lock;
+
+	/* Guards every event queue, and changes to the tables. It is never held across a command.
+	 */
+	pthread_mutex_t lock;
+	struct list contexts; /* changed under both locks */
+	struct table cqs, qps, srqs;
+
+	/* Guards the rest, which is made on first use. It is held across commands. */
+	pthread_mutex_t setup_lock;
+	struct placeholders *placeholders;
+	struct umr *umr;
+	void *uar_page; /* once a program has asked for the doorbells of @uar */
+};
+
+/* The cards that this process may use. Returns how many. */
+int device_list(unsigned int open_flags, struct device *devices[BUS_MAX_CARDS]);
+
+/* The one at @pci_name. If that is not listed, the refusal says why. */
+int device_find(const char *pci_name, unsigned int open_flags, struct device **device);
+
+bool device_is_ours(const struct ibv_device *device);
+
+/* Opens the card for a moment if it never was. */
+int device_guid(struct device *device, __be64 *guid);
+
+/* The first user brings the card up, and the last one takes it down. */
+int adapter_get(struct device *device, struct adapter **adapter);
+void adapter_put(struct adapter *adapter);
+
+/* No CQ, QP or SRQ has this number. */
+#define NO_QUEUE UINT32_MAX
+
+/*
+ * Lists a new CQ, QP or SRQ under its number, where events and completions will look for it. If
+ * that fails, the queue is destroyed in the card with the command @destroy.
+ */
+int adapter_list(struct adapter *adapter, struct table *table, uint32_t number, void *queue,
+		 enum prm_command destroy);
+
+/*
+ * Takes a queue off its table, destroys it in the card and sets *@number to NO_QUEUE, after which
+ * there is nothing to do. On failure it stays in both.
+ */
+int adapter_destroy_queue(struct adapter *adapter, struct table *table, uint32_t *number,
+			  enum prm_command destroy);
+
+/* Lets page faults read the rings of the queue with @number; and stops that, if it was so. */
+int rings_show(struct adapter *adapter, struct odp_queue *rings, uint32_t number);
+void rings_hide(struct adapter *adapter, struct odp_queue *rings);
+
+int port_check(unsigned int port);
+
+#endif

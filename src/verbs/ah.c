@@ -1,0 +1,259 @@
+/* SPDX-License-Identifier: MIT */
+/* From a verbs address to the card's two forms of it, and back. */
+#include "verbs/ah.h"
+
+#include <netinet/in.h>
+#include <netinet/ip.h>
+
+#include "util/heap.h"
+#include "util/inet.h"
+#include "verbs/port.h"
+#include "verbs/roce.h"
+
+#define MAX_SERVICE_LEVEL 15
+#define ETHERNET_PRIORITY_MASK 7
+#define ECN_BITS 2
+#define ECN_CAPABLE 2
+#define GRH_TRAFFIC_CLASS_SHIFT 20
+
+/* The card counts rates from this much higher, except the newer ones in this table. */
+#define RATE_OFFSET 5
+static const enum ibv_rate low_rates[] = {
+	IBV_RATE_MAX,	   IBV_RATE_56_GBPS, IBV_RATE_25_GBPS,	IBV_RATE_100_GBPS,
+	IBV_RATE_200_GBPS, IBV_RATE_50_GBPS, IBV_RATE_400_GBPS,
+};
+
+/* What the verbs address leaves to be worked out. */
+struct resolved {
+	uint8_t mac[ETHERNET_LL_SIZE];
+	uint16_t udp_port; /* 0 unless RoCE v2 */
+	uint32_t rate;
+};
+
+static uint32_t encode_rate(unsigned int rate)
+{
+	for (uint32_t code = 0; code < ARRAY_SIZE(low_rates); code++)
+		if (low_rates[code] == rate)
+			return code;
+	return rate + RATE_OFFSET;
+}
+
+/* A rate that the card cannot hold gives way to the next lower code that it can. */
+static uint32_t choose_rate(const struct hca *hca, unsigned int rate)
+{
+	for (; rate >= IBV_RATE_2_5_GBPS; rate--)
+		if (hca_cap(hca, stat_rate_support) & 1U << encode_rate(rate))
+			return encode_rate(rate);
+	return 0;
+}
+
+static int resolve_ethernet(struct adapter *adapter, const struct ibv_ah_attr *attr, uint32_t flow,
+			    struct resolved *resolved)
+{
+	const struct ibv_global_route *grh = &attr->grh;
+	struct ibv_gid_entry source;
+
+	if (!attr->is_global)
+		return refuse(EINVAL, "a RoCE address needs is_global and a GID");
+	if (roce_query_gid(adapter->roce, grh->sgid_index, &source))
+		return refuse(ENODATA, "GID index %u is empty", grh->sgid_index);
+	if (source.gid_type == IBV_GID_TYPE_ROCE_V2) {
+		if (inet_is_ipv4(source.gid.raw) != inet_is_ipv4(grh->dgid.raw))
+			return refuse(
+				EINVAL,
+				"of GID index %u and the destination, one is IPv4 and one IPv6",
+				grh->sgid_index);
+		resolved->udp_port = max_u64(
+			ibv_flow_label_to_udp_sport(grh->flow_label ? grh->flow_label : flow),
+			prm_get(roce_cap, &adapter->hca->caps.roce, r_roce_min_src_udp_port));
+	}
+	return roce_resolve(adapter->roce, &grh->dgid, resolved->mac);
+}
+
+static int resolve(struct adapter *adapter, const struct ibv_ah_attr *attr, uint32_t flow,
+		   struct resolved *resolved)
+{
+	int error = port_check(attr->port_num);
+
+	if (error)
+		return error;
+	if (attr->sl > MAX_SERVICE_LEVEL)
+		return refuse(EINVAL, "service level %u is above %d", attr->sl, MAX_SERVICE_LEVEL);
+	if (attr->static_rate > IBV_RATE_1200_GBPS)
+		return refuse(EINVAL, "unknown static rate %u", attr->static_rate);
+	if (attr->is_global && attr->grh.sgid_index >= port_gid_count(adapter))
+		return refuse(EINVAL, "GID index %u is past the table of %u", attr->grh.sgid_index,
+			      port_gid_count(adapter));
+	*resolved = (struct resolved){ .rate = choose_rate(adapter->hca, attr->static_rate) };
+	return adapter->roce ? resolve_ethernet(adapter, attr, flow, resolved) : 0;
+}
+
+static int write_av(struct adapter *adapter, const struct ibv_ah_attr *attr, struct prm_av *av)
+{
+	const struct ibv_global_route *grh = &attr->grh;
+	struct resolved resolved;
+	int error = resolve(adapter, attr, 0, &resolved);
+
+	if (error)
+		return error;
+	prm_set(av, av, stat_rate, resolved.rate);
+	if (adapter->roce) {
+		prm_set(av, av, sl, (attr->sl & ETHERNET_PRIORITY_MASK) << 1);
+		prm_set(av, av, rlid, resolved.udp_port);
+		memcpy(prm_bytes(av, av, rmac), resolved.mac, sizeof(resolved.mac));
+	} else {
+		prm_set(av, av, sl, attr->sl);
+		prm_set(av, av, rlid, attr->dlid);
+		prm_set(av, av, mlid, attr->src_path_bits);
+	}
+	if (attr->is_global) {
+		prm_set(av, av, grh, 1);
+		prm_set(av, av, tclass, grh->traffic_class | (resolved.udp_port ? ECN_CAPABLE : 0));
+		prm_set(av, av, hop_limit, grh->hop_limit);
+		prm_set(av, av, src_addr_index, grh->sgid_index);
+		prm_set(av, av, flow_label, grh->flow_label);
+		memcpy(prm_bytes(av, av, rgid), grh->dgid.raw, sizeof(grh->dgid.raw));
+	}
+	return 0;
+}
+
+static int ah_destroy(struct object *object)
+{
+	struct ah *ah = container_of(object, struct ah, object);
+
+	object_put(&to_pd(ah->ibv.pd)->object);
+	heap_free(ah);
+	return 0;
+}
+
+static const struct object_type ah_type = { .name = "address handle", .destroy = ah_destroy };
+
+int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
+{
+	struct context *context = pd->object.context;
+	struct prm_av av = { 0 };
+	int error = write_av(context->adapter, attr, &av);
+	struct ah *ah;
+
+	if (error)
+		return error;
+	ah = heap_alloc(sizeof(*ah));
+	if (!ah)
+		return out_of_memory();
+	ah->ibv = (struct ibv_ah){ .context = pd->ibv.context, .pd = &pd->ibv };
+	ah->av = av;
+	object_get(&pd->object);
+	object_add(&ah->object, context, &ah_type);
+	*result = ah;
+	return 0;
+}
+
+/* A RoCE v2 datagram over IPv4 has its IP header in the last 20 of the 40 bytes, and no GRH. */
+static bool holds_ipv4(const struct ibv_grh *grh, struct iphdr *ip)
+{
+	const uint8_t *bytes = (const uint8_t *)(grh + 1) - sizeof(*ip);
+	uint32_t sum = 0;
+
+	memcpy(ip, bytes, sizeof(*ip));
+	if (ip->version != IPVERSION || ip->ihl != sizeof(*ip) / 4)
+		return false;
+	if (be32toh(grh->version_tclass_flow) >> 28 != 6)
+		return true;
+
+	/* It looks like both, so let the checksum decide. */
+	for (size_t i = 0; i < sizeof(*ip); i += 2)
+		sum += bytes[i] << 8 | bytes[i + 1];
+	return sum % 0xffff == 0;
+}
+
+int ah_attr_from_wc(struct adapter *adapter, unsigned int port, const struct ibv_wc *wc,
+		    const struct ibv_grh *grh, struct ibv_ah_attr *attr)
+{
+	enum ibv_gid_type type = adapter->roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB;
+	int index = port_check(port);
+	union ibv_gid ours;
+	struct iphdr ip;
+
+	*attr = (struct ibv_ah_attr){
+		.dlid = wc->slid,
+		.sl = wc->sl,
+		.src_path_bits = wc->dlid_path_bits,
+		.port_num = port,
+	};
+	if (index || !(wc->wc_flags & IBV_WC_GRH))
+		return index;
+
+	attr->is_global = 1;
+	attr->grh.hop_limit = UINT8_MAX;
+	if (adapter->roce && holds_ipv4(grh, &ip)) {
+		inet_from_ipv4(attr->grh.dgid.raw, &ip.saddr);
+		inet_from_ipv4(ours.raw, &ip.daddr);
+		attr->grh.traffic_class = ip.tos;
+	} else {
+		attr->grh.dgid = grh->sgid;
+		ours = grh->dgid;
+		attr->grh.flow_label = be32toh(grh->version_tclass_flow) & IB_GRH_FLOWLABEL_MASK;
+		attr->grh.traffic_class =
+			be32toh(grh->version_tclass_flow) >> GRH_TRAFFIC_CLASS_SHIFT;
+		if (adapter->roce && grh->next_hdr != IPPROTO_UDP)
+			type = IBV_GID_TYPE_ROCE_V1;
+	}
+	index = port_find_gid(adapter, &ours, type);
+	if (index < 0)
+		return index;
+	attr->grh.sgid_index = index;
+	return 0;
+}
+
+int path_write(struct adapter *adapter, const struct ibv_ah_attr *attr, uint32_t flow,
+	       struct prm_ads *path)
+{
+	const struct ibv_global_route *grh = &attr->grh;
+	struct resolved resolved;
+	int error = resolve(adapter, attr, flow, &resolved);
+
+	if (error)
+		return error;
+	prm_set(ads, path, stat_rate, resolved.rate);
+	if (adapter->roce) {
+		prm_set(ads, path, rmac_47_32, mac_high(resolved.mac));
+		prm_set(ads, path, rmac_31_0, mac_low(resolved.mac));
+		prm_set(ads, path, eth_prio, attr->sl & ETHERNET_PRIORITY_MASK);
+		prm_set(ads, path, udp_sport, resolved.udp_port);
+		prm_set(ads, path, dscp, resolved.udp_port ? grh->traffic_class >> ECN_BITS : 0);
+	} else {
+		prm_set(ads, path, rlid, attr->dlid);
+		prm_set(ads, path, mlid, attr->src_path_bits);
+		prm_set(ads, path, grh, attr->is_global != 0);
+		prm_set(ads, path, sl, attr->sl);
+	}
+	if (attr->is_global) {
+		prm_set(ads, path, src_addr_index, grh->sgid_index);
+		prm_set(ads, path, hop_limit, grh->hop_limit);
+		prm_set(ads, path, tclass, grh->traffic_class);
+		prm_set(ads, path, flow_label, grh->flow_label);
+		memcpy(prm_bytes(ads, path, rgid_rip), grh->dgid.raw, sizeof(grh->dgid.raw));
+	}
+	return 0;
+}
+
+void path_read(const struct adapter *adapter, const struct prm_ads *path, struct ibv_ah_attr *attr)
+{
+	uint32_t rate = prm_get(ads, path, stat_rate);
+
+	*attr = (struct ibv_ah_attr){
+		.dlid = prm_get(ads, path, rlid),
+		.sl = adapter->roce ? prm_get(ads, path, eth_prio) : prm_get(ads, path, sl),
+		.src_path_bits = prm_get(ads, path, mlid),
+		.static_rate = rate < ARRAY_SIZE(low_rates) ? low_rates[rate] : rate - RATE_OFFSET,
+		.is_global = adapter->roce || prm_get(ads, path, grh),
+		.port_num = PORT_NUMBER,
+	};
+	if (!attr->is_global)
+		return;
+	attr->grh.sgid_index = prm_get(ads, path, src_addr_index);
+	attr->grh.hop_limit = prm_get(ads, path, hop_limit);
+	attr->grh.traffic_class = prm_get(ads, path, tclass);
+	attr->grh.flow_label = prm_get(ads, path, flow_label);
+	memcpy(attr->grh.dgid.raw, prm_bytes(ads, path, rgid_rip), sizeof(attr->grh.dgid.raw));
+}

@@ -1,0 +1,337 @@
+/* SPDX-License-Identifier: MIT */
+/* The builders and setters of ibv_wr_post(3). */
+#include "verbs/batch.h"
+
+void batch_fail(struct qp *qp, int error)
+{
+	if (!qp->batch.error)
+		qp->batch.error = error;
+}
+
+static struct prm_wqe_ctrl *past_the_end(const struct send_queue *sq)
+{
+	return (struct prm_wqe_ctrl *)(sq->ring + (size_t)(sq->block_mask + 1) * PRM_SEND_WQE_BB);
+}
+
+struct prm_wqe_ctrl *batch_refuse(struct qp *qp, unsigned int opcode)
+{
+	if (!qp->batch.error)
+		qp->batch.error = sq_refuse(qp, opcode);
+	return past_the_end(&qp->sq);
+}
+
+static void wr_start(struct ibv_qp_ex *ex)
+{
+	struct qp *qp = batch_qp(ex);
+
+	queue_lock(&qp->sq.lock);
+	qp->batch.first_request = qp->sq.requests;
+	qp->batch.first_after_umr = qp->sq.after_umr;
+}
+
+static void wr_abort(struct ibv_qp_ex *ex)
+{
+	struct qp *qp = batch_qp(ex);
+	struct send_queue *sq = &qp->sq;
+
+	sq->requests = qp->batch.first_request;
+	sq->after_umr = qp->batch.first_after_umr;
+	sq->block = prm_get(qp_record, qp->record, send_counter);
+	qp->batch = (struct batch){ 0 };
+	queue_unlock(&sq->lock);
+}
+
+static cold_path int drop_batch(struct qp *qp)
+{
+	int error = qp->batch.error;
+
+	if (!error)
+		error = refuse(EINVAL, "a request lacks its address, or a key some of its setters");
+	wr_abort(&qp->ex);
+	return -error;
+}
+
+static always_inline int wr_complete(struct qp *qp, bool assisted)
+{
+	if (unlikely(qp->batch.error | qp->batch.owed))
+		return drop_batch(qp);
+	if (likely(qp->sq.requests != qp->batch.first_request))
+		sq_ring(qp, qp->batch.wqe, assisted);
+
+	/* The card owns it now: no setter may find it. */
+	qp->batch.headers = 0;
+	queue_unlock(&qp->sq.lock);
+	return 0;
+}
+
+static int wr_complete_plain(struct ibv_qp_ex *ex)
+{
+	return wr_complete(batch_qp(ex), false);
+}
+
+static int wr_complete_assisted(struct ibv_qp_ex *ex)
+{
+	return wr_complete(batch_qp(ex), true);
+}
+
+/* Ends a builder whose data, if a setter gives any, goes at @data. */
+static always_inline void await_data(struct qp *qp, struct prm_wqe_ctrl *wqe, void *data)
+{
+	uint32_t headers = (struct prm_wqe_ctrl *)data - wqe;
+
+	qp->batch.headers = headers;
+	wqe_close(&qp->sq, wqe, headers);
+}
+
+static always_inline void build_rdma(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey,
+				     uint64_t address, uint32_t immediate)
+{
+	struct qp *qp = batch_qp(ex);
+	struct prm_wqe_ctrl *wqe = batch_open(qp, opcode, opcode, immediate);
+
+	await_data(qp, wqe, wqe_put_remote(wqe + 1, address, rkey));
+}
+
+static void wr_rdma_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
+{
+	build_rdma(ex, IBV_WR_RDMA_WRITE, rkey, address, 0);
+}
+
+static void wr_rdma_write_imm(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
+			      __be32 immediate)
+{
+	build_rdma(ex, IBV_WR_RDMA_WRITE_WITH_IMM, rkey, address, be32toh(immediate));
+}
+
+static void wr_rdma_read(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
+{
+	build_rdma(ex, IBV_WR_RDMA_READ, rkey, address, 0);
+}
+
+static always_inline void build_send(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode,
+				     uint32_t immediate)
+{
+	struct qp *qp = batch_qp(ex);
+	struct prm_wqe_ctrl *wqe = batch_open(qp, opcode, opcode, immediate);
+
+	if (qp->ibv.qp_type == IBV_QPT_UD) {
+		qp->batch.owed++;
+		await_data(qp, wqe, (struct prm_av *)(wqe + 1) + 1);
+	} else {
+		await_data(qp, wqe, wqe + 1);
+	}
+}
+
+static void wr_send(struct ibv_qp_ex *ex)
+{
+	build_send(ex, IBV_WR_SEND, 0);
+}
+
+static void wr_send_imm(struct ibv_qp_ex *ex, __be32 immediate)
+{
+	build_send(ex, IBV_WR_SEND_WITH_IMM, be32toh(immediate));
+}
+
+static void wr_send_inv(struct ibv_qp_ex *ex, uint32_t rkey)
+{
+	build_send(ex, IBV_WR_SEND_WITH_INV, rkey);
+}
+
+static always_inline void build_atomic(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode,
+				       uint32_t rkey, uint64_t address, uint64_t swap_or_add,
+				       uint64_t compare)
+{
+	struct qp *qp = batch_qp(ex);
+	struct prm_wqe_ctrl *wqe = batch_open(qp, opcode, opcode, 0);
+
+	await_data(qp, wqe,
+		   wqe_put_atomic(wqe_put_remote(wqe + 1, address, rkey), swap_or_add, compare));
+}
+
+static void wr_atomic_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
+			      uint64_t compare, uint64_t swap)
+{
+	build_atomic(ex, IBV_WR_ATOMIC_CMP_AND_SWP, rkey, address, swap, compare);
+}
+
+static void wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, uint64_t add)
+{
+	build_atomic(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, address, add, 0);
+}
+
+/* Sizes the latest request, unless building it gave an error for @segments. */
+static void close_or_fail(struct qp *qp, uint32_t headers, int segments)
+{
+	if (unlikely(segments < 0))
+		batch_fail(qp, segments);
+	else
+		wqe_close(&qp->sq, qp->batch.wqe, headers + segments);
+}
+
+static void wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
+		       const struct ibv_mw_bind_info *info)
+{
+	struct qp *qp = batch_qp(ex);
+	struct prm_wqe_ctrl *wqe =
+		batch_open(qp, IBV_WR_BIND_MW, IBV_WR_BIND_MW, mw ? mw->rkey : 0);
+
+	qp->batch.headers = 0;
+	if (!qp->batch.error)
+		close_or_fail(qp, 0, wqe_put_bind(qp, wqe, mw, rkey, info));
+}
+
+static void wr_local_inv(struct ibv_qp_ex *ex, uint32_t key)
+{
+	struct qp *qp = batch_qp(ex);
+	struct prm_wqe_ctrl *wqe = batch_open(qp, IBV_WR_LOCAL_INV, IBV_WR_LOCAL_INV, key);
+
+	qp->batch.headers = 0;
+	if (!qp->batch.error)
+		close_or_fail(qp, 0, wqe_put_invalidate(wqe, key));
+}
+
+static void refuse_operation(struct ibv_qp_ex *ex)
+{
+	batch_fail(batch_qp(ex),
+		   refuse(EOPNOTSUPP, "TSO, XRC and atomic writes are not supported"));
+}
+
+static void wr_send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)
+{
+	refuse_operation(ex);
+}
+
+static void wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
+{
+	refuse_operation(ex);
+}
+
+static void wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
+			    const void *value)
+{
+	refuse_operation(ex);
+}
+
+/* Where the data of the latest request goes; NULL, and the batch fails, if it takes none. */
+static void *data_place(struct qp *qp)
+{
+	if (likely(qp->batch.headers))
+		return qp->batch.wqe + qp->batch.headers;
+	batch_fail(qp, refuse(EINVAL, "a setter follows no request that takes it"));
+	return NULL;
+}
+
+static bool is_atomic(const struct qp *qp)
+{
+	return qp->batch.headers == SEGMENTS_OF(struct prm_wqe_ctrl) +
+					    SEGMENTS_OF(struct prm_wqe_raddr) +
+					    SEGMENTS_OF(struct prm_wqe_atomic);
+}
+
+static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
+{
+	struct qp *qp = batch_qp(ex);
+
+	if (unlikely(qp->ibv.qp_type != IBV_QPT_UD || !ah || !qp->batch.owed)) {
+		batch_fail(qp,
+			   refuse(EINVAL, "only a datagram takes an address handle, and only one"));
+		return;
+	}
+	qp->batch.owed--;
+	wqe_put_destination(qp->batch.wqe + 1, ah, qpn, qkey);
+}
+
+static never_inline void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count,
+					 const struct ibv_sge *list)
+{
+	struct qp *qp = batch_qp(ex);
+	void *data = data_place(qp);
+
+	if (data)
+		close_or_fail(qp, qp->batch.headers,
+			      wqe_put_list(data, is_atomic(qp) ? 1 : qp->sq.max_sge, list, count));
+}
+
+static cold_path void set_odd_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address,
+				  uint32_t length)
+{
+	wr_set_sge_list(ex, 1,
+			&(struct ibv_sge){ .addr = address, .length = length, .lkey = lkey });
+}
+
+static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint32_t length)
+{
+	struct qp *qp = batch_qp(ex);
+	struct prm_wqe_ctrl *wqe = qp->batch.wqe;
+	uint32_t headers = qp->batch.headers;
+
+	if (unlikely(!headers || !length_is_plain(length))) {
+		set_odd_sge(ex, lkey, address, length);
+		return;
+	}
+	wqe_put_data((struct prm_wqe_data *)(wqe + headers), lkey, address, length);
+	wqe_close(&qp->sq, wqe, headers + 1);
+}
+
+static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count,
+				    const struct ibv_data_buf *buffers)
+{
+	struct qp *qp = batch_qp(ex);
+	void *data = data_place(qp);
+
+	if (unlikely(is_atomic(qp)))
+		batch_fail(qp, refuse(EINVAL, "an atomic cannot have inline data"));
+	else if (data)
+		close_or_fail(qp, qp->batch.headers,
+			      wqe_put_inline(data, qp->sq.max_inline, buffers, count));
+}
+
+static void wr_set_inline_data(struct ibv_qp_ex *ex, void *bytes, size_t length)
+{
+	wr_set_inline_data_list(ex, 1, &(struct ibv_data_buf){ .addr = bytes, .length = length });
+}
+
+void qp_set_extended_ops(struct qp *qp, bool assisted)
+{
+	struct ibv_qp_ex *ex = &qp->ex;
+
+	ex->wr_start = wr_start;
+	ex->wr_complete = assisted ? wr_complete_assisted : wr_complete_plain;
+	ex->wr_abort = wr_abort;
+	ex->wr_send = wr_send;
+	ex->wr_send_imm = wr_send_imm;
+	ex->wr_send_inv = wr_send_inv;
+	ex->wr_rdma_write = wr_rdma_write;
+	ex->wr_rdma_write_imm = wr_rdma_write_imm;
+	ex->wr_rdma_read = wr_rdma_read;
+	ex->wr_atomic_cmp_swp = wr_atomic_cmp_swp;
+	ex->wr_atomic_fetch_add = wr_atomic_fetch_add;
+	ex->wr_bind_mw = wr_bind_mw;
+	ex->wr_local_inv = wr_local_inv;
+	ex->wr_set_ud_addr = wr_set_ud_addr;
+	ex->wr_set_sge = wr_set_sge;
+	ex->wr_set_sge_list = wr_set_sge_list;
+	ex->wr_set_inline_data = wr_set_inline_data;
+	ex->wr_set_inline_data_list = wr_set_inline_data_list;
+	ex->wr_send_tso = wr_send_tso;
+	ex->wr_set_xrc_srqn = wr_set_xrc_srqn;
+	ex->wr_atomic_write = wr_atomic_write;
+}
+
+/*
+ * The child has no ring, and the lock may have been held at the fork. Every request is refused
+ * from here on, and is built in memory that exists.
+ */
+void qp_abandon(struct object *object)
+{
+	static _Alignas(PRM_SEND_WQE_BB)
+		uint8_t nowhere[PRM_SEND_WQE_BB + PRM_WQE_CTRL_DS_MASK * PRM_SEND_WQE_DS];
+	static struct prm_qp_record no_record;
+	struct qp *qp = container_of(object, struct qp, object);
+
+	qp->sq.lock.needed = false;
+	qp->sq.limit = qp->sq.block_mask = 0;
+	qp->sq.ring = nowhere;
+	qp->record = &no_record;
+	qp->batch = (struct batch){ 0 };
+}

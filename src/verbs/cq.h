@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: MIT */
+/* Completion queues and their channels. */
+#ifndef VERBS_CQ_H
+#define VERBS_CQ_H
+
+#include "verbs/lock.h"
+#include "verbs/pd.h"
+
+struct qp;
+
+struct channel {
+	struct ibv_comp_channel ibv;
+	struct object object;
+	struct event_queue queue;
+};
+
+struct cq {
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+
+	/* The lock guards these, and the tails of the work queues that complete here. */
+	struct queue_lock lock;
+	struct prm_cqe *ring;
+	uint32_t entries; /* a power of two */
+	uint32_t consumed;
+	struct prm_cq_record *record;
+	uint32_t recent_qpn; /* NO_QUEUE, or that of the latest completion */
+	struct qp *recent_qp;
+	const struct table *qps;
+	struct list queues; /* of struct cq_user */
+
+	/* Of the extended interface: the completion that is being read. */
+	const struct prm_cqe *current;
+	enum ibv_wc_opcode current_opcode;
+
+	/* Once the card is dead, flushes are written here in its stead. */
+	atomic_bool orphaned;
+	struct prm_cqe flush;
+
+	uint32_t number;
+	atomic_uint arm_sequence; /* completion events so far */
+	atomic_bool armed;
+	struct object object;
+	struct pd *parent;
+	struct queue_memory ring_memory, record_memory;
+	struct event completion_event, error_event;
+};
+
+/* One of a QP's two queues, on the list of the CQ where it completes. */
+struct cq_user {
+	struct list link;
+	struct qp *qp;
+};
+
+static inline struct cq *to_cq(const struct ibv_cq *ibv)
+{
+	return container_of(ibv, struct cq, ibv);
+}
+
+static always_inline struct prm_cqe *cq_entry(const struct cq *cq, uint32_t index)
+{
+	return &cq->ring[index & (cq->entries - 1)];
+}
+
+/* The last dword of an entry. The card writes it last, and flips its owner bit on each lap. */
+static always_inline uint32_t cqe_observe(const struct prm_cqe *cqe)
+{
+	return dma_observe(prm_bytes(cqe, cqe, owner));
+}
+
+static always_inline bool cq_written(const struct cq *cq, uint32_t index, uint32_t last_dword)
+{
+	return prm_from(cqe, last_dword, owner) == ((index & cq->entries) != 0);
+}
+
+/* Hands the entries that were consumed back to the card, after the last read of them. */
+static always_inline void cq_release_entries(struct cq *cq)
+{
+	dma_publish(prm_bytes(cq_record, cq->record, consumer_index),
+		    prm_bits(cq_record, consumer_index, cq->consumed));
+}
+
+int channel_create(struct context *context, struct channel **channel);
+int channel_get_event(struct channel *channel, struct cq **cq);
+
+uint32_t cq_max_entries(const struct hca *hca);
+int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, struct cq **cq);
+int cq_moderate(struct cq *cq, const struct ibv_modify_cq_attr *attr);
+int cq_resize(struct cq *cq, int entries);
+
+/* From the adapter's listener: a completion event came; the card died. */
+void cq_notify(struct cq *cq);
+void cq_orphan(struct cq *cq);
+
+/* Allocates a ring of @entries whose first completion will have index @first. */
+int cq_ring_alloc(struct cq *cq, uint32_t entries, uint32_t first, struct queue_memory *memory);
+
+void cq_attach(struct cq *cq, struct cq_user *user);
+void cq_detach(struct cq *cq, struct cq_user *user);
+
+/* Drops the completions of a QP that the card has reset. */
+void cq_purge(struct cq *cq, struct qp *qp);
+
+/* With the lock held, on an orphaned CQ: the next flush, or NULL if no work is outstanding. */
+const struct prm_cqe *cq_next_flush(struct cq *cq);
+
+/* The data path, which returns what verbs do. */
+int poll_cq_plain(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+int poll_cq_assisted(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+int cq_arm(struct ibv_cq *cq, int solicited_only);
+void cq_set_extended_ops(struct cq *cq, bool assisted);
+
+#endif

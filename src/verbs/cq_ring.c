@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: MIT */
+/* The rare changes to a CQ's ring: resizing it, purging a QP from it, and flushing for a dead card.
+ */
+#include "verbs/cq.h"
+#include "verbs/qp.h"
+#include "verbs/srq.h"
+
+/* How many completions wait to be polled, up to any mark of a resize. */
+static uint32_t count_waiting(const struct cq *cq, bool *marked)
+{
+	uint32_t count = 0;
+
+	for (*marked = false; count < cq->entries; count++) {
+		uint32_t last_dword = cqe_observe(cq_entry(cq, cq->consumed + count));
+
+		if (!cq_written(cq, cq->consumed + count, last_dword))
+			break;
+		if (prm_from(cqe, last_dword, opcode) == PRM_CQE_RESIZE_CQ) {
+			*marked = true;
+			break;
+		}
+	}
+	return count;
+}
+
+/* Makes @from the completion with @index, in a ring of @entries. */
+static void place(struct prm_cqe *ring, uint32_t entries, uint32_t index,
+		  const struct prm_cqe *from)
+{
+	struct prm_cqe *to = &ring[index & (entries - 1)];
+
+	*to = *from;
+	prm_set(cqe, to, owner, (index & entries) != 0);
+}
+
+static int resize_in_card(struct cq *cq, uint32_t entries, const struct dma_buffer *ring)
+{
+	struct prm_modify_cq_in in = { 0 };
+	struct prm_cqc *cqc = prm_child(modify_cq_in, &in, cq_context);
+
+	hca_set_op_mod(&in, PRM_CQ_OPMOD_RESIZE);
+	prm_set(modify_cq_in, &in, cqn, cq->number);
+	prm_set(modify_cq_in, &in, modify_field_select_resize_field_select,
+		PRM_MODIFY_CQ_MASK_LOG_SIZE | PRM_MODIFY_CQ_MASK_PG_OFFSET |
+			PRM_MODIFY_CQ_MASK_PG_SIZE);
+	prm_set(cqc, cqc, log_cq_size, log2_up(entries));
+	prm_set(cqc, cqc, log_page_size, hca_ring_log_page_size(ring));
+	return hca_exec_ring(cq->object.context->hca, PRM_CMD_OP_MODIFY_CQ, &in, sizeof(in), ring,
+			     NULL, 0);
+}
+
+/*
+ * The card ends the old ring with a mark, and goes on in the new one at the next index. What
+ * waited moves up by one, over the mark's place. Leaves in @spare the ring that is not in use.
+ */
+static int resize_locked(struct cq *cq, uint32_t least, struct queue_memory *spare)
+{
+	struct hca *hca = cq->object.context->hca;
+	uint32_t entries = 1U << log2_up(least + 1);
+	struct queue_memory old = cq->ring_memory;
+	bool marked;
+	uint32_t waiting = count_waiting(cq, &marked);
+	int error;
+
+	if (waiting > least)
+		return refuse(EINVAL, "the CQ holds %u completions, more than %u", waiting, least);
+	if (entries == cq->entries)
+		return 0;
+	error = cq_ring_alloc(cq, entries, cq->consumed + 1, spare);
+	if (!error)
+		error = resize_in_card(cq, entries, &spare->dma);
+	if (!error)
+		waiting = count_waiting(cq, &marked);
+	if (error == -ETIMEDOUT || (!error && (!marked || waiting > entries))) {
+		/* There is no telling which ring the card writes to, and one must be freed. */
+		log_line("%s: the resize of CQ %#x did not finish; stopping the card",
+			 hca->bus->card.name, cq->number);
+		hca_stop(hca);
+		return refuse(EIO, "the card did not finish the resize");
+	}
+	if (error)
+		return error;
+
+	for (uint32_t i = 0; i < waiting; i++)
+		place(spare->dma.memory, entries, cq->consumed + i + 1,
+		      cq_entry(cq, cq->consumed + i));
+	cq->ring_memory = *spare;
+	*spare = old;
+	cq->ring = cq->ring_memory.dma.memory;
+	cq->entries = entries;
+	cq->ibv.cqe = (int)entries - 1;
+	cq->consumed++;
+	cq_release_entries(cq);
+	return 0;
+}
+
+int cq_resize(struct cq *cq, int entries)
+{
+	struct context *context = cq->object.context;
+	struct queue_memory spare = { 0 };
+	int error;
+
+	if (!hca_cap(context->hca, cq_resize))
+		return refuse(EOPNOTSUPP, "the card cannot resize a CQ");
+	if (entries < 1 || (uint32_t)entries > cq_max_entries(context->hca))
+		return refuse(EINVAL, "a CQ has from 1 to %u entries, not %d",
+			      cq_max_entries(context->hca), entries);
+	queue_lock(&cq->lock);
+	error = resize_locked(cq, entries, &spare);
+	queue_unlock(&cq->lock);
+	queue_memory_free(context, &spare);
+	return error;
+}
+
+static bool from_responder(const struct prm_cqe *cqe)
+{
+	uint32_t opcode = prm_get(cqe, cqe, opcode);
+
+	return opcode != PRM_CQE_REQ && opcode != PRM_CQE_REQ_ERR;
+}
+
+void cq_purge(struct cq *cq, struct qp *qp)
+{
+	uint32_t dropped = 0;
+	bool marked;
+
+	queue_lock(&cq->lock);
+
+	/* From the newest back, so that the others close up towards the card's end of the ring. */
+	for (uint32_t left = count_waiting(cq, &marked); left--;) {
+		const struct prm_cqe *cqe = cq_entry(cq, cq->consumed + left);
+
+		if (prm_get(cqe, cqe, qpn) == qp->ibv.qp_num) {
+			if (qp->srq && from_responder(cqe))
+				srq_complete(qp->srq, prm_get(cqe, cqe, wqe_counter));
+			dropped++;
+		} else if (dropped) {
+			place(cq->ring, cq->entries, cq->consumed + left + dropped, cqe);
+		}
+	}
+	cq->consumed += dropped;
+	cq_release_entries(cq);
+	cq->recent_qpn = NO_QUEUE;
+	queue_unlock(&cq->lock);
+}
+
+void cq_attach(struct cq *cq, struct cq_user *user)
+{
+	object_get(&cq->object);
+	queue_lock(&cq->lock);
+	list_append(&cq->queues, &user->link);
+	queue_unlock(&cq->lock);
+}
+
+void cq_detach(struct cq *cq, struct cq_user *user)
+{
+	queue_lock(&cq->lock);
+	list_remove(&user->link);
+	cq->recent_qpn = NO_QUEUE;
+	queue_unlock(&cq->lock);
+	object_put(&cq->object);
+}
+
+/* The doorbell record tells how far the program has posted, as it would have told the card. */
+static bool write_flush(const struct cq_user *user, struct prm_cqe *cqe)
+{
+	const struct qp *qp = user->qp;
+	bool sending = user == &qp->send_user;
+	uint16_t done = sending ? qp->sq.tail.block : qp->rq.tail;
+	uint16_t posted = dma_observe(sending ? prm_bytes(qp_record, qp->record, send_counter)
+					      : prm_bytes(qp_record, qp->record, recv_counter));
+
+	*cqe = (struct prm_cqe){ 0 };
+	prm_set(cqe, cqe, opcode, sending ? PRM_CQE_REQ_ERR : PRM_CQE_RESP_ERR);
+	prm_set(cqe, cqe, syndrome, PRM_CQE_SYNDROME_WR_FLUSH_ERR);
+	prm_set(cqe, cqe, qpn, qp->ibv.qp_num);
+	prm_set(cqe, cqe, wqe_counter, done);
+	return done != posted;
+}
+
+const struct prm_cqe *cq_next_flush(struct cq *cq)
+{
+	list_for_each(user, &cq->queues, struct cq_user, link) {
+		if (!write_flush(user, &cq->flush))
+			continue;
+
+		/* Turn the list, so that the next search does not pass the idle queues again. */
+		list_remove(&cq->queues);
+		list_append(&user->link, &cq->queues);
+		cq->recent_qpn = user->qp->ibv.qp_num;
+		cq->recent_qp = user->qp;
+		return &cq->flush;
+	}
+	return NULL;
+}

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Completion and asynchronous events, from the card's event queues to a program's descriptors.
+ * Each object holds a slot for each kind of event that it can have, so raising one cannot fail.
+ */
+#ifndef VERBS_EVENTS_H
+#define VERBS_EVENTS_H
+
+#include "verbs/adapter.h"
+
+struct event_queue {
+	int fd; /* a semaphore: one count for each event */
+	struct list pending;
+};
+
+struct event {
+	struct list link;
+	struct event_queue *queue;
+	void *element;
+	enum ibv_event_type type; /* unused for a completion */
+	uint32_t pending, delivered;
+};
+
+/* The part of an ibv_cq, ibv_qp or ibv_srq in which a program acknowledges events. */
+struct event_acks {
+	pthread_mutex_t *mutex;
+	pthread_cond_t *cond;
+	uint32_t *count;
+};
+
+#define event_acks_of(ibv, member) \
+	((struct event_acks){ &(ibv)->mutex, &(ibv)->cond, &(ibv)->member })
+
+int event_queue_init(struct event_queue *queue);
+void event_queue_release(struct event_queue *queue);
+
+/* Blocks unless the program made the descriptor non-blocking. Gives a copy of the slot. */
+int event_queue_get(struct adapter *adapter, struct event_queue *queue, struct event *event);
+
+/* Sets up one slot for each of @types. */
+void events_init(struct event *events, const enum ibv_event_type *types, size_t count,
+		 struct event_queue *queue, void *element);
+
+/* With the adapter's lock held. The second does nothing if no slot has that type. */
+void event_raise(struct event *event);
+void events_raise(struct event *events, size_t count, enum ibv_event_type type);
+
+/* Drops what the program has not yet read. */
+void events_withdraw(struct adapter *adapter, struct event *events, size_t count);
+
+void events_acknowledge(struct event_acks acks, unsigned int count);
+
+/* Waits for the program to acknowledge what it has read. -EBUSY after five seconds. */
+int events_await_acks(struct adapter *adapter, const struct event *events, size_t count,
+		      struct event_acks acks);
+
+/* The adapter's hca_listener. */
+void events_dispatch(struct hca_listener *listener, const struct prm_eqe *eqe);
+void events_fatal(struct hca_listener *listener);
+
+#endif

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* Waiting for a queue's lock, whose holder may have lost its CPU. */
+#include "verbs/lock.h"
+
+#include <sched.h>
+
+#define SPINS_BEFORE_YIELD 200
+
+void queue_lock_wait(struct queue_lock *lock)
+{
+	for (unsigned int spins = 0;
+	     __atomic_load_n(&lock->held, __ATOMIC_RELAXED) || !queue_trylock(lock); spins++) {
+		if (spins < SPINS_BEFORE_YIELD)
+			cpu_relax();
+		else
+			sched_yield();
+	}
+}

@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: MIT */
+/* Registering, changing and deregistering memory. */
+#include "verbs/mr.h"
+
+#include "hca/umr.h"
+#include "util/heap.h"
+
+#define ACCESS_KNOWN                                                                           \
+	(IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
+	 IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)
+
+static int check_span(const struct mkey_span *span)
+{
+	unsigned int access = span->access;
+
+	if (access & ~ACCESS_KNOWN)
+		return refuse(EINVAL, "unknown access flags %#x", access & ~ACCESS_KNOWN);
+	if (access & ACCESS_REMOTE_CHANGE && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return refuse(EINVAL,
+			      "remote write and remote atomic access need IBV_ACCESS_LOCAL_WRITE");
+	if (access & IBV_ACCESS_HUGETLB && !(access & IBV_ACCESS_ON_DEMAND))
+		return refuse(EINVAL, "IBV_ACCESS_HUGETLB is only for on-demand regions");
+	if (span->length > UINTPTR_MAX - (uintptr_t)span->memory ||
+	    (span->length && span->length - 1 > UINT64_MAX - span->start))
+		return refuse(EINVAL, "the region runs past the end of the address space");
+	return 0;
+}
+
+static int backing_create(struct adapter *adapter, struct mr_backing *backing)
+{
+	int error = check_span(&backing->span);
+
+	if (error)
+		return error;
+	if (backing->span.access & IBV_ACCESS_ZERO_BASED)
+		backing->span.start = 0;
+	if (backing->span.access & IBV_ACCESS_ON_DEMAND) {
+		backing->kind = MR_ON_DEMAND;
+		return odp_region_create(adapter->odp, &backing->span, &backing->on_demand,
+					 &backing->key);
+	}
+	backing->kind = MR_PINNED;
+	error = pinned_create(adapter->hca, &backing->span, &backing->pinned);
+	backing->key = backing->pinned.key;
+	return error;
+}
+
+static int backing_destroy(struct adapter *adapter, struct mr_backing *backing)
+{
+	if (backing->kind == MR_PINNED)
+		return pinned_destroy(adapter->hca, &backing->pinned);
+	return backing->kind == MR_ON_DEMAND ? odp_region_destroy(backing->on_demand) : 0;
+}
+
+static int mr_destroy(struct object *object)
+{
+	struct mr *mr = container_of(object, struct mr, object);
+	int error = backing_destroy(object->context->adapter, &mr->backing);
+
+	if (error)
+		return error;
+	object_put(&to_pd(mr->ibv.pd)->object);
+	heap_free(mr);
+	return 0;
+}
+
+static const struct object_type mr_type = { .name = "memory region", .destroy = mr_destroy };
+
+/* Shows the program what the backing now is. */
+static void publish(struct mr *mr, struct pd *pd)
+{
+	const struct mr_backing *backing = &mr->backing;
+
+	object_get(&pd->object);
+	if (mr->ibv.pd)
+		object_put(&to_pd(mr->ibv.pd)->object);
+	mr->ibv = (struct ibv_mr){
+		.context = pd->ibv.context,
+		.pd = &pd->ibv,
+		.addr = backing->span.memory,
+		.length = backing->span.length,
+		.handle = backing->key >> MKEY_TAG_BITS,
+		.lkey = backing->key,
+		.rkey = backing->kind == MR_NULL ? 0 : backing->key,
+	};
+}
+
+static int find_null_key(struct adapter *adapter, struct mr_backing *backing)
+{
+	struct prm_query_special_contexts_in in = { 0 };
+	struct prm_query_special_contexts_out out = { 0 };
+	int error;
+
+	if (!hca_cap(adapter->hca, dump_fill_mkey))
+		return refuse(EOPNOTSUPP, "the card has no key for the null region");
+	error = hca_run(adapter->hca, QUERY_SPECIAL_CONTEXTS, &in, &out);
+	backing->key = prm_get(query_special_contexts_out, &out, dump_fill_mkey);
+	return error;
+}
+
+static int create(struct pd *pd, const struct mkey_span *span,
+		  int (*back)(struct adapter *adapter, struct mr_backing *backing),
+		  struct mr **result)
+{
+	struct mr *mr = heap_alloc(sizeof(*mr));
+	int error;
+
+	if (!mr)
+		return out_of_memory();
+	mr->backing.span = *span;
+	error = back(pd->object.context->adapter, &mr->backing);
+	if (error) {
+		heap_free(mr);
+		return error;
+	}
+	publish(mr, pd);
+	object_add(&mr->object, pd->object.context, &mr_type);
+	*result = mr;
+	return 0;
+}
+
+int mr_create(struct pd *pd, void *memory, size_t length, uint64_t iova, unsigned int access,
+	      struct mr **mr)
+{
+	const struct mkey_span span = {
+		.pd = pd->number,
+		.memory = memory,
+		.length = length,
+		.start = iova,
+		.access = access,
+	};
+
+	return create(pd, &span, backing_create, mr);
+}
+
+int mr_create_null(struct pd *pd, struct mr **mr)
+{
+	const struct mkey_span span = { .pd = pd->number, .length = SIZE_MAX };
+
+	return create(pd, &span, find_null_key, mr);
+}
+
+/* Changes the domain and rights under the same key. -EOPNOTSUPP if that needs a new one. */
+static int change_in_place(struct adapter *adapter, struct mr_backing *backing,
+			   const struct mkey_span *span)
+{
+	const unsigned int fixed = IBV_ACCESS_ON_DEMAND | IBV_ACCESS_ZERO_BASED;
+	int error = 0;
+
+	if (backing->kind != MR_PINNED || backing->pinned.inner_key ||
+	    (span->access ^ backing->span.access) & fixed ||
+	    (span->access & IBV_ACCESS_LOCAL_WRITE && !backing->pinned.writable))
+		return -EOPNOTSUPP;
+
+	pthread_mutex_lock(&adapter->setup_lock);
+	if (!adapter->umr)
+		error = umr_create(adapter->hca, &adapter->umr);
+	if (!error)
+		error = umr_set_access(adapter->umr, backing->key, span->pd, backing->span.access,
+				       span->access);
+	pthread_mutex_unlock(&adapter->setup_lock);
+	if (!error)
+		backing->span = *span;
+	return error;
+}
+
+static int replace(struct mr *mr, struct pd *pd, const struct mkey_span *span)
+{
+	struct mr *spare;
+	int error = create(pd, span, backing_create, &spare);
+
+	if (error)
+		return error;
+	error = backing_destroy(mr->object.context->adapter, &mr->backing);
+	if (!error) {
+		mr->backing = spare->backing;
+		spare->backing.kind = MR_NULL;
+	}
+
+	/* If the card will not give up the new key either, closing the context tries again. */
+	object_destroy(&spare->object);
+	return error;
+}
+
+int mr_change(struct mr *mr, unsigned int flags, struct ibv_pd *ibv_pd, void *memory, size_t length,
+	      unsigned int access)
+{
+	struct context *context = mr->object.context;
+	struct mkey_span span = mr->backing.span;
+	struct pd *pd = to_pd(mr->ibv.pd);
+	int error;
+
+	if (mr->backing.kind == MR_NULL)
+		return refuse(EINVAL, "the null region cannot be changed");
+	if (flags & IBV_REREG_MR_CHANGE_PD) {
+		error = context_check(context, ibv_pd ? ibv_pd->context : NULL,
+				      "protection domain");
+		if (error)
+			return error;
+		pd = to_pd(ibv_pd);
+		span.pd = pd->number;
+	}
+	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
+		span.access = access;
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+		span.memory = memory;
+		span.length = length;
+		span.start = (uintptr_t)memory;
+	}
+
+	error = check_span(&span);
+	if (!error)
+		error = flags & IBV_REREG_MR_CHANGE_TRANSLATION
+				? -EOPNOTSUPP
+				: change_in_place(context->adapter, &mr->backing, &span);
+	if (error == -EOPNOTSUPP)
+		error = replace(mr, pd, &span);
+	if (!error)
+		publish(mr, pd);
+	return error;
+}

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Every QP context names an XRC domain and an SRQ, even if the QP uses neither. Linux always gives
+ * real ones, and nothing says that firmware takes zero, so each adapter keeps one of each.
+ */
+#ifndef VERBS_PLACEHOLDERS_H
+#define VERBS_PLACEHOLDERS_H
+
+#include "verbs/adapter.h"
+
+/* Makes them for the first QP. */
+int placeholders_fill(struct adapter *adapter, struct prm_qpc *qpc);
+void placeholders_destroy(struct adapter *adapter);
+
+#endif

@@ -1,0 +1,401 @@
+/* SPDX-License-Identifier: MIT */
+/* Polling for completions, through ibv_poll_cq() and through the extended interface. */
+#include <string.h>
+
+#include "prm/print.h"
+#include "verbs/qp.h"
+#include "verbs/srq.h"
+
+/* What retire() gives for a completion that the program is not to see. */
+#define HIDDEN 1
+
+static const uint8_t statuses[] = {
+	[PRM_CQE_SYNDROME_LOCAL_LENGTH_ERR] = IBV_WC_LOC_LEN_ERR,
+	[PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR] = IBV_WC_LOC_QP_OP_ERR,
+	[PRM_CQE_SYNDROME_LOCAL_PROT_ERR] = IBV_WC_LOC_PROT_ERR,
+	[PRM_CQE_SYNDROME_WR_FLUSH_ERR] = IBV_WC_WR_FLUSH_ERR,
+	[PRM_CQE_SYNDROME_MW_BIND_ERR] = IBV_WC_MW_BIND_ERR,
+	[PRM_CQE_SYNDROME_BAD_RESP_ERR] = IBV_WC_BAD_RESP_ERR,
+	[PRM_CQE_SYNDROME_LOCAL_ACCESS_ERR] = IBV_WC_LOC_ACCESS_ERR,
+	[PRM_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR] = IBV_WC_REM_INV_REQ_ERR,
+	[PRM_CQE_SYNDROME_REMOTE_ACCESS_ERR] = IBV_WC_REM_ACCESS_ERR,
+	[PRM_CQE_SYNDROME_REMOTE_OP_ERR] = IBV_WC_REM_OP_ERR,
+	[PRM_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR] = IBV_WC_RETRY_EXC_ERR,
+	[PRM_CQE_SYNDROME_RNR_RETRY_EXC_ERR] = IBV_WC_RNR_RETRY_EXC_ERR,
+	[PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR] = IBV_WC_REM_ABORT_ERR,
+};
+
+/* Where retire() leaves what both interfaces need of every completion. */
+struct outcome {
+	uint64_t *wr_id;
+	enum ibv_wc_status *status;
+	enum ibv_wc_opcode *opcode;
+};
+
+/* The card may have written more just before it died, and that comes first. */
+static cold_path const struct prm_cqe *take_after_death(struct cq *cq)
+{
+	const struct prm_cqe *cqe = cq_entry(cq, cq->consumed);
+
+	if (!cq_written(cq, cq->consumed, cqe_observe(cqe)))
+		return cq_next_flush(cq);
+	cq->consumed++;
+	return cqe;
+}
+
+static always_inline const struct prm_cqe *take(struct cq *cq)
+{
+	uint32_t index = cq->consumed;
+	const struct prm_cqe *cqe = cq_entry(cq, index);
+
+	if (!cq_written(cq, index, cqe_observe(cqe)))
+		return unlikely(atomic_load_explicit(&cq->orphaned, memory_order_acquire))
+			       ? take_after_death(cq)
+			       : NULL;
+	cq->consumed = index + 1;
+	return cqe;
+}
+
+static always_inline struct qp *find_qp(struct cq *cq, uint32_t qpn)
+{
+	struct qp *qp;
+
+	if (likely(qpn == cq->recent_qpn))
+		return cq->recent_qp;
+	qp = table_get(cq->qps, qpn);
+	if (likely(qp)) {
+		cq->recent_qpn = qpn;
+		cq->recent_qp = qp;
+	}
+	return qp;
+}
+
+/* A completion also frees the room of the unsignaled requests before it. */
+static always_inline void retire_send(struct send_queue *sq, const struct prm_cqe *cqe,
+				      struct outcome outcome)
+{
+	const struct send_slot *slot = &sq->slots[prm_get(cqe, cqe, wqe_counter) & sq->block_mask];
+
+	*outcome.wr_id = slot->wr_id;
+	*outcome.opcode = slot->end.wc_opcode;
+	__atomic_store_n(&sq->tail.word, slot->end.word, __ATOMIC_RELEASE);
+}
+
+/* Copies a payload that came inside the completion to the buffers that were posted for it. */
+static never_inline void scatter(const struct recv_queue *rq, const struct prm_cqe *cqe)
+{
+	size_t left = min_u64(prm_get(cqe, cqe, byte_cnt), prm_length(cqe, scattered_data));
+	const uint8_t *from = prm_bytes(cqe, cqe, scattered_data);
+	const struct prm_wqe_data *data = rq_entry(rq, rq->tail);
+
+	for (uint32_t i = 0;
+	     left && i < rq->max_sge && prm_get(wqe_data, &data[i], lkey) != PRM_INVALID_LKEY;
+	     i++) {
+		uint32_t room = prm_get(wqe_data, &data[i], byte_count);
+		size_t length = room ? min_u64(left, room) : left;
+
+		memcpy((void *)(uintptr_t)prm_get64(wqe_data, &data[i], addr), from, length);
+		from += length;
+		left -= length;
+	}
+}
+
+static cold_path int refuse_completion(const struct cq *cq, const struct prm_cqe *cqe)
+{
+	return refuse(EIO,
+		      "CQ %#x has a completion, of opcode %u for QP %#x, that matches no request",
+		      cq->number, prm_get(cqe, cqe, opcode), prm_get(cqe, cqe, qpn));
+}
+
+static always_inline int retire_receive(const struct cq *cq, struct qp *qp,
+					const struct prm_cqe *cqe, struct outcome outcome)
+{
+	struct recv_queue *rq = &qp->rq;
+
+	*outcome.opcode = prm_get(cqe, cqe, opcode) == PRM_CQE_RESP_WR_IMM
+				  ? IBV_WC_RECV_RDMA_WITH_IMM
+				  : IBV_WC_RECV;
+	if (qp->srq) {
+		*outcome.wr_id = srq_complete(qp->srq, prm_get(cqe, cqe, wqe_counter));
+		return 0;
+	}
+	if (unlikely(!rq->entries))
+		return refuse_completion(cq, cqe);
+	if (unlikely(qp->scatter_to_cqe) && prm_get(cqe, cqe, format) == PRM_INLINE_DATA32_SEG)
+		scatter(rq, cqe);
+	*outcome.wr_id = rq->wr_ids[rq->tail & (rq->entries - 1)];
+	__atomic_store_n(&rq->tail, rq->tail + 1, __ATOMIC_RELEASE);
+	return 0;
+}
+
+static cold_path int retire_failure(const struct cq *cq, struct qp *qp, const struct prm_cqe *cqe,
+				    uint64_t *wr_id, enum ibv_wc_status *status,
+				    enum ibv_wc_opcode *opcode)
+{
+	const struct outcome outcome = { wr_id, status, opcode };
+	uint32_t syndrome = prm_get(cqe, cqe, syndrome), kind = prm_get(cqe, cqe, opcode);
+
+	if (!qp || (kind != PRM_CQE_REQ_ERR && kind != PRM_CQE_RESP_ERR))
+		return refuse_completion(cq, cqe);
+	*status = syndrome < ARRAY_SIZE(statuses) && statuses[syndrome] ? statuses[syndrome]
+									: IBV_WC_GENERAL_ERR;
+	if (kind == PRM_CQE_REQ_ERR) {
+		retire_send(&qp->sq, cqe, outcome);
+		return 0;
+	}
+	if (qp->srq && syndrome == PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR &&
+	    prm_get(cqe, cqe, vendor_err_synd) == PRM_CQE_VENDOR_SYNDROME_ODP_PFAULT) {
+		srq_repost(qp->srq, prm_get(cqe, cqe, wqe_counter));
+		return HIDDEN;
+	}
+	return retire_receive(cq, qp, cqe, outcome);
+}
+
+static always_inline bool is_receive(const struct prm_cqe *cqe)
+{
+	return prm_get(cqe, cqe, opcode) - PRM_CQE_RESP_WR_IMM <=
+	       PRM_CQE_RESP_SEND_INV - PRM_CQE_RESP_WR_IMM;
+}
+
+/* Takes the request that @cqe completes off its queue. Returns 0, HIDDEN or a negative errno. */
+static always_inline int retire(struct cq *cq, const struct prm_cqe *cqe, struct outcome outcome,
+				bool assisted)
+{
+	struct qp *qp = find_qp(cq, prm_get(cqe, cqe, qpn));
+
+	if (assisted && log_tracing())
+		prm_trace_cqe(cq->ibv.context->device->name, cqe);
+	*outcome.status = IBV_WC_SUCCESS;
+	if (likely(qp) && prm_get(cqe, cqe, opcode) == PRM_CQE_REQ) {
+		retire_send(&qp->sq, cqe, outcome);
+		return 0;
+	}
+	if (likely(qp && is_receive(cqe)))
+		return retire_receive(cq, qp, cqe, outcome);
+	return retire_failure(cq, qp, cqe, outcome.wr_id, outcome.status, outcome.opcode);
+}
+
+static always_inline uint32_t byte_len_of(const struct prm_cqe *cqe, enum ibv_wc_opcode opcode)
+{
+	return opcode == IBV_WC_COMP_SWAP || opcode == IBV_WC_FETCH_ADD
+		       ? sizeof(uint64_t)
+		       : prm_get(cqe, cqe, byte_cnt);
+}
+
+/* An immediate stays big-endian, and an invalidated key does not. */
+static always_inline __be32 immediate_of(const struct prm_cqe *cqe)
+{
+	uint32_t value = prm_get(cqe, cqe, imm_inval_pkey);
+
+	return prm_get(cqe, cqe, opcode) == PRM_CQE_RESP_SEND_INV ? value : htobe32(value);
+}
+
+static always_inline unsigned int receive_flags_of(const struct prm_cqe *cqe)
+{
+	static const uint8_t flags[] = {
+		[PRM_CQE_RESP_WR_IMM] = IBV_WC_WITH_IMM,
+		[PRM_CQE_RESP_SEND_IMM] = IBV_WC_WITH_IMM,
+		[PRM_CQE_RESP_SEND_INV] = IBV_WC_WITH_INV,
+	};
+	bool global = prm_get(cqe, cqe, grh) && prm_get(cqe, cqe, format) == PRM_NO_INLINE_DATA;
+
+	return flags[prm_get(cqe, cqe, opcode)] | (global ? IBV_WC_GRH : 0);
+}
+
+static always_inline void fill_details(const struct prm_cqe *cqe, struct ibv_wc *wc)
+{
+	uint32_t kind = prm_get(cqe, cqe, opcode);
+
+	wc->qp_num = prm_get(cqe, cqe, qpn);
+	wc->byte_len = byte_len_of(cqe, wc->opcode);
+	wc->vendor_err = 0;
+	wc->wc_flags = 0;
+	if (kind == PRM_CQE_REQ)
+		return;
+	if (unlikely(!is_receive(cqe))) {
+		wc->vendor_err = prm_get(cqe, cqe, vendor_err_synd);
+		return;
+	}
+	wc->wc_flags = receive_flags_of(cqe);
+	wc->imm_data = immediate_of(cqe);
+	wc->src_qp = prm_get(cqe, cqe, rqpn);
+	wc->slid = prm_get(cqe, cqe, slid);
+	wc->sl = prm_get(cqe, cqe, sl);
+	wc->dlid_path_bits = prm_get(cqe, cqe, ml_path);
+	wc->pkey_index = 0;
+}
+
+static always_inline void end_poll(struct cq *cq)
+{
+	cq_release_entries(cq);
+	__builtin_prefetch(cq_entry(cq, cq->consumed));
+	queue_unlock(&cq->lock);
+}
+
+static always_inline int poll_cq(struct cq *cq, int count, struct ibv_wc *wc, bool assisted)
+{
+	const struct prm_cqe *cqe;
+	int polled = 0;
+
+	queue_lock(&cq->lock);
+	cqe = likely(count > 0) ? take(cq) : NULL;
+	if (!cqe) {
+		queue_unlock(&cq->lock);
+		return 0;
+	}
+	do {
+		int result =
+			retire(cq, cqe, (struct outcome){ &wc->wr_id, &wc->status, &wc->opcode },
+			       assisted);
+
+		if (likely(!result)) {
+			fill_details(cqe, wc++);
+			polled++;
+		} else if (result != HIDDEN) {
+			/* The good completions go out first; the next poll meets the bad one again.
+			 */
+			if (polled)
+				cq->consumed--;
+			else
+				polled = result;
+			break;
+		}
+	} while (polled < count && (cqe = take(cq)));
+	end_poll(cq);
+	return polled;
+}
+
+int poll_cq_plain(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+{
+	return poll_cq(to_cq(cq), count, wc, false);
+}
+
+int poll_cq_assisted(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
+{
+	struct cq *cq = to_cq(ibv);
+
+	for (bool idled = false;; idled = true) {
+		int polled = poll_cq(cq, count, wc, true);
+
+		if (polled || idled)
+			return polled;
+		bus_idle(cq->object.context->hca->bus);
+	}
+}
+
+static always_inline struct cq *ex_cq(struct ibv_cq_ex *ex)
+{
+	return container_of(ex, struct cq, ex);
+}
+
+static always_inline int next_poll(struct cq *cq, bool assisted)
+{
+	int result;
+
+	do {
+		const struct prm_cqe *cqe = take(cq);
+
+		if (!cqe)
+			return ENOENT;
+		cq->current = cqe;
+		result = retire(
+			cq, cqe,
+			(struct outcome){ &cq->ex.wr_id, &cq->ex.status, &cq->current_opcode },
+			assisted);
+	} while (unlikely(result == HIDDEN));
+	return -result;
+}
+
+static always_inline int start_poll(struct cq *cq, const struct ibv_poll_cq_attr *attr,
+				    bool assisted)
+{
+	uint32_t consumed;
+	int error;
+
+	if (unlikely(attr && attr->comp_mask))
+		return -refuse(EINVAL, "unknown poll attributes %#x", attr->comp_mask);
+	queue_lock(&cq->lock);
+	consumed = cq->consumed;
+	error = next_poll(cq, assisted);
+	if (error) {
+		if (unlikely(cq->consumed != consumed))
+			cq_release_entries(cq);
+		queue_unlock(&cq->lock);
+	}
+	return error;
+}
+
+static int start_poll_plain(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+	return start_poll(ex_cq(ex), attr, false);
+}
+
+static int start_poll_assisted(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+	for (bool idled = false;; idled = true) {
+		int error = start_poll(ex_cq(ex), attr, true);
+
+		if (error != ENOENT || idled)
+			return error;
+		bus_idle(ex_cq(ex)->object.context->hca->bus);
+	}
+}
+
+static int next_poll_plain(struct ibv_cq_ex *ex)
+{
+	return next_poll(ex_cq(ex), false);
+}
+
+/* Some programs call only this, until it finds something. */
+static int next_poll_assisted(struct ibv_cq_ex *ex)
+{
+	int error = next_poll(ex_cq(ex), true);
+
+	if (error == ENOENT)
+		bus_idle(ex_cq(ex)->object.context->hca->bus);
+	return error;
+}
+
+static void end_poll_ex(struct ibv_cq_ex *ex)
+{
+	end_poll(ex_cq(ex));
+}
+
+#define READER(type, name, value)                     \
+	static type read_##name(struct ibv_cq_ex *ex) \
+	{                                             \
+		const struct cq *cq = ex_cq(ex);      \
+		return (value);                       \
+	}
+
+READER(enum ibv_wc_opcode, opcode, cq->current_opcode)
+READER(uint32_t, vendor_err, ex->status ? prm_get(cqe, cq->current, vendor_err_synd) : 0)
+READER(uint32_t, byte_len, byte_len_of(cq->current, cq->current_opcode))
+READER(__be32, imm_data, immediate_of(cq->current))
+READER(uint32_t, qp_num, prm_get(cqe, cq->current, qpn))
+READER(uint32_t, src_qp, prm_get(cqe, cq->current, rqpn))
+READER(unsigned int, wc_flags, is_receive(cq->current) ? receive_flags_of(cq->current) : 0)
+READER(uint32_t, slid, prm_get(cqe, cq->current, slid))
+READER(uint8_t, sl, prm_get(cqe, cq->current, sl))
+READER(uint8_t, dlid_path_bits, prm_get(cqe, cq->current, ml_path))
+READER(uint64_t, completion_ts, prm_get64(cqe, cq->current, timestamp))
+
+void cq_set_extended_ops(struct cq *cq, bool assisted)
+{
+	struct ibv_cq_ex *ex = &cq->ex;
+
+	ex->start_poll = assisted ? start_poll_assisted : start_poll_plain;
+	ex->next_poll = assisted ? next_poll_assisted : next_poll_plain;
+	ex->end_poll = end_poll_ex;
+	ex->read_opcode = read_opcode;
+	ex->read_vendor_err = read_vendor_err;
+	ex->read_byte_len = read_byte_len;
+	ex->read_imm_data = read_imm_data;
+	ex->read_qp_num = read_qp_num;
+	ex->read_src_qp = read_src_qp;
+	ex->read_wc_flags = read_wc_flags;
+	ex->read_slid = read_slid;
+	ex->read_sl = read_sl;
+	ex->read_dlid_path_bits = read_dlid_path_bits;
+	ex->read_completion_ts = read_completion_ts;
+}

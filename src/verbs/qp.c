@@ -1,0 +1,367 @@
+/* SPDX-License-Identifier: MIT */
+/* Creating and destroying queue pairs. */
+#include "verbs/qp.h"
+
+#include "util/heap.h"
+#include "verbs/placeholders.h"
+#include "verbs/query.h"
+#include "verbs/srq.h"
+
+#define SENDS (1U << IBV_WR_SEND | 1U << IBV_WR_SEND_WITH_IMM)
+#define WRITES (1U << IBV_WR_RDMA_WRITE | 1U << IBV_WR_RDMA_WRITE_WITH_IMM)
+#define KEY_CHANGES (1U << IBV_WR_LOCAL_INV | 1U << IBV_WR_BIND_MW | 1U << IBV_WR_SEND_WITH_INV)
+#define ATOMICS (1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD)
+#define INDIRECT_KEY_OPS                                                \
+	(MLX5DV_QP_EX_WITH_MR_INTERLEAVED | MLX5DV_QP_EX_WITH_MR_LIST | \
+	 MLX5DV_QP_EX_WITH_MKEY_CONFIGURE)
+
+static const struct transport {
+	const char *name;
+	enum prm_qp_service service;
+	uint32_t opcodes; /* the same bits as in enum ibv_qp_create_send_ops_flags */
+} transports[] = {
+	[IBV_QPT_RC] = { "RC", PRM_QP_ST_RC,
+			 SENDS | WRITES | KEY_CHANGES | ATOMICS | 1U << IBV_WR_RDMA_READ },
+	[IBV_QPT_UC] = { "UC", PRM_QP_ST_UC, SENDS | WRITES | KEY_CHANGES },
+	[IBV_QPT_UD] = { "UD", PRM_QP_ST_UD, SENDS },
+};
+
+static const enum ibv_event_type event_types[QP_EVENTS] = {
+	IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR,	   IBV_EVENT_QP_ACCESS_ERR,
+	IBV_EVENT_COMM_EST, IBV_EVENT_QP_LAST_WQE_REACHED,
+};
+
+static void qp_free(struct qp *qp)
+{
+	struct context *context = to_context(qp->ibv.context);
+
+	queue_memory_free(context, &qp->ring_memory);
+	queue_memory_free(context, &qp->record_memory);
+	pthread_cond_destroy(&qp->ibv.cond);
+	pthread_mutex_destroy(&qp->ibv.mutex);
+	heap_free(qp->sq.slots);
+	heap_free(qp->rq.wr_ids);
+	heap_free(qp);
+}
+
+static int await_acks(struct qp *qp)
+{
+	struct context *context = qp->object.context;
+
+	return context->closing ? 0
+				: events_await_acks(context->adapter, qp->events, QP_EVENTS,
+						    event_acks_of(&qp->ibv, events_completed));
+}
+
+static int qp_destroy(struct object *object)
+{
+	static const struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
+	struct qp *qp = container_of(object, struct qp, object);
+	struct adapter *adapter = object->context->adapter;
+	struct pd *pd = to_pd(qp->ibv.pd);
+	int error = await_acks(qp);
+
+	/* Its completions must be gone before another QP can have its number. */
+	if (!error && qp->ibv.state != IBV_QPS_RESET)
+		error = qp_modify(qp, &reset, IBV_QP_STATE);
+	if (error)
+		return error;
+	rings_hide(adapter, &qp->rings);
+	error = adapter_destroy_queue(adapter, &adapter->qps, &qp->number, PRM_CMD_OP_DESTROY_QP);
+	if (error) {
+		rings_show(adapter, &qp->rings, qp->number);
+		return error;
+	}
+	events_withdraw(adapter, qp->events, QP_EVENTS);
+	error = await_acks(qp);
+	if (error)
+		return error;
+
+	cq_detach(to_cq(qp->ibv.send_cq), &qp->send_user);
+	cq_detach(to_cq(qp->ibv.recv_cq), &qp->recv_user);
+	if (qp->srq)
+		object_put(&qp->srq->object);
+	qp_free(qp);
+	object_put(&pd->object);
+	return 0;
+}
+
+static const struct object_type qp_type = { .name = "queue pair",
+					    .destroy = qp_destroy,
+					    .abandon = qp_abandon };
+
+static uint32_t opcodes_of(const struct hca *hca, enum ibv_qp_type type)
+{
+	return transports[type].opcodes & (device_has_atomics(hca) ? ~0U : ~ATOMICS);
+}
+
+static int check_features(const struct hca *hca, const struct ibv_qp_init_attr_ex *attr)
+{
+	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+			       IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+
+	if (attr->qp_type >= ARRAY_SIZE(transports) || !transports[attr->qp_type].name)
+		return refuse(attr->qp_type < IBV_QPT_RC ? EINVAL : EOPNOTSUPP,
+			      "QP type %d is not one of RC, UC and UD", attr->qp_type);
+	if (attr->comp_mask & ~known)
+		return refuse(EOPNOTSUPP, "unsupported QP attributes %#x",
+			      attr->comp_mask & ~known);
+
+	/* There is no multicast to block. */
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
+	    attr->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
+		return refuse(EOPNOTSUPP, "unsupported QP flags %#x", attr->create_flags);
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
+	    attr->send_ops_flags & ~(uint64_t)opcodes_of(hca, attr->qp_type))
+		return refuse(EOPNOTSUPP, "%s lacks some of the send operations %#llx",
+			      transports[attr->qp_type].name,
+			      (unsigned long long)attr->send_ops_flags);
+	return 0;
+}
+
+static int check_resources(const struct context *context, const struct ibv_qp_init_attr_ex *attr)
+{
+	int error;
+
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq ||
+	    !attr->recv_cq)
+		return refuse(EINVAL, "a QP needs a protection domain, a send CQ and a receive CQ");
+	error = context_check(context, attr->pd->context, "protection domain");
+	if (!error)
+		error = context_check(context, attr->send_cq->context, "send CQ");
+	if (!error)
+		error = context_check(context, attr->recv_cq->context, "receive CQ");
+	return error || !attr->srq ? error : context_check(context, attr->srq->context, "SRQ");
+}
+
+/* Returns the fields that @dv has, with zero in the others. */
+static int read_dv(const struct mlx5dv_qp_init_attr *dv, enum ibv_qp_type type,
+		   struct mlx5dv_qp_init_attr *given)
+{
+	const uint64_t known =
+		MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS | MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
+	const uint32_t scatter =
+		MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE | MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE;
+
+	*given = (struct mlx5dv_qp_init_attr){ 0 };
+	if (!dv)
+		return 0;
+	if (dv->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS)
+		given->create_flags = dv->create_flags;
+	if (dv->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS)
+		given->send_ops_flags = dv->send_ops_flags;
+	if (dv->comp_mask & ~known || given->create_flags & ~scatter ||
+	    given->send_ops_flags & ~(uint64_t)INDIRECT_KEY_OPS)
+		return refuse(EOPNOTSUPP, "of mlx5dv's QP features, only indirect keys and scatter "
+					  "to CQE are supported");
+	if (given->create_flags == scatter)
+		return refuse(EINVAL, "scatter to CQE cannot be both allowed and disabled");
+	if (given->send_ops_flags && type == IBV_QPT_UD)
+		return refuse(EOPNOTSUPP, "a UD QP cannot configure indirect keys");
+	return 0;
+}
+
+const struct hca_uar *qp_uar(const struct qp *qp)
+{
+	const struct pd *pd = to_pd(qp->ibv.pd);
+
+	return pd->td ? &pd->td->uar : &pd->object.context->adapter->uar;
+}
+
+/* Every combination of a request's flags, so that a post looks its control word up. */
+static void prepare_control(struct send_queue *sq, bool signal_all)
+{
+	for (unsigned int flags = 0; flags < ARRAY_SIZE(sq->control); flags++) {
+		uint32_t bits =
+			flags & IBV_SEND_SIGNALED || signal_all ? PRM_WQE_CTRL_CQ_UPDATE : 0;
+
+		if (flags & IBV_SEND_SOLICITED)
+			bits |= PRM_WQE_CTRL_SOLICITED;
+		if (flags & IBV_SEND_FENCE)
+			bits |= PRM_FENCE_MODE_SMALL_AND_FENCE;
+		else if (flags & SEND_AFTER_UMR)
+			bits |= PRM_FENCE_MODE_INITIATOR_SMALL;
+		store_be32(&sq->control[flags], prm_bits(wqe_ctrl, fm_ce_se, bits));
+	}
+}
+
+static void describe(struct qp *qp, struct context *context, const struct ibv_qp_init_attr_ex *attr)
+{
+	const struct bus *bus = context->hca->bus;
+	bool assisted = context_assisted(context);
+
+	qp->ibv = (struct ibv_qp){
+		.context = &context->verbs.context,
+		.qp_context = attr->qp_context,
+		.pd = attr->pd,
+		.send_cq = attr->send_cq,
+		.recv_cq = attr->recv_cq,
+		.srq = attr->srq,
+		.state = IBV_QPS_RESET,
+		.qp_type = attr->qp_type,
+	};
+	pthread_mutex_init(&qp->ibv.mutex, NULL);
+	pthread_cond_init(&qp->ibv.cond, NULL);
+	events_init(qp->events, event_types, QP_EVENTS, &context->async, &qp->ibv);
+	qp->srq = attr->srq ? to_srq(attr->srq) : NULL;
+	qp->send_user.qp = qp->recv_user.qp = qp;
+	qp->signal_all = attr->sq_sig_all;
+
+	qp->sq.lock.needed = qp->rq.lock.needed = !to_pd(attr->pd)->td;
+	qp->sq.opcodes = opcodes_of(context->hca, attr->qp_type);
+	qp->sq.doorbell = (assisted ? 0 : (uintptr_t)bus->bar) + qp_uar(qp)->offset +
+			  prm_offset(uar, blueflame);
+	if (hca_cap(context->hca, bf))
+		qp->sq.doorbell_toggle = (1U << hca_cap(context->hca, log_bf_reg_size)) / 2 %
+					 prm_length(uar, blueflame);
+	prepare_control(&qp->sq, qp->signal_all);
+}
+
+/* The card wants one buffer: the receive ring, then the send ring. */
+static int allocate(struct qp *qp, struct context *context)
+{
+	struct pd *pd = to_pd(qp->ibv.pd);
+	size_t recv_size = (size_t)qp->rq.entries << qp->rq.log_stride;
+	size_t blocks = qp->sq.block_mask + 1;
+	int error = queue_memory_alloc(context, pd,
+				       recv_size + blocks * PRM_SEND_WQE_BB + qp->sq.wqe_size,
+				       MLX5DV_RES_TYPE_QP, &qp->ring_memory);
+
+	if (!error)
+		error = queue_memory_alloc(context, pd, sizeof(*qp->record), MLX5DV_RES_TYPE_DBR,
+					   &qp->record_memory);
+	if (error)
+		return error;
+	qp->sq.slots = heap_array(blocks, sizeof(*qp->sq.slots));
+	qp->rq.wr_ids = heap_array(qp->rq.entries, sizeof(*qp->rq.wr_ids));
+	if (!qp->sq.slots || !qp->rq.wr_ids)
+		return out_of_memory();
+
+	qp->rq.ring = qp->ring_memory.dma.memory;
+	qp->sq.ring = qp->rq.ring + recv_size;
+	qp->record = qp->record_memory.dma.memory;
+	qp->rings = (struct odp_queue){
+		.number = NO_QUEUE,
+		.service = transports[qp->ibv.qp_type].service,
+		.send_ring = qp->sq.ring,
+		.send_blocks = blocks,
+		.recv_ring = recv_size ? qp->rq.ring : NULL,
+		.recv_entries = qp->rq.entries,
+		.log_recv_stride = qp->rq.log_stride,
+	};
+	return 0;
+}
+
+void qp_describe(const struct qp *qp, struct prm_qpc *qpc)
+{
+	prm_set(qpc, qpc, st, qp->rings.service);
+	prm_set(qpc, qpc, pm_state, PRM_QP_PM_MIGRATED);
+	prm_set(qpc, qpc, pd, to_pd(qp->ibv.pd)->number);
+	prm_set(qpc, qpc, cqn_snd, to_cq(qp->ibv.send_cq)->number);
+	prm_set(qpc, qpc, cqn_rcv, to_cq(qp->ibv.recv_cq)->number);
+	prm_set64(qpc, qpc, dbr_addr, qp->record_memory.dma.iova);
+}
+
+/* Completions are stamped with the free-running clock, unless the card has only real time. */
+static uint32_t timestamp_format(const struct adapter *adapter)
+{
+	const struct hca *hca = adapter->hca;
+	uint32_t formats = adapter->roce ? prm_get(roce_cap, &hca->caps.roce, qp_ts_format)
+					 : hca_cap(hca, sq_ts_format);
+
+	return formats == PRM_TIMESTAMP_FORMAT_CAP_REAL_TIME ? PRM_TIMESTAMP_FORMAT_DEFAULT
+							     : PRM_TIMESTAMP_FORMAT_FREE_RUNNING;
+}
+
+static int create_in_card(struct qp *qp, struct adapter *adapter)
+{
+	struct prm_create_qp_in in = { 0 };
+	struct prm_create_qp_out out = { 0 };
+	struct prm_qpc *qpc = prm_child(create_qp_in, &in, qpc);
+	int error = placeholders_fill(adapter, qpc);
+
+	if (error)
+		return error;
+	qp_describe(qp, qpc);
+	prm_set(qpc, qpc, uar_page, qp_uar(qp)->index);
+	prm_set(qpc, qpc, log_page_size, hca_ring_log_page_size(&qp->ring_memory.dma));
+	prm_set(qpc, qpc, log_sq_size, log2_up(qp->sq.block_mask + 1));
+	prm_set(qpc, qpc, ts_format, timestamp_format(adapter));
+	prm_set(qpc, qpc, user_index, prm_max(qpc, user_index));
+	if (qp->srq) {
+		prm_set(qpc, qpc, rq_type, PRM_SRQ_RQ);
+		prm_set(qpc, qpc, srqn_rmpn_xrqn, qp->srq->number);
+	} else if (qp->rq.entries) {
+		prm_set(qpc, qpc, log_rq_size, log2_up(qp->rq.entries));
+		prm_set(qpc, qpc, log_rq_stride, log2_up(qp->rq.max_sge));
+		prm_set(qpc, qpc, cs_res, qp->scatter_to_cqe ? PRM_RES_SCAT_DATA32_CQE : 0);
+	} else {
+		prm_set(qpc, qpc, rq_type, PRM_ZERO_LEN_RQ);
+	}
+	error = hca_exec_ring(adapter->hca, PRM_CMD_OP_CREATE_QP, &in, sizeof(in),
+			      &qp->ring_memory.dma, &out, sizeof(out));
+	if (error)
+		return error;
+
+	qp->number = qp->ibv.qp_num = qp->ibv.handle = prm_get(create_qp_out, &out, qpn);
+	qp->sq.qpn_bits = prm_bits(wqe_ctrl, qpn, qp->number);
+	return adapter_list(adapter, &adapter->qps, qp->number, qp, PRM_CMD_OP_DESTROY_QP);
+}
+
+static int join_context(struct qp *qp, struct context *context)
+{
+	int error;
+
+	object_get(&to_pd(qp->ibv.pd)->object);
+	if (qp->srq)
+		object_get(&qp->srq->object);
+	cq_attach(to_cq(qp->ibv.send_cq), &qp->send_user);
+	cq_attach(to_cq(qp->ibv.recv_cq), &qp->recv_user);
+	object_add(&qp->object, context, &qp_type);
+	error = rings_show(context->adapter, &qp->rings, qp->number);
+	if (error)
+		object_destroy(&qp->object);
+	return error;
+}
+
+int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
+	      const struct mlx5dv_qp_init_attr *dv, struct qp **result)
+{
+	struct mlx5dv_qp_init_attr given;
+	int error = check_features(context->hca, attr);
+	struct qp *qp;
+
+	if (!error)
+		error = check_resources(context, attr);
+	if (!error)
+		error = read_dv(dv, attr->qp_type, &given);
+	if (error)
+		return error;
+	qp = heap_alloc(sizeof(*qp));
+	if (!qp)
+		return out_of_memory();
+	describe(qp, context, attr);
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS || given.send_ops_flags) {
+		qp_set_extended_ops(qp, context_assisted(context));
+		qp_set_key_ops(qp);
+	}
+	qp->scatter_to_cqe = given.create_flags & MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE &&
+			     !qp->srq && attr->qp_type != IBV_QPT_UD &&
+			     hca_cap(context->hca, sctr_data_cqe);
+
+	error = qp_size(qp, context->hca, attr, given.send_ops_flags);
+	if (!error)
+		error = allocate(qp, context);
+	if (!error)
+		error = create_in_card(qp, context->adapter);
+	if (error) {
+		qp_free(qp);
+		return error;
+	}
+	error = join_context(qp, context);
+	if (error)
+		return error;
+	attr->cap = qp_capacity(qp);
+	*result = qp;
+	return 0;
+}

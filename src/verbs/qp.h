@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: MIT */
+/* Queue pairs. */
+#ifndef VERBS_QP_H
+#define VERBS_QP_H
+
+#include "verbs/cq.h"
+#include "verbs/mlx5dv.h"
+
+#define QP_EVENTS 5
+
+/* A place in the send queue, just after some request. Small enough for one atomic access. */
+union send_mark {
+	struct {
+		uint32_t requests; /* posted so far */
+		uint16_t block; /* the counter of basic blocks, as the card keeps it */
+		uint8_t wc_opcode; /* of that request */
+	};
+	uint64_t word;
+};
+
+/* What a completion needs to know of the request that starts in a block. */
+struct send_slot {
+	uint64_t wr_id;
+	union send_mark end;
+};
+
+/* In the index of send_queue.control, above the three flags of enum ibv_send_flags that count. */
+#define SEND_CONTROL_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
+#define SEND_AFTER_UMR (SEND_CONTROL_FLAGS + 1)
+
+/*
+ * The ring has room for max_wr of the largest WQE, so only requests need counting. One more WQE's
+ * worth of memory follows it. A WQE is always built in one piece, and what ran over is then moved
+ * to the start.
+ */
+struct send_queue {
+	struct queue_lock lock;
+	uint8_t *ring;
+	struct send_slot *slots;
+	uint32_t block_mask;
+	uint32_t requests, block; /* the head */
+	union send_mark tail; /* written under the CQ's lock */
+	uint32_t limit; /* max_wr, or 0 while the QP cannot send */
+	uint32_t opcodes; /* a bit for each enum ibv_wr_opcode that the transport has */
+	uint32_t after_umr; /* SEND_AFTER_UMR or 0 */
+	uint32_t qpn_bits;
+	uint32_t max_sge, max_inline;
+	be32 control[2 * SEND_AFTER_UMR]; /* the dword of wqe_ctrl.fm_ce_se */
+	uintptr_t doorbell; /* its address; on a mediated bus, its offset */
+	uint32_t doorbell_toggle;
+
+	uint32_t max_wr, wqe_size;
+};
+
+struct recv_queue {
+	struct queue_lock lock;
+	uint8_t *ring;
+	uint64_t *wr_ids;
+	uint32_t entries; /* a power of two, or 0 */
+	unsigned int log_stride;
+	uint32_t head;
+	uint32_t tail; /* written under the CQ's lock */
+	uint32_t limit; /* entries, or 0 in RESET */
+	uint32_t max_sge;
+};
+
+/* Between ibv_wr_start() and ibv_wr_complete(). */
+struct batch {
+	struct prm_wqe_ctrl *wqe; /* the latest */
+	uint32_t headers; /* its segments ahead of the data; 0 if it takes none */
+	uint32_t first_request, first_after_umr;
+	int error;
+	uint32_t owed; /* setters that must still be called */
+	struct window *key; /* being configured */
+};
+
+struct qp {
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+	};
+	struct send_queue sq;
+	struct batch batch;
+	struct recv_queue rq;
+	struct srq *srq;
+	struct prm_qp_record *record;
+	struct mlx5dv_qp_ex dv;
+
+	uint32_t number; /* ibv.qp_num, until the card has destroyed it */
+	bool signal_all, scatter_to_cqe;
+	unsigned int access; /* as last set; the card's rights also depend on the next */
+	uint8_t max_dest_rd_atomic;
+	struct object object;
+	struct cq_user send_user, recv_user;
+	struct queue_memory ring_memory, record_memory;
+	struct odp_queue rings;
+	struct event events[QP_EVENTS];
+};
+
+static inline struct qp *to_qp(const struct ibv_qp *ibv)
+{
+	return container_of(ibv, struct qp, ibv);
+}
+
+static always_inline struct prm_wqe_data *rq_entry(const struct recv_queue *rq, uint32_t index)
+{
+	return (struct prm_wqe_data *)(rq->ring +
+				       ((size_t)(index & (rq->entries - 1)) << rq->log_stride));
+}
+
+struct qp_limits {
+	uint32_t max_wr, max_sge;
+};
+
+/* What every transport can have, though not both at once. */
+struct qp_limits qp_limits(const struct hca *hca);
+
+/* Works out the rings that @attr needs. They may hold more than it asks for. */
+int qp_size(struct qp *qp, const struct hca *hca, const struct ibv_qp_init_attr_ex *attr,
+	    bool indirect_keys);
+struct ibv_qp_cap qp_capacity(const struct qp *qp);
+
+/* @dv may be NULL. */
+int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
+	      const struct mlx5dv_qp_init_attr *dv, struct qp **qp);
+const struct hca_uar *qp_uar(const struct qp *qp);
+
+/* Writes the fields that the card wants again in each transition. */
+void qp_describe(const struct qp *qp, struct prm_qpc *qpc);
+
+int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask);
+int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr);
+
+/* Also follows the card into any state that a failure, or DEVX, has put the QP in. */
+int qp_read_context(struct qp *qp, struct prm_qpc *qpc);
+
+/* The data path, which returns what verbs do. */
+int post_send_plain(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+int post_send_assisted(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+int post_recv_plain(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+int post_recv_assisted(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+int post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
+void qp_set_extended_ops(struct qp *qp, bool assisted);
+void qp_set_key_ops(struct qp *qp);
+void qp_abandon(struct object *object);
+
+#endif

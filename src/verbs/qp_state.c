@@ -1,0 +1,426 @@
+/* SPDX-License-Identifier: MIT */
+/* The QP state machine: which attributes each transition takes, and where the card keeps them. */
+#include <string.h>
+
+#include "verbs/ah.h"
+#include "verbs/mr.h"
+#include "verbs/port.h"
+#include "verbs/qp.h"
+#include "verbs/query.h"
+
+#define UNSUPPORTED (IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT | IBV_QP_CAP)
+#define INIT_COMMON (IBV_QP_PKEY_INDEX | IBV_QP_PORT)
+#define RTR_CONNECTED (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
+#define RTS_CONNECTED (IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE)
+#define RTS_DATAGRAM (IBV_QP_CUR_STATE | IBV_QP_QKEY)
+
+/* A datagram is one packet of the largest size. A request for an ACK goes in every 256th packet. */
+#define LOG_DATAGRAM_SIZE 12
+#define LOG_ACK_REQUEST_INTERVAL 8
+
+/* Each array is for RC, UC and UD, as the InfiniBand specification gives them. */
+static const struct transition {
+	enum ibv_qp_state from, to; /* IBV_QPS_UNKNOWN: from any */
+	enum prm_command opcode;
+	unsigned int required[3], optional[3];
+} transitions[] = {
+	{ .from = IBV_QPS_UNKNOWN, .to = IBV_QPS_RESET, .opcode = PRM_CMD_OP_2RST_QP },
+	{ .from = IBV_QPS_UNKNOWN, .to = IBV_QPS_ERR, .opcode = PRM_CMD_OP_2ERR_QP },
+	{
+		.from = IBV_QPS_RESET,
+		.to = IBV_QPS_INIT,
+		.opcode = PRM_CMD_OP_RST2INIT_QP,
+		.required = { INIT_COMMON | IBV_QP_ACCESS_FLAGS, INIT_COMMON | IBV_QP_ACCESS_FLAGS,
+			      INIT_COMMON | IBV_QP_QKEY },
+	},
+	{
+		.from = IBV_QPS_INIT,
+		.to = IBV_QPS_INIT,
+		.opcode = PRM_CMD_OP_INIT2INIT_QP,
+		.optional = { INIT_COMMON | IBV_QP_ACCESS_FLAGS, INIT_COMMON | IBV_QP_ACCESS_FLAGS,
+			      INIT_COMMON | IBV_QP_QKEY },
+	},
+	{
+		.from = IBV_QPS_INIT,
+		.to = IBV_QPS_RTR,
+		.opcode = PRM_CMD_OP_INIT2RTR_QP,
+		.required = { RTR_CONNECTED | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+			      RTR_CONNECTED, 0 },
+		.optional = { IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS,
+			      IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS,
+			      IBV_QP_PKEY_INDEX | IBV_QP_QKEY },
+	},
+	{
+		.from = IBV_QPS_RTR,
+		.to = IBV_QPS_RTS,
+		.opcode = PRM_CMD_OP_RTR2RTS_QP,
+		.required = { IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+				      IBV_QP_MAX_QP_RD_ATOMIC,
+			      IBV_QP_SQ_PSN, IBV_QP_SQ_PSN },
+		.optional = { RTS_CONNECTED | IBV_QP_MIN_RNR_TIMER, RTS_CONNECTED, RTS_DATAGRAM },
+	},
+	{
+		.from = IBV_QPS_RTS,
+		.to = IBV_QPS_RTS,
+		.opcode = PRM_CMD_OP_RTS2RTS_QP,
+		.optional = { RTS_CONNECTED | IBV_QP_MIN_RNR_TIMER, RTS_CONNECTED, RTS_DATAGRAM },
+	},
+	{
+		.from = IBV_QPS_SQE,
+		.to = IBV_QPS_RTS,
+		.opcode = PRM_CMD_OP_SQERR2RTS_QP,
+		.optional = { 0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS, RTS_DATAGRAM },
+	},
+};
+
+/* An optional attribute takes effect only if the command selects it. */
+static const struct {
+	unsigned int attribute;
+	uint32_t selector;
+} selectors[] = {
+	{ IBV_QP_PKEY_INDEX, PRM_QP_OPTPAR_PKEY_INDEX },
+	{ IBV_QP_PORT, PRM_QP_OPTPAR_PRI_PORT },
+	{ IBV_QP_QKEY, PRM_QP_OPTPAR_Q_KEY },
+	{ IBV_QP_MIN_RNR_TIMER, PRM_QP_OPTPAR_RNR_TIMEOUT },
+	{ IBV_QP_ACCESS_FLAGS, PRM_QP_OPTPAR_RWE | PRM_QP_OPTPAR_RRE | PRM_QP_OPTPAR_RAE },
+};
+
+/* By the card's number for each. */
+static const enum ibv_qp_state states[] = {
+	[PRM_QP_STATE_RST] = IBV_QPS_RESET, [PRM_QP_STATE_INIT] = IBV_QPS_INIT,
+	[PRM_QP_STATE_RTR] = IBV_QPS_RTR,   [PRM_QP_STATE_RTS] = IBV_QPS_RTS,
+	[PRM_QP_STATE_SQER] = IBV_QPS_SQE,  [PRM_QP_STATE_SQD] = IBV_QPS_SQD,
+	[PRM_QP_STATE_ERR] = IBV_QPS_ERR,
+};
+
+static const char *state_name(enum ibv_qp_state state)
+{
+	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
+
+	return state < ARRAY_SIZE(names) ? names[state] : "an unknown state";
+}
+
+static int find_transition(const struct qp *qp, enum ibv_qp_state from, enum ibv_qp_state to,
+			   unsigned int mask, const struct transition **result)
+{
+	unsigned int type = qp->ibv.qp_type - IBV_QPT_RC;
+
+	if (to == IBV_QPS_SQD || mask & UNSUPPORTED)
+		return refuse(EOPNOTSUPP, "the SQD state, alternate paths, rate limits and "
+					  "resizing are not supported");
+	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++) {
+		const struct transition *t = &transitions[i];
+		unsigned int missing = t->required[type] & ~mask;
+		unsigned int extra = mask & ~(t->required[type] | t->optional[type] | IBV_QP_STATE);
+
+		if (t->to != to || (t->from != from && t->from != IBV_QPS_UNKNOWN))
+			continue;
+		if (missing || extra)
+			return refuse(EINVAL, "going from %s to %s %s the attributes %#x",
+				      state_name(from), state_name(to),
+				      missing ? "needs" : "does not take",
+				      missing ? missing : extra);
+		*result = t;
+		return 0;
+	}
+	return refuse(EINVAL, "a QP cannot go from %s to %s", state_name(from), state_name(to));
+}
+
+static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
+{
+	const struct adapter *adapter = qp->object.context->adapter;
+	const struct {
+		unsigned int attribute;
+		const char *name;
+		uint32_t value, least, most;
+	} ranges[] = {
+		{ IBV_QP_PORT, "port_num", attr->port_num, PORT_NUMBER, PORT_NUMBER },
+		{ IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0,
+		  port_pkey_count(adapter) - 1 },
+		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, IBV_MTU_4096 },
+		{ IBV_QP_DEST_QPN, "dest_qp_num", attr->dest_qp_num, 0, prm_max(qpc, remote_qpn) },
+		{ IBV_QP_TIMEOUT, "timeout", attr->timeout, 0, prm_max(ads, ack_timeout) },
+		{ IBV_QP_RETRY_CNT, "retry_cnt", attr->retry_cnt, 0, prm_max(qpc, retry_count) },
+		{ IBV_QP_RNR_RETRY, "rnr_retry", attr->rnr_retry, 0, prm_max(qpc, rnr_retry) },
+		{ IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attr->min_rnr_timer, 0,
+		  prm_max(qpc, min_rnr_nak) },
+		{ IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr->max_rd_atomic, 0,
+		  device_requester_depth(adapter->hca) },
+		{ IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic, 0,
+		  device_responder_depth(adapter->hca) },
+		{ IBV_QP_PATH_MIG_STATE, "path_mig_state", attr->path_mig_state, IBV_MIG_MIGRATED,
+		  IBV_MIG_MIGRATED },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(ranges); i++)
+		if (mask & ranges[i].attribute &&
+		    (ranges[i].value < ranges[i].least || ranges[i].value > ranges[i].most))
+			return refuse(EINVAL, "%s is %u, and must be from %u to %u", ranges[i].name,
+				      ranges[i].value, ranges[i].least, ranges[i].most);
+	if (mask & IBV_QP_ACCESS_FLAGS && attr->qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC &&
+	    !device_has_atomics(adapter->hca))
+		return refuse(EOPNOTSUPP, "the card has no atomic operations");
+	return 0;
+}
+
+/* A responder with no room for reads and atomics must refuse them. */
+static void write_access(const struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
+			 struct prm_qpc *qpc)
+{
+	unsigned int access = mask & IBV_QP_ACCESS_FLAGS ? attr->qp_access_flags : qp->access;
+
+	if (!(mask & IBV_QP_MAX_DEST_RD_ATOMIC ? attr->max_dest_rd_atomic : qp->max_dest_rd_atomic))
+		access &= IBV_ACCESS_REMOTE_WRITE;
+	prm_set(qpc, qpc, rwe, !!(access & IBV_ACCESS_REMOTE_WRITE));
+	prm_set(qpc, qpc, rre, !!(access & IBV_ACCESS_REMOTE_READ));
+	if (access & IBV_ACCESS_REMOTE_ATOMIC) {
+		prm_set(qpc, qpc, rae, 1);
+		prm_set(qpc, qpc, atomic_mode, PRM_ATOMIC_MODE_IB_COMP);
+	}
+}
+
+/* Both ends of a connection arrive at the same label, and different connections seldom do. */
+static uint32_t flow_of(uint32_t local_qpn, uint32_t remote_qpn)
+{
+	uint64_t product = (uint64_t)local_qpn * remote_qpn;
+
+	return (product ^ product >> 20 ^ product >> 40) & IB_GRH_FLOWLABEL_MASK;
+}
+
+static int write_context(const struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
+			 struct prm_qpc *qpc)
+{
+	struct adapter *adapter = qp->object.context->adapter;
+	struct prm_ads *path = prm_child(qpc, qpc, primary_address_path);
+
+	qp_describe(qp, qpc);
+	prm_set(qpc, qpc, log_ack_req_freq, LOG_ACK_REQUEST_INTERVAL);
+	prm_set(ads, path, vhca_port_num, PORT_NUMBER);
+	if (qp->ibv.qp_type == IBV_QPT_UD) {
+		prm_set(qpc, qpc, mtu, IBV_MTU_4096);
+		prm_set(qpc, qpc, log_msg_max, LOG_DATAGRAM_SIZE);
+	}
+	if (mask & IBV_QP_PATH_MTU) {
+		prm_set(qpc, qpc, mtu, attr->path_mtu);
+		prm_set(qpc, qpc, log_msg_max, hca_cap(adapter->hca, log_max_msg));
+	}
+	if (mask & (IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC))
+		write_access(qp, attr, mask, qpc);
+	if (mask & IBV_QP_PKEY_INDEX)
+		prm_set(ads, path, pkey_index, attr->pkey_index);
+	if (mask & IBV_QP_QKEY)
+		prm_set(qpc, qpc, q_key, attr->qkey);
+	if (mask & IBV_QP_DEST_QPN)
+		prm_set(qpc, qpc, remote_qpn, attr->dest_qp_num);
+	if (mask & IBV_QP_RQ_PSN)
+		prm_set(qpc, qpc, next_rcv_psn, attr->rq_psn);
+	if (mask & IBV_QP_SQ_PSN)
+		prm_set(qpc, qpc, next_send_psn, attr->sq_psn);
+	if (mask & IBV_QP_MIN_RNR_TIMER)
+		prm_set(qpc, qpc, min_rnr_nak, attr->min_rnr_timer);
+	if (mask & IBV_QP_TIMEOUT)
+		prm_set(ads, path, ack_timeout, attr->timeout);
+	if (mask & IBV_QP_RETRY_CNT)
+		prm_set(qpc, qpc, retry_count, attr->retry_cnt);
+	if (mask & IBV_QP_RNR_RETRY)
+		prm_set(qpc, qpc, rnr_retry, attr->rnr_retry);
+	if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
+		prm_set(qpc, qpc, log_sra_max, log2_up(attr->max_rd_atomic));
+	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
+		prm_set(qpc, qpc, log_rra_max, log2_up(attr->max_dest_rd_atomic));
+	if (mask & IBV_QP_AV)
+		return path_write(adapter, &attr->ah_attr, flow_of(qp->number, attr->dest_qp_num),
+				  path);
+	return 0;
+}
+
+static uint32_t select_fields(const struct qp *qp, const struct transition *transition,
+			      unsigned int mask)
+{
+	uint32_t selected = 0;
+
+	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
+		mask |= IBV_QP_ACCESS_FLAGS;
+	mask &= transition->optional[qp->ibv.qp_type - IBV_QPT_RC];
+	for (size_t i = 0; i < ARRAY_SIZE(selectors); i++)
+		if (mask & selectors[i].attribute)
+			selected |= selectors[i].selector;
+	if (qp->ibv.qp_type == IBV_QPT_UC)
+		selected &= ~(PRM_QP_OPTPAR_RRE | PRM_QP_OPTPAR_RAE);
+	return selected;
+}
+
+static int run_transition(struct qp *qp, const struct transition *transition,
+			  const struct ibv_qp_attr *attr, unsigned int mask)
+{
+	struct hca *hca = qp->object.context->hca;
+	struct prm_rst2init_qp_in in = { 0 }; /* each command that takes a context has this form */
+	int error;
+
+	/* These take only the number, and a dead card is as good as in either state. */
+	if (transition->from == IBV_QPS_UNKNOWN)
+		return hca_destroy(hca, transition->opcode, qp->number);
+
+	prm_set(rst2init_qp_in, &in, qpn, qp->number);
+	prm_set(rst2init_qp_in, &in, opt_param_mask, select_fields(qp, transition, mask));
+	error = write_context(qp, attr, mask, prm_child(rst2init_qp_in, &in, qpc));
+	return error ? error : hca_exec(hca, transition->opcode, &in, sizeof(in), NULL, 0);
+}
+
+/* Posting checks the state through the limit of each queue, which it reads anyway. */
+static void set_limits(struct qp *qp, enum ibv_qp_state state)
+{
+	queue_lock(&qp->sq.lock);
+	qp->sq.limit = state >= IBV_QPS_RTS ? qp->sq.max_wr : 0;
+	queue_unlock(&qp->sq.lock);
+	queue_lock(&qp->rq.lock);
+	qp->rq.limit = state >= IBV_QPS_INIT ? qp->rq.entries : 0;
+	queue_unlock(&qp->rq.lock);
+}
+
+static void empty_queues(struct qp *qp)
+{
+	struct cq *send_cq = to_cq(qp->ibv.send_cq), *recv_cq = to_cq(qp->ibv.recv_cq);
+
+	cq_purge(send_cq, qp);
+	if (recv_cq != send_cq)
+		cq_purge(recv_cq, qp);
+
+	/* Under each CQ's lock too, since an orphaned CQ reads these to find what to flush. */
+	queue_lock(&qp->sq.lock);
+	queue_lock(&send_cq->lock);
+	qp->sq.requests = qp->sq.block = qp->sq.after_umr = 0;
+	qp->sq.tail.word = 0;
+	dma_publish(prm_bytes(qp_record, qp->record, send_counter), 0);
+	queue_unlock(&send_cq->lock);
+	queue_unlock(&qp->sq.lock);
+
+	queue_lock(&qp->rq.lock);
+	queue_lock(&recv_cq->lock);
+	qp->rq.head = qp->rq.tail = 0;
+	dma_publish(prm_bytes(qp_record, qp->record, recv_counter), 0);
+	queue_unlock(&recv_cq->lock);
+	queue_unlock(&qp->rq.lock);
+}
+
+static void enter_state(struct qp *qp, enum ibv_qp_state state)
+{
+	set_limits(qp, state);
+	if (state == IBV_QPS_RESET) {
+		empty_queues(qp);
+		qp->access = qp->max_dest_rd_atomic = 0;
+	}
+	__atomic_store_n(&qp->ibv.state, state, __ATOMIC_RELAXED);
+}
+
+static int query_context(struct qp *qp, struct prm_qpc *qpc)
+{
+	struct hca *hca = qp->object.context->hca;
+	struct prm_query_qp_in in = { 0 };
+	struct prm_query_qp_out out = { 0 };
+	uint32_t state;
+	int error;
+
+	prm_set(query_qp_in, &in, qpn, qp->number);
+	error = hca_run(hca, QUERY_QP, &in, &out);
+	if (error)
+		return error;
+	*qpc = *prm_child(query_qp_out, &out, qpc);
+	state = prm_get(qpc, qpc, state);
+	if (state >= ARRAY_SIZE(states))
+		return refuse(EIO, "the card gives QP %#x the unknown state %u", qp->number, state);
+	if (states[state] != qp->ibv.state)
+		enter_state(qp, states[state]);
+	return 0;
+}
+
+static int modify_locked(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
+{
+	enum ibv_qp_state from, to = mask & IBV_QP_STATE ? attr->qp_state : qp->ibv.state;
+	const struct transition *transition;
+	struct prm_qpc qpc;
+	int error = 0;
+
+	/* The card leaves RTS by itself, when a request fails. */
+	if (to == IBV_QPS_RTS && qp->ibv.state == IBV_QPS_RTS)
+		error = query_context(qp, &qpc);
+	from = qp->ibv.state;
+	if (!error)
+		error = find_transition(qp, from, to, mask, &transition);
+	if (!error)
+		error = check_values(qp, attr, mask);
+	if (!error)
+		error = run_transition(qp, transition, attr, mask);
+	if (error)
+		return error;
+
+	if (mask & IBV_QP_ACCESS_FLAGS)
+		qp->access = attr->qp_access_flags;
+	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
+		qp->max_dest_rd_atomic = attr->max_dest_rd_atomic;
+	enter_state(qp, to);
+	return 0;
+}
+
+int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
+{
+	int error;
+
+	pthread_mutex_lock(&qp->ibv.mutex);
+	error = modify_locked(qp, attr, mask);
+	pthread_mutex_unlock(&qp->ibv.mutex);
+	return error;
+}
+
+int qp_read_context(struct qp *qp, struct prm_qpc *qpc)
+{
+	int error;
+
+	pthread_mutex_lock(&qp->ibv.mutex);
+	error = query_context(qp, qpc);
+	pthread_mutex_unlock(&qp->ibv.mutex);
+	return error;
+}
+
+int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr)
+{
+	struct prm_qpc qpc;
+	const struct prm_ads *path = prm_child(qpc, &qpc, primary_address_path);
+	int error = qp_read_context(qp, &qpc);
+
+	if (error)
+		return error;
+	*attr = (struct ibv_qp_attr){
+		.qp_state = states[prm_get(qpc, &qpc, state)],
+		.cur_qp_state = states[prm_get(qpc, &qpc, state)],
+		.path_mtu = prm_get(qpc, &qpc, mtu),
+		.path_mig_state = IBV_MIG_MIGRATED,
+		.qkey = prm_get(qpc, &qpc, q_key),
+		.rq_psn = prm_get(qpc, &qpc, next_rcv_psn),
+		.sq_psn = prm_get(qpc, &qpc, next_send_psn),
+		.dest_qp_num = prm_get(qpc, &qpc, remote_qpn),
+		.qp_access_flags = qp->access,
+		.cap = qp_capacity(qp),
+		.pkey_index = prm_get(ads, path, pkey_index),
+		.max_rd_atomic = 1U << prm_get(qpc, &qpc, log_sra_max),
+		.max_dest_rd_atomic =
+			qp->max_dest_rd_atomic ? 1U << prm_get(qpc, &qpc, log_rra_max) : 0,
+		.min_rnr_timer = prm_get(qpc, &qpc, min_rnr_nak),
+		.port_num = prm_get(ads, path, vhca_port_num),
+		.timeout = prm_get(ads, path, ack_timeout),
+		.retry_cnt = prm_get(qpc, &qpc, retry_count),
+		.rnr_retry = prm_get(qpc, &qpc, rnr_retry),
+	};
+	if (qp->ibv.qp_type != IBV_QPT_UD)
+		path_read(qp->object.context->adapter, path, &attr->ah_attr);
+	*init_attr = (struct ibv_qp_init_attr){
+		.qp_context = qp->ibv.qp_context,
+		.send_cq = qp->ibv.send_cq,
+		.recv_cq = qp->ibv.recv_cq,
+		.srq = qp->ibv.srq,
+		.cap = attr->cap,
+		.qp_type = qp->ibv.qp_type,
+		.sq_sig_all = qp->signal_all,
+	};
+	return 0;
+}

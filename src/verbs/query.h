@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* The device's limits and features, as verbs give them. */
+#ifndef VERBS_QUERY_H
+#define VERBS_QUERY_H
+
+#include "verbs/adapter.h"
+
+void device_query(struct adapter *adapter, struct ibv_device_attr *attr);
+void device_query_ex(struct adapter *adapter, struct ibv_device_attr_ex *attr);
+
+/* Whether it has both 8-byte atomics, with results in the host's byte order. */
+bool device_has_atomics(const struct hca *hca);
+
+/* The reads and atomics that one QP may have under way. */
+static inline uint32_t device_requester_depth(const struct hca *hca)
+{
+	return 1U << min_u64(hca_cap(hca, log_max_ra_req_qp), prm_max(qpc, log_sra_max));
+}
+
+static inline uint32_t device_responder_depth(const struct hca *hca)
+{
+	return 1U << min_u64(hca_cap(hca, log_max_ra_res_qp), prm_max(qpc, log_rra_max));
+}
+
+#endif

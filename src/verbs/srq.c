@@ -1,0 +1,222 @@
+/* SPDX-License-Identifier: MIT */
+/* Creating, arming and destroying shared receive queues, which the card calls RMPs. */
+#include "verbs/srq.h"
+
+#include "util/heap.h"
+#include "verbs/mlx5dv.h"
+
+static const enum ibv_event_type event_types[SRQ_EVENTS] = { IBV_EVENT_SRQ_ERR,
+							     IBV_EVENT_SRQ_LIMIT_REACHED };
+
+uint32_t srq_max_entries(const struct hca *hca)
+{
+	return (1U << min_u64(hca_cap(hca, log_max_srq_sz), 15)) - 1;
+}
+
+uint32_t srq_max_sge(const struct hca *hca)
+{
+	return max_u64(hca_cap(hca, max_wqe_sz_rq) / sizeof(struct prm_wqe_data), 1) - 1;
+}
+
+static void srq_free(struct srq *srq)
+{
+	struct context *context = to_context(srq->ibv.context);
+
+	queue_memory_free(context, &srq->ring_memory);
+	queue_memory_free(context, &srq->record_memory);
+	pthread_cond_destroy(&srq->ibv.cond);
+	pthread_mutex_destroy(&srq->ibv.mutex);
+	heap_free(srq->wr_ids);
+	heap_free(srq);
+}
+
+static int await_acks(struct srq *srq)
+{
+	struct context *context = srq->object.context;
+
+	return context->closing ? 0
+				: events_await_acks(context->adapter, srq->events, SRQ_EVENTS,
+						    event_acks_of(&srq->ibv, events_completed));
+}
+
+static int srq_destroy(struct object *object)
+{
+	struct srq *srq = container_of(object, struct srq, object);
+	struct adapter *adapter = object->context->adapter;
+	struct pd *pd = to_pd(srq->ibv.pd);
+	int error = await_acks(srq);
+
+	if (error)
+		return error;
+	rings_hide(adapter, &srq->rings);
+	error = adapter_destroy_queue(adapter, &adapter->srqs, &srq->number,
+				      PRM_CMD_OP_DESTROY_RMP);
+	if (error) {
+		rings_show(adapter, &srq->rings, srq->number);
+		return error;
+	}
+	events_withdraw(adapter, srq->events, SRQ_EVENTS);
+	error = await_acks(srq);
+	if (error)
+		return error;
+	srq_free(srq);
+	object_put(&pd->object);
+	return 0;
+}
+
+static const struct object_type srq_type = { .name = "shared receive queue",
+					     .destroy = srq_destroy };
+
+int srq_create_in_card(struct hca *hca, uint32_t pd, const struct dma_buffer *ring, uint64_t record,
+		       unsigned int log_entries, unsigned int log_stride, uint32_t *number)
+{
+	struct prm_create_rmp_in in = { 0 };
+	struct prm_create_rmp_out out = { 0 };
+	struct prm_rmpc *rmpc = prm_child(create_rmp_in, &in, ctx);
+	struct prm_wq *wq = prm_child(rmpc, rmpc, wq);
+	int error;
+
+	prm_set(rmpc, rmpc, state, PRM_RMPC_STATE_RDY);
+	prm_set(wq, wq, wq_type, PRM_WQ_TYPE_LINKED_LIST);
+	prm_set(wq, wq, pd, pd);
+	prm_set(wq, wq, log_wq_sz, log_entries);
+	prm_set(wq, wq, log_wq_stride, log_stride);
+	prm_set(wq, wq, log_wq_pg_sz, hca_ring_log_page_size(ring));
+	prm_set64(wq, wq, dbr_addr, record);
+	error = hca_exec_ring(hca, PRM_CMD_OP_CREATE_RMP, &in, sizeof(in), ring, &out, sizeof(out));
+	if (!error)
+		*number = prm_get(create_rmp_out, &out, rmpn);
+	return error;
+}
+
+static void describe(struct srq *srq, struct pd *pd, const struct ibv_srq_init_attr *attr)
+{
+	struct context *context = pd->object.context;
+	size_t segments = 1 + max_u64(attr->attr.max_sge, 1);
+
+	srq->ibv.context = pd->ibv.context;
+	srq->ibv.srq_context = attr->srq_context;
+	srq->ibv.pd = &pd->ibv;
+	pthread_mutex_init(&srq->ibv.mutex, NULL);
+	pthread_cond_init(&srq->ibv.cond, NULL);
+	events_init(srq->events, event_types, SRQ_EVENTS, &context->async, &srq->ibv);
+
+	srq->lock.needed = !pd->td;
+	srq->entries = 1U << log2_up(attr->attr.max_wr + 1);
+	srq->log_stride = log2_up(segments * sizeof(struct prm_wqe_data));
+	srq->max_sge = (1U << srq->log_stride) / sizeof(struct prm_wqe_data) - 1;
+	srq->tail = srq->entries - 1;
+}
+
+static int allocate(struct srq *srq, struct pd *pd)
+{
+	struct context *context = pd->object.context;
+	int error = queue_memory_alloc(context, pd, (size_t)srq->entries << srq->log_stride,
+				       MLX5DV_RES_TYPE_SRQ, &srq->ring_memory);
+
+	if (!error)
+		error = queue_memory_alloc(context, pd, sizeof(*srq->record), MLX5DV_RES_TYPE_DBR,
+					   &srq->record_memory);
+	if (error)
+		return error;
+	srq->wr_ids = heap_array(srq->entries, sizeof(*srq->wr_ids));
+	if (!srq->wr_ids)
+		return out_of_memory();
+
+	srq->ring = srq->ring_memory.dma.memory;
+	srq->record = srq->record_memory.dma.memory;
+	for (uint32_t i = 0; i < srq->entries; i++)
+		prm_set(wqe_srq_next, srq_entry(srq, i), next_wqe_index,
+			(i + 1) & (srq->entries - 1));
+	srq->rings = (struct odp_queue){
+		.number = NO_QUEUE,
+		.shared = true,
+		.recv_ring = srq->ring,
+		.recv_entries = srq->entries,
+		.log_recv_stride = srq->log_stride,
+	};
+	return 0;
+}
+
+int srq_create(struct pd *pd, struct ibv_srq_init_attr *attr, struct srq **result)
+{
+	struct context *context = pd->object.context;
+	struct adapter *adapter = context->adapter;
+	struct hca *hca = context->hca;
+	struct srq *srq;
+	int error;
+
+	if (!attr->attr.max_wr || attr->attr.max_wr > srq_max_entries(hca))
+		return refuse(EINVAL, "an SRQ has from 1 to %u entries, not %u",
+			      srq_max_entries(hca), attr->attr.max_wr);
+	if (attr->attr.max_sge > srq_max_sge(hca))
+		return refuse(EINVAL, "an SRQ entry has at most %u segments, not %u",
+			      srq_max_sge(hca), attr->attr.max_sge);
+	srq = heap_alloc(sizeof(*srq));
+	if (!srq)
+		return out_of_memory();
+	describe(srq, pd, attr);
+
+	error = allocate(srq, pd);
+	if (!error)
+		error = srq_create_in_card(hca, pd->number, &srq->ring_memory.dma,
+					   srq->record_memory.dma.iova, log2_up(srq->entries),
+					   srq->log_stride, &srq->number);
+	if (!error)
+		error = adapter_list(adapter, &adapter->srqs, srq->number, srq,
+				     PRM_CMD_OP_DESTROY_RMP);
+	if (error) {
+		srq_free(srq);
+		return error;
+	}
+
+	srq->ibv.handle = srq->number;
+	object_get(&pd->object);
+	object_add(&srq->object, context, &srq_type);
+	error = rings_show(adapter, &srq->rings, srq->number);
+	if (error) {
+		object_destroy(&srq->object);
+		return error;
+	}
+	attr->attr.max_wr = srq->entries - 1;
+	attr->attr.max_sge = srq->max_sge;
+	*result = srq;
+	return 0;
+}
+
+int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, unsigned int mask)
+{
+	struct prm_modify_rmp_in in = { 0 };
+	struct prm_rmpc *rmpc = prm_child(modify_rmp_in, &in, ctx);
+
+	if (mask & ~IBV_SRQ_LIMIT)
+		return refuse(EINVAL, "only an SRQ's limit can be modified, not its size");
+	if (!mask)
+		return 0;
+	if (attr->srq_limit >= srq->entries)
+		return refuse(EINVAL, "the limit %u is above the SRQ's %u entries", attr->srq_limit,
+			      srq->entries - 1);
+	prm_set(modify_rmp_in, &in, rmpn, srq->number);
+	prm_set(modify_rmp_in, &in, rmp_state, PRM_RMPC_STATE_RDY);
+	prm_set(rmp_bitmask, prm_child(modify_rmp_in, &in, bitmask), lwm, 1);
+	prm_set(rmpc, rmpc, state, PRM_RMPC_STATE_RDY);
+	prm_set(wq, prm_child(rmpc, rmpc, wq), lwm, attr->srq_limit);
+	return hca_exec(srq->object.context->hca, PRM_CMD_OP_MODIFY_RMP, &in, sizeof(in), NULL, 0);
+}
+
+int srq_query(struct srq *srq, struct ibv_srq_attr *attr)
+{
+	struct prm_query_rmp_in in = { 0 };
+	struct prm_query_rmp_out out = { 0 };
+	const struct prm_rmpc *rmpc = prm_child(query_rmp_out, &out, rmp_context);
+	int error;
+
+	prm_set(query_rmp_in, &in, rmpn, srq->number);
+	error = hca_run(srq->object.context->hca, QUERY_RMP, &in, &out);
+	if (error)
+		return error;
+	attr->max_wr = srq->entries - 1;
+	attr->max_sge = srq->max_sge;
+	attr->srq_limit = prm_get(wq, prm_child(rmpc, rmpc, wq), lwm);
+	return 0;
+}

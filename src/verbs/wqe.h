@@ -1,0 +1,194 @@
+/* SPDX-License-Identifier: MIT */
+/* Building send WQEs: the pieces that both posting interfaces share. All need the queue's lock. */
+#ifndef VERBS_WQE_H
+#define VERBS_WQE_H
+
+#include <string.h>
+
+#include "verbs/ah.h"
+#include "verbs/qp.h"
+
+#define SEGMENTS_PER_BLOCK (PRM_SEND_WQE_BB / PRM_SEND_WQE_DS)
+#define SEGMENTS_OF(type) ((uint32_t)(sizeof(type) / PRM_SEND_WQE_DS))
+
+/* A byte count of 0 stands for this, the most that one data segment holds. */
+#define MAX_SEGMENT_LENGTH (UINT32_C(1) << 31)
+
+/* A request that changes a key. The new entries of its list follow, in whole blocks. */
+struct umr_wqe {
+	struct prm_wqe_ctrl ctrl;
+	struct prm_wqe_umr umr;
+	struct prm_mkc mkc;
+	struct prm_wqe_data entries[];
+};
+
+#define BIND_WQE_SIZE (sizeof(struct umr_wqe) + PRM_SEND_WQE_BB)
+
+/* What a request's opcode is to the card, and to the program when it completes. */
+struct operation {
+	uint8_t opcode, wc_opcode;
+};
+
+static const struct operation operations[] = {
+	[IBV_WR_RDMA_WRITE] = { PRM_OPCODE_RDMA_WRITE, IBV_WC_RDMA_WRITE },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { PRM_OPCODE_RDMA_WRITE_IMM, IBV_WC_RDMA_WRITE },
+	[IBV_WR_SEND] = { PRM_OPCODE_SEND, IBV_WC_SEND },
+	[IBV_WR_SEND_WITH_IMM] = { PRM_OPCODE_SEND_IMM, IBV_WC_SEND },
+	[IBV_WR_RDMA_READ] = { PRM_OPCODE_RDMA_READ, IBV_WC_RDMA_READ },
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = { PRM_OPCODE_ATOMIC_CS, IBV_WC_COMP_SWAP },
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { PRM_OPCODE_ATOMIC_FA, IBV_WC_FETCH_ADD },
+	[IBV_WR_LOCAL_INV] = { PRM_OPCODE_UMR, IBV_WC_LOCAL_INV },
+	[IBV_WR_BIND_MW] = { PRM_OPCODE_UMR, IBV_WC_BIND_MW },
+	[IBV_WR_SEND_WITH_INV] = { PRM_OPCODE_SEND_INVAL, IBV_WC_SEND },
+	[IBV_WR_DRIVER1] = { PRM_OPCODE_UMR, MLX5DV_WC_UMR },
+};
+
+static always_inline bool sq_has_room(const struct send_queue *sq)
+{
+	union send_mark tail = { .word = __atomic_load_n(&sq->tail.word, __ATOMIC_ACQUIRE) };
+
+	return sq->requests - tail.requests < sq->limit;
+}
+
+static always_inline bool sq_has_opcode(const struct send_queue *sq, unsigned int opcode)
+{
+	return opcode < 32 && sq->opcodes >> opcode & 1;
+}
+
+/* Says which of the two failed. */
+int sq_refuse(const struct qp *qp, unsigned int opcode) __attribute__((cold));
+
+static always_inline struct prm_wqe_ctrl *sq_entry(const struct send_queue *sq, uint32_t block)
+{
+	return (struct prm_wqe_ctrl *)(sq->ring +
+				       (size_t)(block & sq->block_mask) * PRM_SEND_WQE_BB);
+}
+
+/* Makes the WQE at the head a request, of one block for now. @immediate is in host order. */
+static always_inline void wqe_open(struct send_queue *sq, struct prm_wqe_ctrl *wqe,
+				   struct operation operation, uint64_t wr_id, unsigned int flags,
+				   uint32_t immediate)
+{
+	uint32_t block = sq->block, requests = sq->requests + 1;
+	struct send_slot *slot = &sq->slots[block & sq->block_mask];
+	be32 control = sq->control[(flags & SEND_CONTROL_FLAGS) | sq->after_umr];
+
+	sq->block = block + 1;
+	sq->requests = requests;
+	sq->after_umr = operation.opcode == PRM_OPCODE_UMR ? SEND_AFTER_UMR : 0;
+	slot->wr_id = wr_id;
+	slot->end.requests = requests;
+	slot->end.block = block + 1;
+	slot->end.wc_opcode = operation.wc_opcode;
+
+	prm_put(wqe_ctrl, wqe, opcode,
+		prm_bits(wqe_ctrl, index, block) | prm_bits(wqe_ctrl, opcode, operation.opcode));
+	*(be32 *)prm_bytes(wqe_ctrl, wqe, fm_ce_se) = control;
+	prm_put(wqe_ctrl, wqe, imm, immediate);
+}
+
+void wqe_extend(struct send_queue *sq, struct prm_wqe_ctrl *wqe, uint32_t segments);
+
+/* Gives the latest request its size, once all of it is written. */
+static always_inline void wqe_close(struct send_queue *sq, struct prm_wqe_ctrl *wqe,
+				    uint32_t segments)
+{
+	prm_put(wqe_ctrl, wqe, ds, sq->qpn_bits | segments);
+	if (segments > SEGMENTS_PER_BLOCK)
+		wqe_extend(sq, wqe, segments);
+}
+
+/* Each of these three writes the segments at @at, and returns the place after them. */
+static always_inline void *wqe_put_remote(void *at, uint64_t address, uint32_t rkey)
+{
+	struct prm_wqe_raddr *remote = at;
+
+	prm_set64(wqe_raddr, remote, raddr, address);
+	prm_put(wqe_raddr, remote, rkey, rkey);
+	prm_put(wqe_raddr, remote, reserved, 0);
+	return remote + 1;
+}
+
+static always_inline void *wqe_put_atomic(void *at, uint64_t swap_or_add, uint64_t compare)
+{
+	struct prm_wqe_atomic *atomic = at;
+
+	prm_set64(wqe_atomic, atomic, swap_add, swap_or_add);
+	prm_set64(wqe_atomic, atomic, compare, compare);
+	return atomic + 1;
+}
+
+static always_inline void *wqe_put_destination(void *at, const struct ibv_ah *ah, uint32_t qpn,
+					       uint32_t qkey)
+{
+	struct prm_av *av = at;
+
+	*av = to_ah(ah)->av;
+	prm_put(av, av, qkey, qkey);
+	prm_put(av, av, dqp, prm_bits(av, extended, 1) | prm_bits(av, dqp, qpn));
+	return av + 1;
+}
+
+static always_inline void wqe_put_data(struct prm_wqe_data *data, uint32_t lkey, uint64_t address,
+				       uint32_t length)
+{
+	prm_put(wqe_data, data, byte_count, length);
+	prm_put(wqe_data, data, lkey, lkey);
+	prm_set64(wqe_data, data, addr, address);
+}
+
+/* Neither empty, which takes no segment, nor so long that its count needs care. */
+static always_inline bool length_is_plain(uint32_t length)
+{
+	return (int32_t)length > 0;
+}
+
+/* Each of these returns how many segments it wrote, or a negative errno. */
+int wqe_put_list(struct prm_wqe_data *data, uint32_t most, const struct ibv_sge *list,
+		 size_t count);
+int wqe_put_inline(void *at, uint32_t most, const struct ibv_data_buf *buffers, size_t count);
+int wqe_put_inline_list(void *at, uint32_t most, const struct ibv_sge *list, size_t count);
+
+/* These count the control segment too, which wqe_open() then fills in. */
+int wqe_put_bind(const struct qp *qp, void *wqe, const struct ibv_mw *mw, uint32_t rkey,
+		 const struct ibv_mw_bind_info *info);
+int wqe_put_invalidate(void *wqe, uint32_t key);
+
+/* Starts a UMR that changes nothing; the rest add to it. */
+void umr_wqe_start(struct umr_wqe *wqe, uint32_t key);
+void umr_wqe_select(struct umr_wqe *wqe, uint64_t fields);
+void umr_wqe_set_access(struct umr_wqe *wqe, unsigned int access);
+
+/* Pads the @count entries that were written, and makes them the key's. */
+void umr_wqe_set_entries(struct umr_wqe *wqe, uint32_t count, uint64_t length);
+uint32_t umr_wqe_segments(const struct umr_wqe *wqe);
+
+void sq_ring_assisted(struct qp *qp, const struct prm_wqe_ctrl *last);
+
+static always_inline void sq_publish(struct qp *qp)
+{
+	dma_publish(prm_bytes(qp_record, qp->record, send_counter),
+		    prm_bits(qp_record, send_counter, qp->sq.block));
+}
+
+/* Hands the card everything up to the head. @last is the latest WQE. */
+static always_inline void sq_ring(struct qp *qp, const struct prm_wqe_ctrl *last, bool assisted)
+{
+	struct send_queue *sq = &qp->sq;
+	uintptr_t doorbell = sq->doorbell;
+
+	if (assisted) {
+		sq_ring_assisted(qp, last);
+		return;
+	}
+	sq_publish(qp);
+
+	/* The card reads the record when the doorbell rings, so it must be there first. */
+	dma_wmb();
+
+	/* One store, to an uncached page: QPs can share the register without a lock or a flush. */
+	__atomic_store_n((uint64_t *)doorbell, ((const be64 *)last)->raw, __ATOMIC_RELAXED);
+	sq->doorbell = doorbell ^ sq->doorbell_toggle;
+}
+
+#endif
