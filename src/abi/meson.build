@@ -1,9 +1,22 @@
-abi_sources = files()
+abi_sources = files('device.c', 'memory.c', 'queues.c', 'query.c', 'system.c')
 
-libbareverbs = shared_library('bareverbs', abi_sources,
-  link_whole: driver_lib,
-  dependencies: model,
+# These stand in for functions of the C library, so they belong only in the shared object.
+interposer_sources = files('devnode.c', 'madvise.c')
+
+abi_lib = static_library('abi', abi_sources, dependencies: driver)
+
+libbareverbs = shared_library('bareverbs', interposer_sources,
+  link_whole: abi_lib,
+  dependencies: driver,
+  # It owns threads and a signal handler, so it must outlive any dlclose(). It calls itself directly.
+  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
+  version: meson.project_version(),
+  soversion: 0,
+  install: true,
 )
 
 # For programs that link the driver ahead of libibverbs, as users may.
 bareverbs = declare_dependency(link_with: libbareverbs, include_directories: includes)
+
+# For programs that carry the driver inside them, and may reach below verbs.
+bareverbs_static = declare_dependency(link_whole: abi_lib, dependencies: driver)

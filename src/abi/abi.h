@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The exported functions. Each passes another provider's objects on to the system's library, and
+ * turns the driver's negative errno into what its manual page promises.
+ */
+#ifndef ABI_ABI_H
+#define ABI_ABI_H
+
+#include "verbs/context.h"
+#include "verbs/mlx5dv.h"
+
+/* The system's own function of that name, in libibverbs or libmlx5, or NULL. */
+void *system_function(const char *name, void *_Atomic *cache);
+
+#define SYSTEM(name)                                           \
+	({                                                     \
+		static void *_Atomic cache;                    \
+		(typeof(&name))system_function(#name, &cache); \
+	})
+
+static inline bool is_ours(const struct ibv_context *context)
+{
+	return device_is_ours(context->device);
+}
+
+/* Leaves the calling function, unless @context is ours. Whoever made it has loaded the library. */
+#define FORWARD(context, name, ...)                       \
+	do {                                              \
+		if (!is_ours(context))                    \
+			return SYSTEM(name)(__VA_ARGS__); \
+	} while (0)
+
+/* 0 if this process may use the context for more than destroying its objects. */
+static inline int usable(const struct ibv_context *context)
+{
+	return to_context(context)->adapter->inherited ? refuse_inherited() : 0;
+}
+
+/* The value of @call, which is made only on a usable context, and is no cancellation point. */
+#define ON(context, call)                                  \
+	({                                                 \
+		int on_result = usable(context);           \
+		on_result ? on_result : UNCANCELLED(call); \
+	})
+
+/* A cancelled thread would leave locks held, and objects half made. */
+#define UNCANCELLED(call)                                                      \
+	({                                                                     \
+		int cancel_state, call_result;                                 \
+		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state); \
+		call_result = (call);                                          \
+		pthread_setcancelstate(cancel_state, NULL);                    \
+		call_result;                                                   \
+	})
+
+/* The three conventions. Each sets errno too, since programs print it whatever the manual says. */
+static inline int as_errno(int error)
+{
+	if (error)
+		errno = -error;
+	return -error;
+}
+
+static inline int as_minus_one(int error)
+{
+	return as_errno(error) ? -1 : 0;
+}
+
+/* Evaluates @pointer only after @error, and only if that is 0. */
+#define as_pointer(error, pointer) (as_errno(error) ? NULL : (pointer))
+
+static inline int destroy(struct object *object)
+{
+	return as_errno(UNCANCELLED(object_destroy(object)));
+}
+
+static inline int unsupported(const char *name)
+{
+	return refuse(EOPNOTSUPP, "%s is not supported", name);
+}
+
+/* Gives a structure to a program whose headers may be older or newer than ours. */
+static inline void copy_sized(void *theirs, size_t their_size, const void *ours, size_t our_size)
+{
+	memset(theirs, 0, their_size);
+	memcpy(theirs, ours, min_u64(their_size, our_size));
+}
+
+/* Opens one of our devices, with every operation filled in. */
+struct ibv_context *open_context(struct ibv_device *device);
+
+/* Ends in NULL, and is freed by ibv_free_device_list(). @theirs, which may be NULL, goes with it.
+ */
+struct ibv_device **make_device_list(struct device **ours, int count, struct ibv_device **theirs,
+				     int *total);
+
+/* The operations that verbs.h reaches through a context, rather than by name. */
+void set_memory_ops(struct verbs_context *verbs);
+void set_queue_ops(struct verbs_context *verbs);
+void set_query_ops(struct verbs_context *verbs);
+
+#endif

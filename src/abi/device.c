@@ -1,0 +1,179 @@
+/* SPDX-License-Identifier: MIT */
+/* Listing, opening and closing devices, and their asynchronous events. */
+#include <bareverbs.h>
+
+#include "abi/abi.h"
+#include "util/heap.h"
+#include "verbs/cq.h"
+
+struct device_list {
+	struct ibv_device **theirs;
+	struct ibv_device *devices[];
+};
+
+struct ibv_device **make_device_list(struct device **ours, int count, struct ibv_device **theirs,
+				     int *total)
+{
+	struct device_list *list;
+	int others = 0;
+
+	while (theirs && theirs[others])
+		others++;
+	list = heap_alloc(sizeof(*list) + (count + others + 1) * sizeof(list->devices[0]));
+	if (!list) {
+		if (theirs)
+			SYSTEM(ibv_free_device_list)(theirs);
+		as_errno(out_of_memory());
+		return NULL;
+	}
+	list->theirs = theirs;
+	for (int i = 0; i < count; i++)
+		list->devices[i] = &ours[i]->ibv;
+	for (int i = 0; i < others; i++)
+		list->devices[count + i] = theirs[i];
+	if (total)
+		*total = count + others;
+	return list->devices;
+}
+
+exported struct ibv_device **ibv_get_device_list(int *total)
+{
+	typeof(&ibv_get_device_list) system_list = SYSTEM(ibv_get_device_list);
+	struct device *ours[BUS_MAX_CARDS];
+	int count = UNCANCELLED(device_list(0, ours));
+	struct ibv_device **theirs;
+
+	if (total)
+		*total = 0;
+	if (count < 0) {
+		log_line("%s", log_reason());
+		as_errno(count);
+		return NULL;
+	}
+
+	/* A kernel without RDMA fails this, which matters only if we have nothing either. */
+	theirs = system_list ? system_list(NULL) : NULL;
+	if (system_list && !theirs && !count)
+		return NULL;
+	return make_device_list(ours, count, theirs, total);
+}
+
+exported void ibv_free_device_list(struct ibv_device **devices)
+{
+	struct device_list *list =
+		devices ? container_of(devices, struct device_list, devices) : NULL;
+
+	if (list && list->theirs)
+		SYSTEM(ibv_free_device_list)(list->theirs);
+	heap_free(list);
+}
+
+exported const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+exported __be64 ibv_get_device_guid(struct ibv_device *device)
+{
+	__be64 guid = 0;
+
+	if (!device_is_ours(device))
+		return SYSTEM(ibv_get_device_guid)(device);
+	as_errno(UNCANCELLED(device_guid(container_of(device, struct device, ibv), &guid)));
+	return guid;
+}
+
+/* The index is the kernel's, which does not know our devices. */
+exported int ibv_get_device_index(struct ibv_device *device)
+{
+	return device_is_ours(device) ? -1 : SYSTEM(ibv_get_device_index)(device);
+}
+
+struct ibv_context *open_context(struct ibv_device *device)
+{
+	struct context *context;
+	int error = UNCANCELLED(context_open(container_of(device, struct device, ibv), &context));
+
+	if (error) {
+		log_line("cannot open %s: %s", device->name, log_reason());
+		as_errno(error);
+		return NULL;
+	}
+	set_memory_ops(&context->verbs);
+	set_queue_ops(&context->verbs);
+	set_query_ops(&context->verbs);
+	return &context->verbs.context;
+}
+
+exported struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	return device_is_ours(device) ? open_context(device) : SYSTEM(ibv_open_device)(device);
+}
+
+exported int ibv_close_device(struct ibv_context *context)
+{
+	FORWARD(context, ibv_close_device, context);
+	return UNCANCELLED((context_close(to_context(context)), 0));
+}
+
+exported int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *result)
+{
+	struct context *context = to_context(ibv);
+	struct event event;
+	int error;
+
+	FORWARD(ibv, ibv_get_async_event, ibv, result);
+	error = usable(ibv);
+	if (!error)
+		error = event_queue_get(context->adapter, &context->async, &event);
+	if (error)
+		return as_minus_one(error);
+
+	/* The three kinds of object are all pointers in one union. */
+	*result = (struct ibv_async_event){ .event_type = event.type, .element.cq = event.element };
+	if (!event.element && event.type != IBV_EVENT_DEVICE_FATAL)
+		result->element.port_num = PORT_NUMBER;
+	return 0;
+}
+
+exported void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	struct ibv_context *context;
+	struct event_acks acks;
+
+	switch (event->event_type) {
+	case IBV_EVENT_CQ_ERR:
+		context = event->element.cq->context;
+		acks = event_acks_of(event->element.cq, async_events_completed);
+		break;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		context = event->element.qp->context;
+		acks = event_acks_of(event->element.qp, events_completed);
+		break;
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		context = event->element.srq->context;
+		acks = event_acks_of(event->element.srq, events_completed);
+		break;
+	default:
+		context = NULL;
+	}
+	if (context && is_ours(context))
+		events_acknowledge(acks, 1);
+	else if (SYSTEM(ibv_ack_async_event))
+		SYSTEM(ibv_ack_async_event)(event);
+}
+
+exported bool bareverbs_owns(struct ibv_device *device)
+{
+	return device_is_ours(device);
+}
+
+exported const char *bareverbs_last_error(void)
+{
+	return log_reason();
+}
