@@ -1,19 +1,25 @@
 # The tests' helpers, without cmocka and without the driver.
+support_folder = meson.project_source_root() / 'tests/support'
 helper_sources = []
 foreach name : ['pair.c', 'pattern.c', 'rendezvous.c', 'rig.c', 'work.c']
-  helper_sources += meson.project_source_root() / 'tests/support' / name
+  helper_sources += support_folder / name
 endforeach
 helpers = declare_dependency(
   link_with: static_library('helpers', helper_sources, include_directories: includes),
   include_directories: includes,
   dependencies: ibverbs,
 )
+standalone = declare_dependency(sources: support_folder / 'exit.c', dependencies: helpers)
 
 # It links the system's libraries only: each sample preloads the stack that it measures.
-bench_sources = files('main.c', 'report.c', 'sample.c')
+bench_sources = files('main.c', 'report.c', 'sample.c', 'data.c', 'scale.c', 'guest.c')
 foreach name : ['control.c', 'odp.c', 'udp.c']
   if import('fs').exists(name)
     bench_sources += files(name)
   endif
 endforeach
-bench = executable('bench', bench_sources, dependencies: [helpers, common, mlx5])
+bench = executable('bench', bench_sources,
+  c_args: '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),
+  dependencies: [standalone, common, mlx5],
+)
+executable('hotpath', 'hotpath.c', dependencies: standalone)

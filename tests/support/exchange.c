@@ -6,7 +6,6 @@
 #include <endian.h>
 #include <getopt.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,18 +60,6 @@ struct round {
 	uint64_t first;
 	size_t count;
 };
-
-void support_fail(const char *format, ...)
-{
-	va_list arguments;
-
-	va_start(arguments, format);
-	fputs("exchange: ", stderr);
-	vfprintf(stderr, format, arguments);
-	fputc('\n', stderr);
-	va_end(arguments);
-	exit(EXIT_FAILURE);
-}
 
 static uint64_t seed_of(unsigned int side, struct round round, size_t slot)
 {

@@ -6,4 +6,4 @@ support = declare_dependency(
   dependencies: [bareverbs, helpers, mlx5, cmocka, threads],
 )
 
-exchange = executable('exchange', 'exchange.c', dependencies: helpers)
+exchange = executable('exchange', 'exchange.c', dependencies: standalone)

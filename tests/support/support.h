@@ -18,7 +18,7 @@
 #define ACCESS_REMOTE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define ACCESS_ALL (IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE | IBV_ACCESS_MW_BIND)
 
-/* The program supplies this. Under cmocka (fail.c) it fails the running test. */
+/* Fails the running cmocka test (fail.c), or else ends the program (exit.c). */
 _Noreturn void support_fail(const char *format, ...) printf_like(1, 2);
 
 /* For calls that give an object or NULL, and for calls that give 0 or an error. */

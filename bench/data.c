@@ -1,0 +1,324 @@
+/* SPDX-License-Identifier: MIT */
+/* The model's bandwidth and latency, each beside what the machine allows. */
+#include <sched.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "bench/bench.h"
+
+#define MESSAGE (64 * KIB)
+#define PIECE (4 * KIB)
+#define DEPTH 16
+#define RUN_S 0.4
+#define RING_PIECES 256
+#define TRIPS 200000
+#define CACHE_LINE 128 /* with its neighbour, which processors fetch too */
+
+static double gigabytes_per_second(uint64_t messages, uint64_t start)
+{
+	return (double)(messages * MESSAGE) / seconds_since(start) / 1e9;
+}
+
+/* Gives each of two processes a CPU of its own. Threads that already run keep their freedom. */
+static void take_cpu(unsigned int side)
+{
+	cpu_set_t allowed, chosen;
+
+	must(sched_getaffinity(0, sizeof(allowed), &allowed));
+	if (CPU_COUNT(&allowed) < 2)
+		support_fail("this row needs two CPUs");
+	CPU_ZERO(&chosen);
+	for (int cpu = 0; !CPU_COUNT(&chosen); cpu++)
+		if (CPU_ISSET(cpu, &allowed) && !side--)
+			CPU_SET(cpu, &chosen);
+	must(sched_setaffinity(0, sizeof(chosen), &chosen));
+}
+
+static int poll_successes(struct ibv_cq *cq)
+{
+	struct ibv_wc wcs[DEPTH];
+	int polled = ibv_poll_cq(cq, DEPTH, wcs);
+
+	if (polled < 0 || (polled && wcs[polled - 1].status != IBV_WC_SUCCESS))
+		support_fail("a work request failed");
+	return polled;
+}
+
+static double stream_writes(struct end *end, struct work work)
+{
+	struct ibv_send_wr wr = work_request(end, &work), *bad;
+	uint64_t start = clock_now(), posted = 0, completed = 0;
+
+	do {
+		for (uint64_t last = posted + 256; completed < last;) {
+			for (; posted < last && posted - completed < DEPTH; posted++)
+				must(ibv_post_send(end->qp, &wr, &bad));
+			completed += poll_successes(end->send_cq);
+		}
+	} while (seconds_since(start) < RUN_S);
+	return gigabytes_per_second(completed, start);
+}
+
+static double write_in_process(uint64_t unused)
+{
+	struct rig *rig = rig_open();
+	struct pair pair = pair_make(rig, NULL);
+	struct buffer source = buffer_make(rig->pd, MESSAGE, ACCESS_ALL);
+	struct buffer target = buffer_make(rig->pd, MESSAGE, ACCESS_ALL);
+	double rate;
+
+	pattern_fill(source.data, MESSAGE, 1);
+	rate = stream_writes(&pair.a,
+			     work_between(IBV_WR_RDMA_WRITE, &source, &target, 0, MESSAGE));
+	pattern_check(target.data, MESSAGE, 1);
+	return rate;
+}
+
+/* Through a pointer, so that it is the C library's copy, and each one happens. */
+static void *(*volatile copy)(void *to, const void *from, size_t length) = memcpy;
+
+static double copy_in_pieces(uint64_t unused)
+{
+	uint8_t *source = pages_make(MESSAGE), *target = pages_make(MESSAGE);
+	uint64_t start, messages = 0;
+
+	pattern_fill(source, MESSAGE, 1);
+	start = clock_now();
+	do {
+		for (size_t at = 0; at < 256 * MESSAGE; at += PIECE)
+			copy(target + at % MESSAGE, source + at % MESSAGE, PIECE);
+		messages += 256;
+	} while (seconds_since(start) < RUN_S);
+	return gigabytes_per_second(messages, start);
+}
+
+/* One process's half of a connection. */
+struct half {
+	struct end end;
+	struct buffer buffer;
+	struct greeting {
+		struct address address;
+		uint64_t memory;
+		uint32_t rkey;
+	} peer;
+};
+
+static struct half join_peer(struct rendezvous *meeting)
+{
+	struct rig *rig = rig_open();
+	struct half half = { .end = end_make(rig,
+					     &(struct qp_options){ .sges = 1, .inline_size = 8 }),
+			     .buffer = buffer_make(rig->pd, MESSAGE, ACCESS_ALL) };
+	struct greeting mine = { end_address(&half.end), (uintptr_t)half.buffer.data,
+				 half.buffer.mr->rkey };
+
+	rendezvous_swap(meeting, &mine, &half.peer, sizeof(mine));
+	end_connect(&half.end, half.peer.address);
+	rendezvous_barrier(meeting);
+	return half;
+}
+
+static void be_passive_target(struct rendezvous *meeting, uint64_t unused)
+{
+	struct half half = join_peer(meeting);
+
+	rendezvous_barrier(meeting);
+	pattern_check(half.buffer.data, MESSAGE, 1);
+}
+
+static double write_between_processes(uint64_t unused)
+{
+	struct rendezvous meeting = bench_fork(be_passive_target, 0);
+	struct half half = join_peer(&meeting);
+	double rate;
+
+	pattern_fill(half.buffer.data, MESSAGE, 1);
+	rate = stream_writes(&half.end,
+			     (struct work){ .opcode = IBV_WR_RDMA_WRITE,
+					    .local = buffer_sge(&half.buffer, 0, MESSAGE),
+					    .remote = half.peer.memory,
+					    .rkey = half.peer.rkey });
+	rendezvous_barrier(&meeting);
+	bench_join();
+	return rate;
+}
+
+static struct ring {
+	_Alignas(CACHE_LINE) atomic_uint_least64_t produced;
+	_Alignas(CACHE_LINE) atomic_uint_least64_t consumed;
+	_Alignas(CACHE_LINE) atomic_bool done;
+	_Alignas(PIECE) uint8_t pieces[RING_PIECES][PIECE];
+} * ring;
+
+static struct rendezvous share_ring_with(void (*partner)(struct rendezvous *, uint64_t))
+{
+	struct rendezvous meeting;
+
+	ring = mmap(NULL, sizeof(*ring), PROT_READ | PROT_WRITE,
+		    MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	must(ring == MAP_FAILED ? errno : 0);
+	meeting = bench_fork(partner, 0);
+	take_cpu(0);
+	rendezvous_barrier(&meeting);
+	return meeting;
+}
+
+static uint64_t wait_for_count(atomic_uint_least64_t *count, uint64_t least)
+{
+	uint64_t seen;
+
+	while ((seen = atomic_load_explicit(count, memory_order_acquire)) < least && !ring->done)
+		continue;
+	return seen;
+}
+
+static void drain_ring(struct rendezvous *meeting, uint64_t unused)
+{
+	uint8_t *target = pages_make(MESSAGE);
+
+	take_cpu(1);
+	rendezvous_barrier(meeting);
+	for (uint64_t n = 0, produced; (produced = wait_for_count(&ring->produced, n + 1)) > n;) {
+		for (; n < produced; n++) {
+			copy(target + n * PIECE % MESSAGE, ring->pieces[n % RING_PIECES], PIECE);
+			atomic_store_explicit(&ring->consumed, n + 1, memory_order_release);
+		}
+	}
+	pattern_check(target, MESSAGE, 1);
+}
+
+static double fill_ring(uint64_t unused)
+{
+	uint8_t *source = pages_make(MESSAGE);
+	uint64_t start, n = 0, consumed = 0;
+	double rate;
+
+	pattern_fill(source, MESSAGE, 1);
+	share_ring_with(drain_ring);
+	start = clock_now();
+	do {
+		for (uint64_t last = n + 256 * MESSAGE / PIECE; n < last; n++) {
+			if (n - consumed == RING_PIECES)
+				consumed = wait_for_count(&ring->consumed, consumed + 1);
+			copy(ring->pieces[n % RING_PIECES], source + n * PIECE % MESSAGE, PIECE);
+			atomic_store_explicit(&ring->produced, n + 1, memory_order_release);
+		}
+	} while (seconds_since(start) < RUN_S);
+	wait_for_count(&ring->consumed, n);
+	rate = gigabytes_per_second(n * PIECE / MESSAGE, start);
+	ring->done = true;
+	bench_join();
+	return rate;
+}
+
+static double nanoseconds_one_way(uint64_t start)
+{
+	return (double)(clock_now() - start) / (2 * TRIPS);
+}
+
+/* As ib_send_lat does, it sends inline and keeps receives posted ahead. */
+static double bounce_sends(struct rendezvous *meeting)
+{
+	struct half half = join_peer(meeting);
+	struct work work = work_between(IBV_WR_SEND, &half.buffer, NULL, 0, 8);
+	struct ibv_send_wr wr = work_request(&half.end, &work), *bad;
+	struct ibv_sge inbox = buffer_sge(&half.buffer, PIECE, 8);
+	uint64_t start;
+
+	take_cpu(meeting->side);
+	for (int i = 0; i < DEPTH; i++)
+		post_receive(&half.end, 0, inbox);
+	rendezvous_barrier(meeting);
+	start = clock_now();
+	for (int trip = 0; trip < TRIPS; trip++) {
+		bool signalled = trip % DEPTH == 0;
+
+		while (meeting->side && !poll_successes(half.end.recv_cq))
+			continue;
+		wr.send_flags = IBV_SEND_INLINE | (signalled ? IBV_SEND_SIGNALED : 0);
+		must(ibv_post_send(half.end.qp, &wr, &bad));
+		post_receive(&half.end, 0, inbox);
+		if (trip % DEPTH == DEPTH - 1)
+			expect_completion(half.end.send_cq, 0, IBV_WC_SUCCESS);
+		while (!meeting->side && !poll_successes(half.end.recv_cq))
+			continue;
+	}
+	return nanoseconds_one_way(start);
+}
+
+static void answer_sends(struct rendezvous *meeting, uint64_t unused)
+{
+	bounce_sends(meeting);
+	rendezvous_barrier(meeting);
+}
+
+static double send_latency(uint64_t unused)
+{
+	struct rendezvous meeting = bench_fork(answer_sends, 0);
+	double latency = bounce_sends(&meeting);
+
+	rendezvous_barrier(&meeting);
+	bench_join();
+	return latency;
+}
+
+static void answer_hops(struct rendezvous *meeting, uint64_t unused)
+{
+	take_cpu(1);
+	rendezvous_barrier(meeting);
+	for (uint64_t trip = 1; trip <= TRIPS; trip++) {
+		wait_for_count(&ring->produced, trip);
+		atomic_store_explicit(&ring->consumed, trip, memory_order_release);
+	}
+}
+
+static double cache_line_hop(uint64_t unused)
+{
+	uint64_t start;
+	double latency;
+
+	share_ring_with(answer_hops);
+	start = clock_now();
+	for (uint64_t trip = 1; trip <= TRIPS; trip++) {
+		atomic_store_explicit(&ring->produced, trip, memory_order_release);
+		wait_for_count(&ring->consumed, trip);
+	}
+	latency = nanoseconds_one_way(start);
+	bench_join();
+	return latency;
+}
+
+static const struct bench_row rows[] = {
+	{
+		.name = "write-local",
+		.title = "64 KiB writes within a process",
+		.unit = "GB/s",
+		.ours = { "bareverbs", BENCH_DRIVER, .measure = write_in_process },
+		.peer = { "memcpy in 4 KiB pieces", BENCH_PLAIN, .measure = copy_in_pieces },
+		.bound = BENCH_AT_LEAST,
+		.goal = 0.5,
+	},
+	{
+		.name = "write-remote",
+		.title = "64 KiB writes between processes, to a passive target",
+		.unit = "GB/s",
+		.ours = { "bareverbs", BENCH_DRIVER, .measure = write_between_processes },
+		.peer = { "a bare two-copy ring", BENCH_PLAIN, .measure = fill_ring },
+		.bound = BENCH_AT_LEAST,
+		.goal = 0.7,
+		.samples = 9,
+	},
+	{
+		.name = "send-latency",
+		.title = "8-byte sends between processes, one way",
+		.unit = "ns",
+		.ours = { "bareverbs", BENCH_DRIVER, .measure = send_latency },
+		.peer = { "a cache-line hop", BENCH_PLAIN, .measure = cache_line_hop },
+		.bound = BENCH_AT_MOST,
+		.goal = 10,
+		.samples = 9,
+	},
+};
+
+BENCH_ROWS(rows)
