@@ -115,6 +115,7 @@ static void describe_port(const struct model *model, struct prm_cmd_hca_cap *cap
 	prm_set(cmd_hca_cap, caps, ib_virt, !ethernet);
 	prm_set(cmd_hca_cap, caps, roce, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_local_lb_uc, ethernet);
+	prm_set(cmd_hca_cap, caps, fl_rc_qp_when_roce_disabled, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_link_up, 1);
 
 	/* Both sizes are logarithms, counted from the smallest table. */
@@ -127,6 +128,8 @@ static void describe_roce(struct prm_roce_cap *caps)
 	prm_set(roce_cap, caps, roce_version, 1 << PRM_ROCE_VERSION_1 | 1 << PRM_ROCE_VERSION_2);
 	prm_set(roce_cap, caps, l3_type, 1 << PRM_ROCE_L3_TYPE_IPV4 | 1 << PRM_ROCE_L3_TYPE_IPV6);
 	prm_set(roce_cap, caps, roce_address_table_size, CARD_GIDS);
+	prm_set(roce_cap, caps, fl_rc_qp_when_roce_enabled, 1);
+	prm_set(roce_cap, caps, fl_rc_qp_when_roce_disabled, 1);
 	prm_set(roce_cap, caps, sw_r_roce_src_udp_port, 1);
 	prm_set(roce_cap, caps, r_roce_dest_udp_port, ROCE_UDP_PORT);
 	prm_set(roce_cap, caps, r_roce_min_src_udp_port, 0xc000);

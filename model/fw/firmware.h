@@ -60,6 +60,7 @@ struct queue {
 	/* A bit for each slot. */
 	uint32_t rung; /* not yet fetched */
 	uint32_t busy; /* fetched, not yet completed */
+	uint32_t together; /* busy when this round of commands began */
 	uint32_t starved; /* busy, and waiting for pages */
 	uint32_t glimpsed; /* the last scan found it handed over, with no doorbell */
 	struct slot slots[PRM_MAX_COMMANDS];
@@ -179,7 +180,7 @@ void queue_ring(struct model *model, uint32_t slots);
 bool queue_scan(struct model *model, uint32_t hinted);
 void queue_progress(struct model *model);
 
-/* Whether any command is under way beside the one that is running. */
+/* Whether any command but CREATE_EQ was outstanding beside the one that is running. */
 bool queue_has_others(const struct model *model);
 
 /* Lets the commands that wait for pages try again, or fail if none will come. */

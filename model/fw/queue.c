@@ -339,6 +339,7 @@ void queue_progress(struct model *model)
 	/* Fetched from the first slot on, so that a fault's count follows the driver's. */
 	for (uint32_t left = fresh; left; left &= left - 1)
 		fetch(model, __builtin_ctz(left));
+	queue->together = queue->busy;
 	for_each_slot(index, queue->busy & ~queue->starved)
 	{
 		if (!health_dead(model) && advance(model, index, fresh >> index & 1))
@@ -353,9 +354,10 @@ bool queue_has_others(const struct model *model)
 	const struct queue *queue = &model->firmware->queue;
 
 	/* The driver may have given up on a command that a fault holds. */
-	for_each_slot(index, queue->busy)
+	for_each_slot(index, queue->together)
 	{
-		if (!queue->slots[index].strikes)
+		if (!queue->slots[index].strikes &&
+		    opcode_of(&queue->slots[index]) != PRM_CMD_OP_CREATE_EQ)
 			return true;
 	}
 	return false;
