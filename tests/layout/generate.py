@@ -14,7 +14,8 @@ from pathlib import Path
 
 # Later kernels rename fields.
 LINUX_HEADERS = "linux-headers-6.1.*-common/include/linux/mlx5"
-HEADERS = ["device.h", "driver.h", "qp.h", "cq.h", "doorbell.h", "eq.h", "port.h", "vport.h"]
+HEADERS = ["device.h", "driver.h", "qp.h", "cq.h", "doorbell.h", "eq.h", "port.h", "vport.h",
+           "../../rdma/ib_mad.h", "../../rdma/ib_smi.h"]
 
 KERNEL_IDIOMS = """\
 #include <linux/types.h>
@@ -23,6 +24,7 @@ typedef __u8 u8; typedef __u16 u16; typedef __u32 u32; typedef __u64 u64;
 #define struct_group(name, ...) struct { __VA_ARGS__ }
 #define BIT(n) (1ul << (n))
 #define BIT_ULL(n) (1ull << (n))
+#define cpu_to_be16(n) (n)
 #define PAGE_SIZE 4096
 """
 

@@ -202,3 +202,19 @@ VALUE(REQ_SCAT_DATA32_CQE, 0x11)
 VALUE(REQ_SCAT_DATA64_CQE, 0x22)
 VALUE(RES_SCAT_DATA32_CQE, 0x1)
 VALUE(RES_SCAT_DATA64_CQE, 0x2)
+
+/*
+ * Where DEVX programs put a umem in place of a page list. Linux leaves these reserved. The first
+ * eight are as in rdma-core's tests/mlx5_prm_structs.py; the last three fill Linux's gap exactly.
+ */
+AT(cqc, dbr_umem_id, 0x04 * 8, 32)
+AT(create_cq_in, cq_umem_offset, 0x50 * 8, 64)
+AT(create_cq_in, cq_umem_id, 0x58 * 8, 32)
+AT(qpc, dbr_umem_id, 0xe4 * 8, 32)
+AT(create_qp_in, wq_umem_offset, 0x100 * 8, 64)
+AT(create_qp_in, wq_umem_id, 0x108 * 8, 32)
+AT(create_mkey_in, mkey_umem_id, 0x64 * 8, 32)
+AT(create_mkey_in, mkey_umem_offset, 0x68 * 8, 64)
+AT(wq, dbr_umem_id, ifc_first_of(wq, reserved_at_140), 32)
+AT(wq, wq_umem_id, ifc_first_of(wq, reserved_at_140) + 32, 32)
+AT(wq, wq_umem_offset, ifc_first_of(wq, reserved_at_140) + 64, ifc_bits_of(wq, reserved_at_140) - 64)

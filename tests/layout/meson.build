@@ -4,6 +4,6 @@ namesakes = custom_target('namesakes',
   command: [find_program('generate.py'), '@SOURCE_ROOT@', '@OUTDIR@'],
 )
 
-test('layout', executable('layout', 'linux.c', 'rdma_core.c', namesakes, dependencies: [common, cmocka]),
+test('layout', executable('layout', 'linux.c', 'rdma_core.c', 'subnet.c', namesakes, dependencies: [common, cmocka]),
   suite: 'unit',
 )
