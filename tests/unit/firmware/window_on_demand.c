@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "support/support.h"
+#include "support.h"
 
 #define REGION (4 * MIB)
 #define LENGTH (40 * KIB + 123)
