@@ -33,7 +33,7 @@ struct eq {
 
 static struct eq *find_eq(struct model *model, uint32_t number)
 {
-	const struct object *object = object_find(model, CARD_EQ, number);
+	const struct object *object = pool_find(model, CARD_EQ, number);
 
 	return object ? object->data : NULL;
 }
@@ -271,8 +271,8 @@ static int create_eq(struct model *model, struct command *command)
 	if (!card_hold(model, CARD_UAR, wanted.uar))
 		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no UAR %u",
 				   wanted.uar);
-	status = object_create(model, CARD_EQ, sizeof(*eq) + page_count(&wanted) * sizeof(uint64_t),
-			       &object);
+	status = pool_create(model, CARD_EQ, sizeof(*eq) + page_count(&wanted) * sizeof(uint64_t),
+			     &object);
 	if (status) {
 		card_release(model, CARD_UAR, wanted.uar);
 		return status;
@@ -297,7 +297,7 @@ static int destroy_eq(struct model *model, struct command *command)
 	uint32_t number = prm_get(destroy_eq_in, in, eq_number);
 	const struct eq *eq = find_eq(model, number);
 	uint32_t uar = eq ? eq->uar : 0;
-	int status = object_destroy(model, CARD_EQ, number);
+	int status = pool_destroy(model, CARD_EQ, number);
 
 	if (!status)
 		card_release(model, CARD_UAR, uar);

@@ -231,11 +231,11 @@ bool page_requests_urge(struct model *model);
 /* objects.c */
 extern const struct firmware_command objects_commands[];
 void objects_reset(struct model *model);
-struct object *object_find(struct model *model, unsigned int kind, uint32_t id);
+struct object *pool_find(struct model *model, unsigned int kind, uint32_t id);
 
 /* These give an enum prm_cmd_stat. A new object has @size zeroed bytes of data. */
-int object_create(struct model *model, unsigned int kind, size_t size, struct object **object);
-int object_destroy(struct model *model, unsigned int kind, uint32_t id);
+int pool_create(struct model *model, unsigned int kind, size_t size, struct object **object);
+int pool_destroy(struct model *model, unsigned int kind, uint32_t id);
 
 /* The page of the BAR where @uar answers. */
 uint32_t uar_bar_page(const struct model *model, uint32_t uar);

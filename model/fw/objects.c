@@ -81,7 +81,7 @@ void objects_reset(struct model *model)
 	}
 }
 
-struct object *object_find(struct model *model, unsigned int kind, uint32_t id)
+struct object *pool_find(struct model *model, unsigned int kind, uint32_t id)
 {
 	struct object *object = table_get(&model->firmware->pools[kind].by_id, id);
 
@@ -108,7 +108,7 @@ static struct object *spare_object(struct model *model, unsigned int kind)
 	return object;
 }
 
-int object_create(struct model *model, unsigned int kind, size_t size, struct object **made)
+int pool_create(struct model *model, unsigned int kind, size_t size, struct object **made)
 {
 	struct object *object = spare_object(model, kind);
 
@@ -128,9 +128,9 @@ int object_create(struct model *model, unsigned int kind, size_t size, struct ob
 	return PRM_CMD_STAT_OK;
 }
 
-int object_destroy(struct model *model, unsigned int kind, uint32_t id)
+int pool_destroy(struct model *model, unsigned int kind, uint32_t id)
 {
-	struct object *object = object_find(model, kind, id);
+	struct object *object = pool_find(model, kind, id);
 
 	if (!object)
 		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no %s %#x",
@@ -149,8 +149,7 @@ int object_destroy(struct model *model, unsigned int kind, uint32_t id)
 
 static struct object *holdable(struct model *model, enum card_resource kind, uint32_t id)
 {
-	return object_find(model, kind,
-			   kind == CARD_UAR ? align_down(id, uars_per_page(model)) : id);
+	return pool_find(model, kind, kind == CARD_UAR ? align_down(id, uars_per_page(model)) : id);
 }
 
 bool card_hold(struct model *model, enum card_resource kind, uint32_t id)
@@ -172,28 +171,28 @@ void card_release(struct model *model, enum card_resource kind, uint32_t id)
 
 const struct card_umem *card_umem(struct model *model, uint32_t id)
 {
-	const struct object *object = object_find(model, CARD_UMEM, id);
+	const struct object *object = pool_find(model, CARD_UMEM, id);
 
 	return object ? object->data : NULL;
 }
 
 /* The commands for an object that is nothing but its number. */
-#define DOMAIN_COMMANDS(name, kind)                                                         \
-	static int alloc_##name(struct model *model, struct command *command)               \
-	{                                                                                   \
-		struct prm_alloc_##name##_out *out = command->out;                          \
-		struct object *object;                                                      \
-		int status = object_create(model, kind, 0, &object);                        \
-                                                                                            \
-		if (!status)                                                                \
-			prm_set(alloc_##name##_out, out, name, object->id);                 \
-		return status;                                                              \
-	}                                                                                   \
-	static int dealloc_##name(struct model *model, struct command *command)             \
-	{                                                                                   \
-		const struct prm_dealloc_##name##_in *in = command->in;                     \
-                                                                                            \
-		return object_destroy(model, kind, prm_get(dealloc_##name##_in, in, name)); \
+#define DOMAIN_COMMANDS(name, kind)                                                       \
+	static int alloc_##name(struct model *model, struct command *command)             \
+	{                                                                                 \
+		struct prm_alloc_##name##_out *out = command->out;                        \
+		struct object *object;                                                    \
+		int status = pool_create(model, kind, 0, &object);                        \
+                                                                                          \
+		if (!status)                                                              \
+			prm_set(alloc_##name##_out, out, name, object->id);               \
+		return status;                                                            \
+	}                                                                                 \
+	static int dealloc_##name(struct model *model, struct command *command)           \
+	{                                                                                 \
+		const struct prm_dealloc_##name##_in *in = command->in;                   \
+                                                                                          \
+		return pool_destroy(model, kind, prm_get(dealloc_##name##_in, in, name)); \
 	}
 
 DOMAIN_COMMANDS(pd, CARD_PD)
@@ -204,7 +203,7 @@ static int alloc_uar(struct model *model, struct command *command)
 {
 	struct prm_alloc_uar_out *out = command->out;
 	struct object *object;
-	int status = object_create(model, CARD_UAR, 0, &object);
+	int status = pool_create(model, CARD_UAR, 0, &object);
 
 	if (status)
 		return status;
@@ -217,7 +216,7 @@ static int dealloc_uar(struct model *model, struct command *command)
 {
 	const struct prm_dealloc_uar_in *in = command->in;
 	uint32_t uar = prm_get(dealloc_uar_in, in, uar);
-	int status = object_destroy(model, CARD_UAR, uar);
+	int status = pool_destroy(model, CARD_UAR, uar);
 
 	if (!status)
 		bar_assign(model, uar_bar_page(model, uar), uars_per_page(model), 0);
@@ -261,8 +260,8 @@ static int create_umem(struct model *model, struct command *command)
 	int status = check_umem(model, command, &umem, list);
 
 	if (!status)
-		status = object_create(model, CARD_UMEM, sizeof(umem) + umem.pages * sizeof(*mtt),
-				       &object);
+		status = pool_create(model, CARD_UMEM, sizeof(umem) + umem.pages * sizeof(*mtt),
+				     &object);
 	if (status)
 		return status;
 	umem.mtt = mtt = (uint64_t *)((struct card_umem *)object->data + 1);
@@ -277,7 +276,7 @@ static int destroy_umem(struct model *model, struct command *command)
 {
 	const struct prm_destroy_umem_in *in = command->in;
 
-	return object_destroy(model, CARD_UMEM, prm_get(destroy_umem_in, in, umem_id));
+	return pool_destroy(model, CARD_UMEM, prm_get(destroy_umem_in, in, umem_id));
 }
 
 const struct firmware_command objects_commands[] = {

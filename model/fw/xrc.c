@@ -25,10 +25,10 @@ static int create_xrc_srq(struct model *model, struct command *command)
 	struct object *object;
 	int status;
 
-	if (!object_find(model, CARD_PD, srq.pd) || !object_find(model, CARD_XRCD, srq.xrcd))
+	if (!pool_find(model, CARD_PD, srq.pd) || !pool_find(model, CARD_XRCD, srq.xrcd))
 		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR,
 				   "there is no PD %#x, or no XRCD %#x", srq.pd, srq.xrcd);
-	status = object_create(model, FW_XRC_SRQ, sizeof(srq), &object);
+	status = pool_create(model, FW_XRC_SRQ, sizeof(srq), &object);
 	if (status)
 		return status;
 	card_hold(model, CARD_PD, srq.pd);
@@ -42,11 +42,11 @@ static int destroy_xrc_srq(struct model *model, struct command *command)
 {
 	const struct prm_destroy_xrc_srq_in *in = command->in;
 	uint32_t number = prm_get(destroy_xrc_srq_in, in, xrc_srqn);
-	const struct object *object = object_find(model, FW_XRC_SRQ, number);
+	const struct object *object = pool_find(model, FW_XRC_SRQ, number);
 
 	if (object)
 		release_domains(model, *(const struct xrc_srq *)object->data);
-	return object_destroy(model, FW_XRC_SRQ, number);
+	return pool_destroy(model, FW_XRC_SRQ, number);
 }
 
 const struct firmware_command xrc_commands[] = {
