@@ -65,10 +65,10 @@ static void *map_memory(size_t size, size_t align)
 		return NULL;
 	lead = -(uintptr_t)area & (align - 1);
 	if (lead)
-		munmap(area, lead);
-	munmap(area + lead + size, align - lead);
+		heap_unmap(area, lead);
+	heap_unmap(area + lead + size, align - lead);
 	if (madvise(area + lead, size, MADV_DONTFORK)) {
-		munmap(area + lead, size);
+		heap_unmap(area + lead, size);
 		return NULL;
 	}
 	if (size >= HUGE_PAGE)
@@ -113,7 +113,7 @@ static int chunk_create(struct bus *bus, enum chunk_kind kind, size_t size,
 	}
 	error = chunk_map(bus, chunk, size, true, natural_alignment(size), 0);
 	if (error) {
-		munmap(chunk->memory, size);
+		heap_unmap(chunk->memory, size);
 		heap_free(chunk);
 		return error;
 	}
@@ -128,7 +128,7 @@ static void chunk_forget(struct bus *bus, struct dma_chunk *chunk)
 	pthread_mutex_unlock(&bus->pool->lock);
 	bus_iova_free(bus, chunk->iova.start, chunk_span(bus, chunk->kind, chunk_size(chunk)));
 	if (chunk->kind != CHUNK_BORROWED)
-		munmap(chunk->memory, chunk_size(chunk));
+		heap_unmap(chunk->memory, chunk_size(chunk));
 	heap_free(chunk);
 }
 

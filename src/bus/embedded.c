@@ -6,6 +6,7 @@
 #include "bus/bus.h"
 #include "model/host/host.h"
 #include "prm/control.h"
+#include "util/heap.h"
 #include "util/log.h"
 
 struct embedded {
@@ -74,7 +75,7 @@ static void embedded_close(struct bus *bus)
 	if (embedded->host)
 		host_close(embedded->host);
 	if (embedded->shadow)
-		munmap(embedded->shadow, MODEL_BAR_SIZE);
+		heap_unmap(embedded->shadow, MODEL_BAR_SIZE);
 }
 
 static void embedded_abandon(struct bus *bus)

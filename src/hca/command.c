@@ -249,20 +249,35 @@ int command_exec_urgent(struct hca *hca, enum prm_command opcode, void *in, size
 }
 
 /* Each of these commands has the object's number where the PD commands have it. */
-static void undo(struct hca *hca, const struct prm_cmd_entry *entry)
+static void destroy_orphan(struct hca *hca, uint16_t opcode, const struct prm_mbox_in *create,
+			   const struct prm_alloc_pd_out *reply)
 {
-	const struct prm_mbox_in *made = prm_bytes(cmd_entry, entry, in);
-	const struct prm_mbox_out *header = prm_bytes(cmd_entry, entry, out);
 	struct prm_dealloc_pd_in in = { 0 };
 
-	if (prm_get(cmd_entry, entry, status) || prm_get(mbox_out, header, status))
+	prm_set(mbox_in, (struct prm_mbox_in *)&in, uid, prm_get(mbox_in, create, uid));
+	prm_set(dealloc_pd_in, &in, pd, prm_get(alloc_pd_out, reply, pd));
+	command_exec_urgent(hca, opcode, &in, sizeof(in), NULL, 0);
+}
+
+/*
+ * The caller was told that the command failed. What it made can be destroyed; what it destroyed
+ * still has an owner, who would go on to use a number that firmware may give to another object.
+ */
+static void settle_late(struct hca *hca, const struct prm_cmd_entry *entry)
+{
+	const struct prm_mbox_in *in = prm_bytes(cmd_entry, entry, in);
+	const struct prm_mbox_out *out = prm_bytes(cmd_entry, entry, out);
+	unsigned int opcode = prm_get(mbox_in, in, opcode);
+
+	if (prm_get(cmd_entry, entry, status) || prm_get(mbox_out, out, status))
 		return;
-	prm_set(mbox_in, (struct prm_mbox_in *)&in, uid, prm_get(mbox_in, made, uid));
-	prm_set(dealloc_pd_in, &in, pd,
-		prm_get(alloc_pd_out, (const struct prm_alloc_pd_out *)header, pd));
-	for (size_t i = 0; i < ARRAY_SIZE(undoing); i++)
-		if (undoing[i].create == prm_get(mbox_in, made, opcode))
-			command_exec_urgent(hca, undoing[i].destroy, &in, sizeof(in), NULL, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(undoing); i++) {
+		if (undoing[i].create == opcode)
+			destroy_orphan(hca, undoing[i].destroy, in, (const void *)out);
+		if (undoing[i].destroy == opcode)
+			health_fail(hca, "firmware carried out %s after its deadline",
+				    prm_command_name(opcode));
+	}
 }
 
 void command_recover_late(struct hca *hca)
@@ -273,6 +288,6 @@ void command_recover_late(struct hca *hca)
 		struct prm_cmd_entry entry = *slot->entry;
 
 		slot_release(hca, slot);
-		undo(hca, &entry);
+		settle_late(hca, &entry);
 	}
 }

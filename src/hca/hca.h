@@ -36,7 +36,7 @@ struct hca {
 	struct bus_card card;
 	unsigned int flags;
 	bool abandoned;
-	uint64_t timeout; /* of a command, in nanoseconds */
+	_Atomic uint64_t timeout; /* of a command, in nanoseconds */
 	struct hca_listener *listener;
 	struct hca_uar eq_uar;
 	atomic_uint next_key_tag;
