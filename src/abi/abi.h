@@ -6,17 +6,9 @@
 #ifndef ABI_ABI_H
 #define ABI_ABI_H
 
+#include "abi/system.h"
 #include "verbs/context.h"
 #include "verbs/mlx5dv.h"
-
-/* The system's own function of that name, in libibverbs or libmlx5, or NULL. */
-void *system_function(const char *name, void *_Atomic *cache);
-
-#define SYSTEM(name)                                           \
-	({                                                     \
-		static void *_Atomic cache;                    \
-		(typeof(&name))system_function(#name, &cache); \
-	})
 
 static inline bool is_ours(const struct ibv_context *context)
 {
@@ -73,6 +65,15 @@ static inline int destroy(struct object *object)
 {
 	return as_errno(UNCANCELLED(object_destroy(object)));
 }
+
+/* Defines the function that destroys an object with no context in it. */
+#define DESTROY_HANDLE(name, type)                                      \
+	exported int name(struct type *handle)                          \
+	{                                                               \
+		struct object *object = handle_find(handle);            \
+                                                                        \
+		return object ? destroy(object) : SYSTEM(name)(handle); \
+	}
 
 static inline int unsupported(const char *name)
 {

@@ -171,12 +171,7 @@ exported struct mlx5dv_mkey *mlx5dv_create_mkey(struct mlx5dv_mkey_init_attr *at
 			  &window->mkey);
 }
 
-exported int mlx5dv_destroy_mkey(struct mlx5dv_mkey *mkey)
-{
-	struct object *object = handle_find(mkey);
-
-	return object ? destroy(object) : SYSTEM(mlx5dv_destroy_mkey)(mkey);
-}
+DESTROY_HANDLE(mlx5dv_destroy_mkey, mlx5dv_mkey)
 
 /* Only a key with a signature can have an error to report. */
 exported int _mlx5dv_mkey_check(struct mlx5dv_mkey *mkey, struct mlx5dv_mkey_err *error,

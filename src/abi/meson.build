@@ -1,7 +1,9 @@
-abi_sources = files('device.c', 'memory.c', 'queues.c', 'query.c', 'system.c')
+abi_sources = files(
+  'device.c', 'devx.c', 'fork.c', 'memory.c', 'query.c', 'queues.c', 'system.c', 'unsupported.c',
+)
 
-# These stand in for functions of the C library, so they belong only in the shared object.
-interposer_sources = files('devnode.c', 'madvise.c')
+# These are only for programs that do not know of the driver, so only the shared object has them.
+interposer_sources = files('devnode.c', 'loader.c', 'madvise.c', 'passthrough.c')
 
 abi_lib = static_library('abi', abi_sources, dependencies: driver)
 

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Finding the system's own libraries, which are loaded only if something needs them. */
-#include <dlfcn.h>
-#include <string.h>
-
-#include "abi/abi.h"
 #include "abi/system.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <string.h>
 
 void *system_function(const char *name, void *_Atomic *cache)
 {

@@ -6,4 +6,13 @@
 #define LIBIBVERBS "libibverbs.so.1"
 #define LIBMLX5 "libmlx5.so.1"
 
+/* The system's own function of that name, in libibverbs or libmlx5, or NULL. */
+void *system_function(const char *name, void *_Atomic *cache);
+
+#define SYSTEM(name)                                           \
+	({                                                     \
+		static void *_Atomic cache;                    \
+		(typeof(&name))system_function(#name, &cache); \
+	})
+
 #endif

@@ -211,3 +211,8 @@ void qp_set_key_ops(struct qp *qp)
 		.wr_memcpy = wr_memcpy,
 	};
 }
+
+bool qp_owns_key_ops(const struct mlx5dv_qp_ex *dv)
+{
+	return dv->wr_mkey_configure == wr_mkey_configure;
+}

@@ -42,6 +42,7 @@ struct cq {
 	uint32_t number;
 	atomic_uint arm_sequence; /* completion events so far */
 	atomic_bool armed;
+	bool direct; /* the program reads the ring itself, so @consumed means nothing */
 	struct object object;
 	struct pd *parent;
 	struct queue_memory ring_memory, record_memory;

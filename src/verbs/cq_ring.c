@@ -124,6 +124,8 @@ void cq_purge(struct cq *cq, struct qp *qp)
 	uint32_t dropped = 0;
 	bool marked;
 
+	if (cq->direct)
+		return;
 	queue_lock(&cq->lock);
 
 	/* From the newest back, so that the others close up towards the card's end of the ring. */

@@ -142,6 +142,7 @@ int post_recv_assisted(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_rec
 int post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
 void qp_set_extended_ops(struct qp *qp, bool assisted);
 void qp_set_key_ops(struct qp *qp);
+bool qp_owns_key_ops(const struct mlx5dv_qp_ex *dv);
 void qp_abandon(struct object *object);
 
 #endif

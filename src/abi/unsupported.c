@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: MIT */
+/* Functions that could be given our objects, for features that we lack. Each says EOPNOTSUPP. */
+#include "abi/abi.h"
+#include "verbs/handle.h"
+#include "verbs/qp.h"
+
+#define LACKING(type, failure, name, ours, arguments, ...) \
+	exported type name(__VA_ARGS__)                    \
+	{                                                  \
+		if (!(ours))                               \
+			return SYSTEM(name) arguments;     \
+		as_errno(unsupported(#name));              \
+		return failure;                            \
+	}
+
+#define NO_ACTION(...) LACKING(int, EOPNOTSUPP, __VA_ARGS__)
+#define NO_OBJECT(type, ...) LACKING(struct type *, NULL, __VA_ARGS__)
+#define NO_EFFECT(...) LACKING(void, , __VA_ARGS__)
+
+/* clang-format off */
+
+/* Sharing objects between processes, device memory, dma-buf, multicast and ECE. */
+NO_OBJECT(ibv_pd, ibv_import_pd, is_ours(context), (context, pd_handle),
+	  struct ibv_context *context, uint32_t pd_handle)
+NO_OBJECT(ibv_mr, ibv_import_mr, is_ours(pd->context), (pd, mr_handle), struct ibv_pd *pd,
+	  uint32_t mr_handle)
+NO_OBJECT(ibv_dm, ibv_import_dm, is_ours(context), (context, dm_handle),
+	  struct ibv_context *context, uint32_t dm_handle)
+NO_EFFECT(ibv_unimport_pd, is_ours(pd->context), (pd), struct ibv_pd *pd)
+NO_EFFECT(ibv_unimport_mr, is_ours(mr->context), (mr), struct ibv_mr *mr)
+NO_OBJECT(ibv_mr, ibv_reg_dmabuf_mr, is_ours(pd->context),
+	  (pd, offset, length, iova, fd, access), struct ibv_pd *pd, uint64_t offset, size_t length,
+	  uint64_t iova, int fd, int access)
+NO_OBJECT(ibv_dm, mlx5dv_alloc_dm, is_ours(context), (context, dm_attr, mlx5_dm_attr),
+	  struct ibv_context *context, struct ibv_alloc_dm_attr *dm_attr,
+	  struct mlx5dv_alloc_dm_attr *mlx5_dm_attr)
+NO_ACTION(ibv_attach_mcast, is_ours(qp->context), (qp, gid, lid), struct ibv_qp *qp,
+	  const union ibv_gid *gid, uint16_t lid)
+NO_ACTION(ibv_detach_mcast, is_ours(qp->context), (qp, gid, lid), struct ibv_qp *qp,
+	  const union ibv_gid *gid, uint16_t lid)
+NO_ACTION(ibv_query_ece, is_ours(qp->context), (qp, ece), struct ibv_qp *qp,
+	  struct ibv_ece *ece)
+NO_ACTION(ibv_set_ece, is_ours(qp->context), (qp, ece), struct ibv_qp *qp,
+	  struct ibv_ece *ece)
+
+/* Raw Ethernet and flow steering. */
+NO_OBJECT(ibv_wq, mlx5dv_create_wq, is_ours(context),
+	  (context, wq_init_attr, mlx5_wq_attr), struct ibv_context *context,
+	  struct ibv_wq_init_attr *wq_init_attr, struct mlx5dv_wq_init_attr *mlx5_wq_attr)
+NO_OBJECT(mlx5dv_flow_matcher, mlx5dv_create_flow_matcher, is_ours(context),
+	  (context, matcher_attr), struct ibv_context *context,
+	  struct mlx5dv_flow_matcher_attr *matcher_attr)
+NO_OBJECT(mlx5dv_steering_anchor, mlx5dv_create_steering_anchor, is_ours(context),
+	  (context, attr), struct ibv_context *context, struct mlx5dv_steering_anchor_attr *attr)
+NO_OBJECT(ibv_flow_action, mlx5dv_create_flow_action_esp, is_ours(ctx),
+	  (ctx, esp, mlx5_attr), struct ibv_context *ctx, struct ibv_flow_action_esp_attr *esp,
+	  struct mlx5dv_flow_action_esp *mlx5_attr)
+NO_OBJECT(ibv_flow_action, mlx5dv_create_flow_action_modify_header, is_ours(ctx),
+	  (ctx, actions_sz, actions, ft_type), struct ibv_context *ctx, size_t actions_sz,
+	  uint64_t actions[], enum mlx5_ib_uapi_flow_table_type ft_type)
+NO_OBJECT(ibv_flow_action, mlx5dv_create_flow_action_packet_reformat, is_ours(ctx),
+	  (ctx, data_sz, data, reformat_type, ft_type), struct ibv_context *ctx, size_t data_sz,
+	  void *data, enum mlx5_ib_uapi_flow_action_packet_reformat_type reformat_type,
+	  enum mlx5_ib_uapi_flow_table_type ft_type)
+NO_OBJECT(mlx5dv_dr_domain, mlx5dv_dr_domain_create, is_ours(ctx), (ctx, type),
+	  struct ibv_context *ctx, enum mlx5dv_dr_domain_type type)
+NO_OBJECT(mlx5dv_dr_action, mlx5dv_dr_action_create_dest_ibv_qp, is_ours(ibqp->context),
+	  (ibqp), struct ibv_qp *ibqp)
+NO_OBJECT(mlx5dv_dr_action, mlx5dv_dr_action_create_dest_devx_tir, handle_find(devx_obj),
+	  (devx_obj), struct mlx5dv_devx_obj *devx_obj)
+NO_OBJECT(mlx5dv_dr_action, mlx5dv_dr_action_create_flow_counter, handle_find(devx_obj),
+	  (devx_obj, offset), struct mlx5dv_devx_obj *devx_obj, uint32_t offset)
+
+/* Crypto. */
+NO_ACTION(mlx5dv_crypto_login, is_ours(context), (context, login_attr),
+	  struct ibv_context *context, struct mlx5dv_crypto_login_attr *login_attr)
+NO_ACTION(mlx5dv_crypto_login_query_state, is_ours(context), (context, state),
+	  struct ibv_context *context, enum mlx5dv_crypto_login_state *state)
+NO_ACTION(mlx5dv_crypto_logout, is_ours(context), (context), struct ibv_context *context)
+NO_OBJECT(mlx5dv_crypto_login_obj, mlx5dv_crypto_login_create, is_ours(context),
+	  (context, login_attr), struct ibv_context *context,
+	  struct mlx5dv_crypto_login_attr_ex *login_attr)
+NO_OBJECT(mlx5dv_dek, mlx5dv_dek_create, is_ours(context), (context, init_attr),
+	  struct ibv_context *context, struct mlx5dv_dek_init_attr *init_attr)
+
+/* Scheduling, bonding and DC. */
+NO_OBJECT(mlx5dv_pp, mlx5dv_pp_alloc, is_ours(context),
+	  (context, pp_context_sz, pp_context, flags), struct ibv_context *context,
+	  size_t pp_context_sz, const void *pp_context, uint32_t flags)
+NO_OBJECT(mlx5dv_sched_node, mlx5dv_sched_node_create, is_ours(context),
+	  (context, sched_attr), struct ibv_context *context,
+	  const struct mlx5dv_sched_attr *sched_attr)
+NO_OBJECT(mlx5dv_sched_leaf, mlx5dv_sched_leaf_create, is_ours(context),
+	  (context, sched_attr), struct ibv_context *context,
+	  const struct mlx5dv_sched_attr *sched_attr)
+NO_ACTION(mlx5dv_modify_qp_sched_elem, is_ours(qp->context), (qp, requestor, responder),
+	  struct ibv_qp *qp, const struct mlx5dv_sched_leaf *requestor,
+	  const struct mlx5dv_sched_leaf *responder)
+NO_ACTION(mlx5dv_query_qp_lag_port, is_ours(qp->context), (qp, port_num, active_port_num),
+	  struct ibv_qp *qp, uint8_t *port_num, uint8_t *active_port_num)
+NO_ACTION(mlx5dv_modify_qp_lag_port, is_ours(qp->context), (qp, port_num),
+	  struct ibv_qp *qp, uint8_t port_num)
+NO_ACTION(mlx5dv_modify_qp_udp_sport, is_ours(qp->context), (qp, udp_sport),
+	  struct ibv_qp *qp, uint16_t udp_sport)
+NO_ACTION(mlx5dv_map_ah_to_qp, is_ours(ah->context), (ah, qp_num), struct ibv_ah *ah,
+	  uint32_t qp_num)
+NO_ACTION(mlx5dv_dci_stream_id_reset, is_ours(qp->context), (qp, stream_id),
+	  struct ibv_qp *qp, uint16_t stream_id)
+NO_ACTION(mlx5dv_reserved_qpn_alloc, is_ours(ctx), (ctx, qpn), struct ibv_context *ctx,
+	  uint32_t *qpn)
+NO_ACTION(mlx5dv_reserved_qpn_dealloc, is_ours(ctx), (ctx, qpn), struct ibv_context *ctx,
+	  uint32_t qpn)
+
+/* Services of the kernel driver. */
+NO_OBJECT(mlx5dv_devx_cmd_comp, mlx5dv_devx_create_cmd_comp, is_ours(context), (context),
+	  struct ibv_context *context)
+NO_ACTION(mlx5dv_devx_obj_query_async, handle_find(obj),
+	  (obj, in, inlen, outlen, wr_id, cmd_comp), struct mlx5dv_devx_obj *obj, const void *in,
+	  size_t inlen, size_t outlen, uint64_t wr_id, struct mlx5dv_devx_cmd_comp *cmd_comp)
+NO_OBJECT(mlx5dv_devx_event_channel, mlx5dv_devx_create_event_channel, is_ours(context),
+	  (context, flags), struct ibv_context *context,
+	  enum mlx5_ib_uapi_devx_create_event_channel_flags flags)
+NO_OBJECT(mlx5dv_var, mlx5dv_alloc_var, is_ours(context), (context, flags),
+	  struct ibv_context *context, uint32_t flags)
+NO_ACTION(mlx5dv_get_clock_info, is_ours(context), (context, clock_info),
+	  struct ibv_context *context, struct mlx5dv_clock_info *clock_info)
+NO_ACTION(mlx5dv_set_context_attr, is_ours(context), (context, type, attr),
+	  struct ibv_context *context, enum mlx5dv_set_ctx_attr_type type, void *attr)
+NO_ACTION(_mlx5dv_query_port, is_ours(context), (context, port_num, info, info_len),
+	  struct ibv_context *context, uint32_t port_num, struct mlx5_ib_uapi_query_port *info,
+	  size_t info_len)
+
+/* This one returns a count, or a negative errno. */
+LACKING(int, -EOPNOTSUPP, mlx5dv_qp_cancel_posted_send_wrs, qp_owns_key_ops(mqp), (mqp, wr_id),
+	struct mlx5dv_qp_ex *mqp, uint64_t wr_id)
+
+/* clang-format on */
