@@ -252,7 +252,7 @@ void cq_forget(void *object)
 	heap_free(cq);
 }
 
-int cq_create(struct model *model, struct command *command)
+int handle_create_cq(struct model *model, struct command *command)
 {
 	const struct prm_create_cq_in *in = command->in;
 	struct prm_create_cq_out *out = command->out;
@@ -296,7 +296,7 @@ static struct cq *named_cq(struct model *model, const struct command *command)
 	return cq;
 }
 
-int cq_destroy(struct model *model, struct command *command)
+int handle_destroy_cq(struct model *model, struct command *command)
 {
 	struct cq *cq = named_cq(model, command);
 
@@ -311,7 +311,7 @@ int cq_destroy(struct model *model, struct command *command)
 	return PRM_CMD_STAT_OK;
 }
 
-int cq_query(struct model *model, struct command *command)
+int handle_query_cq(struct model *model, struct command *command)
 {
 	struct prm_query_cq_out *out = command->out;
 	struct prm_cqc *context = prm_child(query_cq_out, out, cq_context);
@@ -355,7 +355,7 @@ static int resize(struct model *model, struct cq *cq, const struct command *comm
 	return PRM_CMD_STAT_OK;
 }
 
-int cq_modify(struct model *model, struct command *command)
+int handle_modify_cq(struct model *model, struct command *command)
 {
 	const struct prm_modify_cq_in *in = command->in;
 	const struct prm_cqc *context = prm_child(modify_cq_in, in, cq_context);

@@ -49,10 +49,10 @@ bool cq_post(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32_t leng
 /* Arms the CQ if its record asks for that. True if it did. */
 bool cq_scan(struct cq *cq);
 
-int cq_create(struct model *model, struct command *command);
-int cq_destroy(struct model *model, struct command *command);
-int cq_query(struct model *model, struct command *command);
-int cq_modify(struct model *model, struct command *command);
+int handle_create_cq(struct model *model, struct command *command);
+int handle_destroy_cq(struct model *model, struct command *command);
+int handle_query_cq(struct model *model, struct command *command);
+int handle_modify_cq(struct model *model, struct command *command);
 void cq_forget(void *object);
 
 #endif

@@ -129,7 +129,7 @@ bool page_fault_give_up(struct qp *qp, struct page_fault *fault, uint32_t psn)
 	return true;
 }
 
-int page_fault_resume(struct model *model, struct command *command)
+int handle_page_fault_resume(struct model *model, struct command *command)
 {
 	const struct prm_page_fault_resume_in *in = command->in;
 	uint32_t token = prm_get(page_fault_resume_in, in, token);

@@ -195,7 +195,7 @@ static struct qp *allocate(struct engine *engine, const struct prm_qpc *context)
 	return qp;
 }
 
-int qp_create(struct model *model, struct command *command)
+int handle_create_qp(struct model *model, struct command *command)
 {
 	const struct prm_create_qp_in *in = command->in;
 	struct prm_create_qp_out *out = command->out;
@@ -225,7 +225,7 @@ struct qp *qp_named(struct model *model, const struct command *command)
 	return qp;
 }
 
-int qp_destroy(struct model *model, struct command *command)
+int handle_destroy_qp(struct model *model, struct command *command)
 {
 	struct qp *qp = qp_named(model, command);
 
@@ -239,7 +239,7 @@ int qp_destroy(struct model *model, struct command *command)
 	return PRM_CMD_STAT_OK;
 }
 
-int qp_query(struct model *model, struct command *command)
+int handle_query_qp(struct model *model, struct command *command)
 {
 	struct prm_query_qp_out *out = command->out;
 	struct prm_qpc *context = prm_child(query_qp_out, out, qpc);

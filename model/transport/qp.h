@@ -148,9 +148,9 @@ static inline bool qp_waits_for_page(const struct qp *qp, enum fault_stream stre
 }
 
 /* qp.c */
-int qp_create(struct model *model, struct command *command);
-int qp_destroy(struct model *model, struct command *command);
-int qp_query(struct model *model, struct command *command);
+int handle_create_qp(struct model *model, struct command *command);
+int handle_destroy_qp(struct model *model, struct command *command);
+int handle_query_qp(struct model *model, struct command *command);
 void qp_forget(void *object);
 
 /* The QP whose number @command carries; NULL, and refused, if there is none. */
@@ -164,9 +164,9 @@ void qp_complete(struct qp *qp, struct cq *cq, struct prm_cqe *cqe, const void *
 void qp_trace_failure(const struct qp *qp, const char *what, uint16_t index, uint8_t syndrome);
 
 /* qp_state.c */
-int qp_modify(struct model *model, struct command *command);
-int qp_to_error(struct model *model, struct command *command);
-int qp_to_reset(struct model *model, struct command *command);
+int handle_modify_qp(struct model *model, struct command *command);
+int handle_qp_to_error(struct model *model, struct command *command);
+int handle_qp_to_reset(struct model *model, struct command *command);
 void qp_stop(struct qp *qp);
 void qp_expire(struct engine *engine, struct timer *timer);
 
@@ -236,7 +236,7 @@ bool receive_flush(struct qp *qp);
 
 /* page_fault.c */
 void page_fault_describe(struct prm_cmd_hca_cap *general, struct prm_odp_cap *odp);
-int page_fault_resume(struct model *model, struct command *command);
+int handle_page_fault_resume(struct model *model, struct command *command);
 
 /* Each raises a fault for the packet @psn. False, with words, if nobody can serve it. */
 bool page_fault_in_send(struct qp *qp, enum fault_stream stream, const struct flight *flight,

@@ -43,7 +43,7 @@ static const struct transition {
 
 #define QPC(name) prm_field_qpc__##name
 #define PATH(name) \
-	(prm_field_ads__##name + PRM_POSITION(prm_offset_qpc__primary_address_path, 0, 1))
+	(prm_field_ads__##name + PRM_POSITION(prm_offset_qpc__primary_address_path, -1, 0))
 
 /* A field is taken by one transition always, and by others if their mask has its option. */
 static const struct {
@@ -171,7 +171,7 @@ static bool prepare(struct qp *qp, uint16_t opcode, const struct prm_qpc *contex
 	return opcode != PRM_CMD_OP_INIT2RTR_QP || connect_path(qp, context);
 }
 
-int qp_modify(struct model *model, struct command *command)
+int handle_modify_qp(struct model *model, struct command *command)
 {
 	const struct prm_rst2init_qp_in *in = command->in;
 	const struct prm_qpc *given = prm_child(rst2init_qp_in, in, qpc);
@@ -262,7 +262,7 @@ void qp_expire(struct engine *engine, struct timer *timer)
 		completer_expire(qp);
 }
 
-int qp_to_error(struct model *model, struct command *command)
+int handle_qp_to_error(struct model *model, struct command *command)
 {
 	struct qp *qp = qp_named(model, command);
 
@@ -286,7 +286,7 @@ void qp_stop(struct qp *qp)
 	list_remove(&qp->answer_task.link);
 }
 
-int qp_to_reset(struct model *model, struct command *command)
+int handle_qp_to_reset(struct model *model, struct command *command)
 {
 	struct qp *qp = qp_named(model, command);
 

@@ -63,7 +63,7 @@ void srq_forget(void *object)
 	heap_free(srq);
 }
 
-int srq_create(struct model *model, struct command *command)
+int handle_create_srq(struct model *model, struct command *command)
 {
 	const struct prm_create_rmp_in *in = command->in;
 	struct prm_create_rmp_out *out = command->out;
@@ -102,7 +102,7 @@ static struct srq *named_srq(struct model *model, const struct command *command)
 	return srq;
 }
 
-int srq_modify(struct model *model, struct command *command)
+int handle_modify_srq(struct model *model, struct command *command)
 {
 	const struct prm_modify_rmp_in *in = command->in;
 	const struct prm_rmpc *context = prm_child(modify_rmp_in, in, ctx);
@@ -125,7 +125,7 @@ int srq_modify(struct model *model, struct command *command)
 	return PRM_CMD_STAT_OK;
 }
 
-int srq_query(struct model *model, struct command *command)
+int handle_query_srq(struct model *model, struct command *command)
 {
 	struct prm_query_rmp_out *out = command->out;
 	struct prm_rmpc *context = prm_child(query_rmp_out, out, rmp_context);
@@ -141,7 +141,7 @@ int srq_query(struct model *model, struct command *command)
 	return PRM_CMD_STAT_OK;
 }
 
-int srq_destroy(struct model *model, struct command *command)
+int handle_destroy_srq(struct model *model, struct command *command)
 {
 	struct srq *srq = named_srq(model, command);
 

@@ -20,10 +20,10 @@ struct srq {
 	struct prm_rmpc context;
 };
 
-int srq_create(struct model *model, struct command *command);
-int srq_modify(struct model *model, struct command *command);
-int srq_query(struct model *model, struct command *command);
-int srq_destroy(struct model *model, struct command *command);
+int handle_create_srq(struct model *model, struct command *command);
+int handle_modify_srq(struct model *model, struct command *command);
+int handle_query_srq(struct model *model, struct command *command);
+int handle_destroy_srq(struct model *model, struct command *command);
 void srq_forget(void *object);
 
 #endif
