@@ -293,9 +293,9 @@ class Guest:
             if self._processes["server"].poll() is not None or time.monotonic() > deadline:
                 raise self._obituary("server")
             time.sleep(0.01)
-        device = {"driver": "vfio-user-pci", "bus": "slot", "x-msg-timeout": 60000,
+        device = {"driver": "vfio-user-pci", "bus": "rp", "x-msg-timeout": 60000,
                   "socket": {"type": "unix", "path": str(path)}}
-        return ["-device", "pcie-root-port,id=slot,chassis=1", "-device", dumps(device)]
+        return ["-device", "pcie-root-port,id=rp,chassis=1", "-device", dumps(device)]
 
     def _write_initramfs(self, kernel: fetch.Kernel) -> Path:
         mounts = "".join(f"mount_9p share{i} {shlex.quote(f'/new{folder.resolve()}')} cache=mmap; "
