@@ -218,7 +218,7 @@ int hca_exec_raw(struct hca *hca, const void *in, size_t inlen, void *out, size_
 static int exec(struct hca *hca, bool urgent, enum prm_command opcode, void *in, size_t inlen,
 		void *out, size_t outlen)
 {
-	struct prm_mbox_out header;
+	struct prm_mbox_out header = { 0 };
 	struct request request = {
 		.in = in,
 		.inlen = inlen,

@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: MIT */
+/* Events, and each way in which a card can die. */
+#include <sys/eventfd.h>
+
+#include "tests/unit/hca/lab.h"
+
+#define WAITERS 8
+
+static void *ping_until_failure(void *hca)
+{
+	int error;
+
+	while (!(error = lab_ping(hca)))
+		;
+	return (void *)(intptr_t)error;
+}
+
+/* Standard error is being captured. */
+static void check_death(struct hca *hca, const char *words)
+{
+	const char *said;
+	uint32_t number;
+
+	await(heard.deaths);
+	assert_true(spy_find(0, DEED_STOP_DMA, ANY) < heard.deeds_before_death);
+	assert_true(readable_within(hca_events_fd(hca), 60000));
+	assert_int_equal(hca_process_events(hca), -EIO);
+	assert_int_equal(hca_alloc(hca, PRM_CMD_OP_ALLOC_PD, &number), -EIO);
+	assert_contains(log_reason(), words);
+	must(hca_destroy(hca, PRM_CMD_OP_DEALLOC_PD, 1));
+	lab_close();
+	assert_int_equal(heard.deaths, 1);
+
+	said = lab_capture_end();
+	assert_contains(said, words);
+	assert_ptr_equal(strchr(said, '\n'), said + strlen(said) - 1);
+	must(lab_ping(lab_open("")));
+}
+
+static void check_death_under_load(const char *faults, const char *words)
+{
+	struct hca *hca = lab_open(faults);
+	pthread_t threads[WAITERS];
+	size_t failed = 0;
+
+	lab_capture_begin();
+	for (size_t i = 0; i < WAITERS; i++)
+		must(pthread_create(&threads[i], NULL, ping_until_failure, hca));
+	for (size_t i = 0; i < WAITERS; i++) {
+		void *error;
+
+		pthread_join(threads[i], &error);
+		failed += (intptr_t)error == -EIO;
+	}
+	assert_int_equal(failed, WAITERS);
+	check_death(hca, words);
+}
+
+static void a_crash_fails_every_waiter_and_logs_the_health_buffer_once(void **state)
+{
+	check_death_under_load("crash=NOP:50,cmd-slots=4", "firmware has crashed: syndrome 0x1 (");
+}
+
+static void a_card_that_vanishes_fails_every_waiter(void **state)
+{
+	check_death_under_load("remove=NOP:50", "no longer answers on the PCI bus");
+}
+
+static void a_frozen_health_counter_is_noticed_with_no_help_from_the_program(void **state)
+{
+	struct hca *hca = lab_open("frozen-health=NOP");
+
+	lab_capture_begin();
+	must(lab_ping(hca));
+	check_death(hca, "health counter has stopped");
+}
+
+static void a_crash_during_bring_up_is_the_reason_given_and_is_not_logged(void **state)
+{
+	lab_capture_begin();
+	assert_int_equal(lab_try_open("crash=INIT_HCA", 0), -EIO);
+	assert_string_equal(lab_capture_end(), "");
+	assert_contains(log_reason(), "firmware has crashed");
+	assert_int_equal(heard.deaths, 0);
+}
+
+static void the_kernels_wish_to_unbind_the_card_ends_its_use(void **state)
+{
+	struct hca *hca = lab_open("");
+
+	lab_capture_begin();
+	must(eventfd_write(hca->bus->request_fd, 1));
+	check_death(hca, "being unbound from vfio-pci");
+}
+
+static void a_pci_error_ends_its_use(void **state)
+{
+	struct hca *hca = lab_open("");
+
+	lab_capture_begin();
+	must(eventfd_write(hca->bus->error_fd, 1));
+	check_death(hca, "uncorrectable PCI error");
+}
+
+static void set_port(struct hca *hca, unsigned int status)
+{
+	struct prm_paos_reg port = { 0 };
+
+	prm_set(paos_reg, &port, local_port, 1);
+	prm_set(paos_reg, &port, admin_status, status);
+	prm_set(paos_reg, &port, ase, 1);
+	must(hca_access_register(hca, PRM_REG_PAOS, true, &port, sizeof(port)));
+}
+
+static void events_reach_the_listener_and_the_descriptor_unasked(void **state)
+{
+	struct hca *hca = lab_open("");
+	int before = heard.events;
+
+	set_port(hca, PRM_PORT_DOWN);
+	await(heard.events > before);
+	assert_true(readable_within(hca_events_fd(hca), 60000));
+	must(hca_process_events(hca));
+}
+
+static void no_event_is_lost_as_the_queue_wraps(void **state)
+{
+	struct hca *hca = lab_open("");
+
+	for (int i = 0; i < 5000; i++) {
+		int before = heard.events;
+
+		set_port(hca, i % 2 ? PRM_PORT_UP : PRM_PORT_DOWN);
+		hca_flush_events(hca);
+		assert_true(heard.events > before);
+	}
+}
+
+static void events_of_unknown_types_are_dropped(void **state)
+{
+	struct prm_eqe eqe = { 0 };
+	int before;
+
+	hca_flush_events(lab_open("link-down"));
+	before = heard.events;
+	for (unsigned int type = PRM_EVENT_TYPE_SRQ_RQ_LIMIT + 1; type <= UINT8_MAX; type++) {
+		prm_set(eqe, &eqe, type, type);
+		spy_forge_event(&eqe);
+	}
+	assert_int_equal(heard.events, before);
+}
+
+static void each_completion_vector_has_one_queue_of_its_own(void **state)
+{
+	struct hca *hca = lab_open("no-fast-teardown");
+	uint32_t first, again, second;
+
+	must(hca_comp_eqn(hca, 0, &first));
+	must(hca_comp_eqn(hca, hca_comp_vectors(hca) - 1, &second));
+	must(hca_comp_eqn(hca, 0, &again));
+	assert_int_equal(first, again);
+	assert_int_not_equal(first, second);
+	assert_int_equal(hca_comp_eqn(hca, hca_comp_vectors(hca), &again), -EINVAL);
+	lab_close();
+	assert_int_equal(spy_count(PRM_CMD_OP_DESTROY_EQ, ANY), 4);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		lab_test(a_crash_fails_every_waiter_and_logs_the_health_buffer_once),
+		lab_test(a_card_that_vanishes_fails_every_waiter),
+		lab_test(a_crash_during_bring_up_is_the_reason_given_and_is_not_logged),
+		lab_test(events_reach_the_listener_and_the_descriptor_unasked),
+		lab_test(no_event_is_lost_as_the_queue_wraps),
+		lab_test(events_of_unknown_types_are_dropped),
+		lab_test(each_completion_vector_has_one_queue_of_its_own),
+	};
+	const struct CMUnitTest vfio_tests[] = {
+		lab_test(a_frozen_health_counter_is_noticed_with_no_help_from_the_program),
+		lab_test(the_kernels_wish_to_unbind_the_card_ends_its_use),
+		lab_test(a_pci_error_ends_its_use),
+	};
+
+	return run_tests_matching(argc, argv, tests, NULL, NULL) ||
+	       (lab_on_vfio() && run_tests_matching(argc, argv, vfio_tests, NULL, NULL));
+}
