@@ -14,4 +14,4 @@ if get_option('fuzz')
 endif
 
 # For tests/guest/test_kernel_driver.py.
-executable('window_on_demand', 'window_on_demand.c', dependencies: helpers)
+executable('window_on_demand', 'window_on_demand.c', dependencies: standalone)

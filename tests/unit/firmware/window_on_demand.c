@@ -4,27 +4,14 @@
  * byte. It is for the guest, on Linux's own driver. Having said "verified" it waits for a signal,
  * so that the kernel can be asked about the region's faults.
  */
-#include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "support.h"
+#include "tests/support/support.h"
 
 #define REGION (4 * MIB)
 #define LENGTH (40 * KIB + 123)
-
-void support_fail(const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	vfprintf(stderr, format, args);
-	va_end(args);
-	fputc('\n', stderr);
-	exit(1);
-}
 
 static uint32_t bind_window(struct end *end, struct ibv_mw *window, struct ibv_mw_bind_info info)
 {
