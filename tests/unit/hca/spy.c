@@ -42,6 +42,11 @@ static void record(struct deed deed)
 	pthread_mutex_unlock(&lock);
 }
 
+void spy_forget(void)
+{
+	deeds = 0;
+}
+
 size_t spy_deeds(void)
 {
 	size_t count;
@@ -190,7 +195,7 @@ int __wrap_hca_open(const struct bus_card *card, unsigned int flags, struct hca_
 	spied_ops.config_write = spied_config_write;
 	spied_ops.reset = spied_reset;
 	spied.ops = &spied_ops;
-	deeds = 0;
+	spy_forget();
 	error = __real_hca_open(&spied, flags, listener, hca);
 	spy.hca = error ? NULL : *hca;
 	if (spy.hca && spy.opened)

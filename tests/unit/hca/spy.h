@@ -24,7 +24,8 @@ struct deed {
 	bool writable;
 };
 
-/* Each hca_open() starts a new journal. */
+/* Each hca_open() starts a new journal, as this does. */
+void spy_forget(void);
 size_t spy_deeds(void);
 struct deed spy_deed(size_t index);
 size_t spy_count(int opcode, int op_mod);

@@ -92,6 +92,7 @@ static struct outcome run_and_check(const char *what, const struct census *censu
 	struct outcome outcome;
 
 	left = (struct leftovers){ 0 };
+	spy_forget();
 	spy.opened = note_open;
 	spy.closing = note_close;
 	lab_capture_begin();

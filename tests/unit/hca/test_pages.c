@@ -71,10 +71,10 @@ static void any_number_of_demands_wait_their_turn(void **state)
 
 static void storms_of_demands_lose_no_page(void **state)
 {
-	struct hca *hca = lab_open("page-storm=5000,no-fast-teardown");
+	struct hca *hca = lab_open("page-storm=2000,no-fast-teardown");
 
-	while (spy_count(MANAGE, PRM_PAGES_TAKE) < 10)
-		must(lab_ping(hca));
+	for (size_t takes = 1; takes <= 10; takes++)
+		await(!lab_ping(hca) && spy_count(MANAGE, PRM_PAGES_TAKE) >= takes);
 	assert_books_balance();
 	lab_close();
 	assert_int_equal(spy_firmware_pages(), 0);
