@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: MIT
+"""Unmodified programs that page on demand: rdma-core's tests, its pingpong, and perftest."""
+
+import re
+import sys
+
+import pytest
+
+import pyverbs_suite
+
+
+def test_rdma_core_odp_tests_pass(bareverbs):
+    run = bareverbs.run(sys.executable, pyverbs_suite.__file__, "--dev", "model0",
+                        "--group", "odp", check=False)
+    expected = dict.fromkeys(pyverbs_suite.groups()["odp"], "PASS")
+    assert len(expected) == 14
+    assert pyverbs_suite.outcomes(run.stdout) == expected, run.output
+
+
+@pytest.mark.parametrize("flags", ["-o", "-o -O", "-o -P"])
+def test_pingpong_delivers_its_data(netns, flags):
+    for side in netns.pair("ibv_rc_pingpong", "-c", "-n", "50", "-s", "20000", *flags.split()):
+        assert "50 iters in" in side.stdout
+        assert "invalid data" not in side.output
+        assert "Couldn't" not in side.output
+
+
+def test_perftest_writes_through_faults(netns):
+    server, client = netns.pair("ib_write_bw", "--odp", "-F", "-n", "200", options=["--trace"])
+    assert re.search(r"^\s*65536\s+200\s", client.stdout, re.MULTILINE), client.stdout
+    for side in server, client:
+        assert "PAGE_FAULT_RESUME" in side.stderr
