@@ -7,6 +7,7 @@
 #include "util/log.h"
 
 #define BATCH 64
+#define RESUME_ATTEMPTS 3
 
 /* A lost interrupt delays a fault by no more than this. */
 #define IDLE_MS 1000
@@ -65,7 +66,11 @@ static void resume(struct odp *odp, const struct prm_eqe *eqe, bool failed)
 		prm_set(page_fault_resume_in, &in, token, prm_get(eqe_rdma_fault, rdma, token));
 	}
 	prm_set(page_fault_resume_in, &in, error, failed);
-	hca_run(odp->hca, PAGE_FAULT_RESUME, &in, &out);
+
+	/* Nothing else would ever move the queue, so a command that went astray is sent again. */
+	for (unsigned int attempt = 0; attempt < RESUME_ATTEMPTS; attempt++)
+		if (hca_run(odp->hca, PAGE_FAULT_RESUME, &in, &out) != -EIO)
+			break;
 }
 
 static void serve(struct odp *odp, const struct prm_eqe *eqe, unsigned int rivals)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Unmodified programs that page on demand: rdma-core's tests, its pingpong, and perftest."""
 
+import mmap
 import re
 import sys
 
@@ -30,3 +31,10 @@ def test_perftest_writes_through_faults(netns):
     assert re.search(r"^\s*65536\s+200\s", client.stdout, re.MULTILINE), client.stdout
     for side in server, client:
         assert "PAGE_FAULT_RESUME" in side.stderr
+
+
+@pytest.mark.parametrize("link", ["ib", "roce"])
+def test_the_window_example_faults_one_page_and_gives_it_back(bareverbs, build, link):
+    lines = bareverbs.run(build / "examples/odp_window", options=["--link", link]).stdout
+    assert "hello through a window" in lines
+    assert re.findall(r"resident: (\d+)", lines) == ["0", str(mmap.PAGESIZE), "0"]

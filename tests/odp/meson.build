@@ -15,6 +15,12 @@ foreach name, suites : {
   test('odp-' + name, program, suite: suites, timeout: 300)
 endforeach
 
+test('odp-insides',
+  executable('test_odp_insides', 'test_insides.c', dependencies: [driver, cmocka]),
+  suite: 'unit',
+  timeout: 120,
+)
+
 foreach name : ['changes', 'threads']
   program = executable('test_odp_@0@_old_kernel'.format(name),
     'test_@0@.c'.format(name), 'old_kernel.c',
