@@ -13,6 +13,9 @@
 /* One demand may have a quarter of the room: a transfer has two ends, and each may fault ahead. */
 #define SHARES 4
 
+/* Other faults wait while one is served. */
+#define LARGEST_SHARE (64 * MIB)
+
 #define SHORTEST_STREAK (128 * KIB)
 #define LONGEST_GUESS (16 * MIB)
 
@@ -155,7 +158,10 @@ static int advance(struct cursor *cursor)
 static void begin_demand(struct demand *demand)
 {
 	demand->serial = ++last_serial;
-	demand->allowance = runs_room() / (demand->advised ? 1 : SHARES * (demand->rivals + 1));
+	demand->allowance = runs_room();
+	if (!demand->advised)
+		demand->allowance =
+			min_u64(demand->allowance / SHARES / (demand->rivals + 1), LARGEST_SHARE);
 }
 
 /* The lock is let go after each run, so that no munmap() waits for more than one. */
