@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Regions far larger than what may be pinned: eviction, faulting ahead, and rivals for room. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
