@@ -173,10 +173,10 @@ static int fault_on(struct bench *bench, const void *ring, uint32_t type, uint32
 	prm_set(eqe_wqe_fault, &fault, type, type);
 	prm_set(eqe_wqe_fault, &fault, wqe_index, index);
 	prm_set(eqe_wqe_fault, &fault, bytes_committed, committed);
+	assert_int_equal(wqe_walk(&walk, &fault), -EFAULT);
 	assert_int_equal(odp_queue_add(bench->odp, &queue), 0);
 	error = wqe_walk(&walk, &fault);
 	odp_queue_remove(bench->odp, &queue);
-	assert_int_equal(wqe_walk(&walk, &fault), -EFAULT);
 	walk_end(&walk);
 	return error;
 }
