@@ -95,6 +95,7 @@ static void describe_qp(const struct umr *umr, struct prm_qpc *qpc)
 	prm_set(qpc, qpc, st, PRM_QP_ST_REG_UMR);
 	prm_set(qpc, qpc, pm_state, PRM_QP_PM_MIGRATED);
 	prm_set(qpc, qpc, pd, umr->pd);
+	prm_set(qpc, qpc, rlky, 1);
 	prm_set(qpc, qpc, mtu, IBV_MTU_4096);
 	prm_set(qpc, qpc, log_msg_max, LOG_MESSAGE_SIZE);
 	prm_set(qpc, qpc, log_ack_req_freq, LOG_ACK_FREQUENCY);
@@ -115,7 +116,6 @@ static int create_qp(struct umr *umr)
 	describe_qp(umr, qpc);
 	prm_set(qpc, qpc, latency_sensitive, 1);
 	prm_set(qpc, qpc, fre, 1);
-	prm_set(qpc, qpc, rlky, 1);
 	prm_set(qpc, qpc, rq_type, PRM_ZERO_LEN_RQ);
 	prm_set(qpc, qpc, log_sq_size, LOG_SEND_BLOCKS);
 	prm_set(qpc, qpc, uar_page, umr->uar.index);
