@@ -113,9 +113,11 @@ static void a_shared_receive_that_faults_completes_once(void **state)
 		struct ibv_wc wc;
 
 		pattern_fill(stage->scratch.data, 2 * PAGE, i);
-		must(run_work(&pair.a,
-			      work_between(IBV_WR_SEND, &stage->scratch, NULL, 0, 2 * PAGE)));
+		post_work(&pair.a, work_between(IBV_WR_SEND, &stage->scratch, NULL, 0, 2 * PAGE));
+
+		/* It is this poll that gives such entries back. */
 		wc = wait_completion(pair.b.recv_cq);
+		expect_completion(pair.a.send_cq, 0, IBV_WC_SUCCESS);
 		assert_int_equal(wc.status, IBV_WC_SUCCESS);
 		assert_in_range(wc.wr_id, 0, COUNT - 1);
 		pattern_check(to.data + 2 * wc.wr_id * PAGE, 2 * PAGE, i);
