@@ -34,7 +34,8 @@ int binder_setup(void **state)
 void window_bind(struct stage *stage, struct ibv_mw *window, struct ibv_mr *mr, uint64_t address,
 		 size_t length)
 {
-	const struct ibv_mw_bind_info info = { mr, address, length, ACCESS_REMOTE };
+	const struct ibv_mw_bind_info info = { mr, address, length,
+					       ACCESS_REMOTE | IBV_ACCESS_LOCAL_WRITE };
 	struct ibv_mw_bind bind = { BIND_ID, IBV_SEND_SIGNALED, info };
 	struct ibv_send_wr *bad, wr = { .wr_id = BIND_ID,
 					.opcode = IBV_WR_BIND_MW,

@@ -14,7 +14,7 @@ int binder_setup(void **state);
 
 #define binder_test(test) cmocka_unit_test_setup_teardown(test, binder_setup, stage_teardown)
 
-/* Binds @window, of either type, with every remote right, and gives it its next key. */
+/* Binds @window, of either type, and gives it its next key. It may be an entry of other keys. */
 void window_bind(struct stage *stage, struct ibv_mw *window, struct ibv_mr *mr, uint64_t address,
 		 size_t length);
 

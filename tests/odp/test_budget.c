@@ -61,21 +61,27 @@ static void registering_64_gib_pins_nothing(void **state)
 	release(&first);
 }
 
+/* Each piece is checked, and given back to the system, well after it has been evicted. */
 static void a_sweep_of_2_gib_stays_within_32_mib(void **state)
 {
+	const size_t lag = 2 * budget(), step = SCRATCH_SIZE;
 	struct stage *stage = *state;
 	struct buffer odp = reserve(stage, scaled(2048) * MIB);
 
-	for (size_t at = 0; at < odp.length; at += SCRATCH_SIZE) {
-		pattern_fill(stage->scratch.data, SCRATCH_SIZE, at);
-		must(rdma(stage, IBV_WR_RDMA_WRITE, odp.mr->rkey, (uintptr_t)odp.data + at,
-			  SCRATCH_SIZE));
-		assert_in_range(counters_now(stage).resident_bytes, 1, budget());
+	for (size_t at = 0; at < odp.length + lag; at += step) {
+		if (at < odp.length) {
+			pattern_fill(stage->scratch.data, step, at);
+			must(rdma(stage, IBV_WR_RDMA_WRITE, odp.mr->rkey, (uintptr_t)odp.data + at,
+				  step));
+			assert_in_range(counters_now(stage).resident_bytes, 1, budget());
+		}
+		if (at >= lag) {
+			pattern_check(odp.data + at - lag, step, at - lag);
+			must(madvise(odp.data + at - lag, step, MADV_DONTNEED));
+		}
 	}
-	for (size_t at = 0; at < odp.length; at += SCRATCH_SIZE)
-		pattern_check(odp.data + at, SCRATCH_SIZE, at);
-	assert_in_range(since_mark(stage, evictions), odp.length / budget(), UINT32_MAX);
-	read_and_check(stage, odp.mr->rkey, odp.data, SCRATCH_SIZE);
+	assert_in_range(since_mark(stage, evictions), odp.length / budget() / 2, UINT32_MAX);
+	assert_int_equal(since_mark(stage, pages), odp.length / PAGE);
 	release(&odp);
 }
 

@@ -171,7 +171,6 @@ struct node {
 	uint64_t start;
 	size_t length;
 	unsigned int depth;
-	bool remote_only; /* there is a window in it */
 	uint32_t place[REGION_SIZE];
 	struct ibv_mr *mr;
 	struct ibv_mw *window;
@@ -216,7 +215,6 @@ static const struct node *pick_child(struct forest *forest, struct node *parent,
 		child = &forest->nodes[between(forest, 0, among - 1)];
 	while (child->depth >= DEEPEST);
 	parent->depth = max_u64(parent->depth, child->depth + 1);
-	parent->remote_only |= child->remote_only;
 	return child;
 }
 
@@ -237,7 +235,6 @@ static void grow_window(struct forest *forest, struct node *node)
 	for (uint64_t binds = between(forest, 1, 3); binds; binds--)
 		window_bind(forest->stage, node->window, child->mr, node->start, length);
 	node->key = node->window->rkey;
-	node->remote_only = true;
 	append(node, child, offset, length);
 }
 
@@ -337,7 +334,7 @@ static void transfer(struct forest *forest, const struct node *node)
 	const size_t length = between(forest, 1, node->length);
 	const size_t offset = between(forest, 0, node->length - length);
 	const bool into_tree = between(forest, 0, 1),
-		   local = !node->remote_only && between(forest, 0, 1);
+		   local = node->indirect && between(forest, 0, 1);
 	const struct ibv_sge tree = { node->start + offset, length, node->key };
 	const struct ibv_sge scratch = buffer_sge(&stage->scratch, 0, length);
 	const struct work work = {
