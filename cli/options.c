@@ -78,8 +78,11 @@ static int check_model(char **value)
 
 static int check_netdev(char **value)
 {
-	if (!if_nametoindex(*value))
-		return refuse(ENODEV, "there is no network interface \"%s\"", *value);
+	struct inet_prefix address;
+
+	if (!if_nametoindex(*value) && inet_parse_prefix(*value, &address))
+		return refuse(ENODEV, "\"%s\" is neither a network interface nor an IP address",
+			      *value);
 	return check_model(value);
 }
 
@@ -171,7 +174,7 @@ static const struct option_row options[OPTION_COUNT] = {
 	[OPTION_FABRIC] = { "--fabric", "NAME", "BAREVERBS_FABRIC",
 		"the switch that this user's modelled cards share", false, check_model },
 	[OPTION_NETDEV] = { "--netdev", "IFACE", "BAREVERBS_NETDEV",
-		"speak RoCEv2 on this interface's address", false, check_netdev },
+		"speak RoCEv2 on this interface, or on one IP address", false, check_netdev },
 	[OPTION_ADDRESS] = { "--address", "IP/PREFIX", "BAREVERBS_ADDRESS",
 		"an IP address for a RoCE port", true, check_addresses },
 	[OPTION_NEIGHBOR] = { "--neighbor", "IP=MAC", "BAREVERBS_NEIGHBOR",
