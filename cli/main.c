@@ -32,7 +32,6 @@ static const struct cli_verb verbs[] = {
 		.operands = OPERAND_COMMAND,
 		.main = run_main,
 	},
-#ifdef HAVE_VERBS
 	{
 		.name = "demo",
 		.synopsis = "[OPTION...]",
@@ -43,7 +42,6 @@ static const struct cli_verb verbs[] = {
 		.options = OPTION(LINK) | OPTION(FAULT) | OPTION(TRACE) | OPTION(PCAP) | OPTION(STATS),
 		.main = demo_main,
 	},
-#endif
 	{
 		.name = "list",
 		.synopsis = "[--json]",
@@ -100,7 +98,6 @@ static const struct cli_verb verbs[] = {
 		.options = PROBE_OPTIONS,
 		.main = info_main,
 	},
-#ifdef HAVE_VERBS
 	{
 		.name = "selftest",
 		.synopsis = "[OPTION...]",
@@ -111,7 +108,6 @@ static const struct cli_verb verbs[] = {
 		.options = PROBE_OPTIONS | OPTION(ADDRESS),
 		.main = selftest_main,
 	},
-#endif
 	{
 		.name = "serve",
 		.synopsis = "--socket PATH [OPTION...]",
