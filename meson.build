@@ -4,7 +4,6 @@ project('bareverbs', 'c',
   meson_version: '>= 1.0',
   default_options: [
     'c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized', 'libdir=lib',
-    'b_lundef=false',
   ],
 )
 

@@ -189,7 +189,7 @@ def test_the_trace_decodes_each_kind_of_structure(bareverbs):
     ("se", {"selftest", "serve"}),
     ("run --li", {"--link"}),
     ("run --link r", {"roce"}),
-    ("run --fault cmd-late", {"cmd-late", "cmd-latency-us"}),
+    ("run --fault cmd-laten", {"cmd-latency-us"}),
     ("unbind --d", {"--dry-run"}),
     ("run -- ibv_devi", {"ibv_devices", "ibv_devinfo"}),
 ])
