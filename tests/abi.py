@@ -5,8 +5,8 @@ import subprocess
 from pathlib import Path
 
 OUR_OBJECTS = re.compile(
-    r"struct (ibv_(device|context|pd|mr|mw|cq|cq_ex|qp|qp_ex|srq|ah|comp_channel|async_event)|"
-    r"mlx5dv_(obj|qp_ex|mkey|mkey_init_attr|devx_(obj|umem|uar|eq|msi_vector))) \*")
+    r"struct (ibv_(device|context|pd|mr|mw|cq|cq_ex|qp|qp_ex|srq|ah|buf|comp_channel|"
+    r"async_event)|mlx5dv_(obj|qp_ex|mkey|mkey_init_attr|devx_(obj|umem|uar|eq|msi_vector))) \*")
 
 
 def output_of(*command: object) -> str:
@@ -16,7 +16,8 @@ def output_of(*command: object) -> str:
 
 def exports(library: Path) -> set[str]:
     """With the version, if a symbol has one."""
-    return set(output_of("nm", "--dynamic", "--defined-only", "--just-symbols", library).split())
+    return set(output_of("nm", "--dynamic", "--defined-only", "--extern-only", "--just-symbols",
+                         library).split())
 
 
 def receivers(include: Path, libraries: Path) -> set[str]:

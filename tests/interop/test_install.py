@@ -22,7 +22,7 @@ def home():
 def use(bareverbs, source, home, prefix, **env):
     """Runs the demo and an unmodified program, then builds an example and runs that."""
     env |= {"PATH": f"{prefix}/bin:/usr/bin:/bin", "HOME": home, "XDG_RUNTIME_DIR": "",
-            "PKG_CONFIG_PATH": prefix / "lib/pkgconfig"}
+            "PKG_CONFIG_PATH": next(prefix.glob("lib/**/pkgconfig"))}
 
     def shell(script):
         user = NOBODY if os.geteuid() == 0 else []
