@@ -28,6 +28,7 @@ driver_sources += files(
   'query.c',
   'roce.c',
   'srq.c',
+  'subnet.c',
   'window.c',
   'wqe.c',
   'wqe_umr.c',

@@ -7,6 +7,7 @@
 #include "prm/link.h"
 #include "prm/management.h"
 #include "verbs/roce.h"
+#include "verbs/subnet.h"
 
 #define DEFAULT_PKEY 0xffff
 #define PHYSICAL_STATE_DISABLED 3
@@ -87,7 +88,8 @@ int port_identify(struct adapter *adapter)
 {
 	if (hca_cap(adapter->hca, port_type) == PRM_CAP_PORT_TYPE_ETH)
 		return identify_ethernet(adapter);
-	return identify_infiniband(adapter);
+	return hca_cap(adapter->hca, ib_virt) ? identify_infiniband(adapter)
+					      : subnet_identify(adapter);
 }
 
 unsigned int port_gid_count(const struct adapter *adapter)
@@ -137,15 +139,20 @@ static int query_infiniband(struct hca *hca, struct ibv_port_attr *attr)
 	/* In the order of the card's bits. */
 	static const uint8_t widths[] = { WIDTH_1X, WIDTH_2X, WIDTH_4X, WIDTH_8X, WIDTH_12X };
 	struct prm_hca_vport_context vport;
+	struct prm_pvlc_reg lanes = { 0 };
 	struct prm_ptys_reg ptys;
 	int error = query_infiniband_vport(hca, &vport);
 
+	prm_set(pvlc_reg, &lanes, local_port, PORT_NUMBER);
+	if (!error)
+		error = hca_access_register(hca, (enum prm_register)PRM_REG_PVLC, false, &lanes,
+					    sizeof(lanes));
 	if (!error)
 		error = query_link(hca, PRM_PTYS_IB, &ptys);
 	if (error)
 		return error;
 
-	attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
+	attr->max_vl_num = prm_get(pvlc_reg, &lanes, vl_hw_cap);
 	attr->state = prm_get(hca_vport_context, &vport, vport_state);
 	attr->phys_state = prm_get(hca_vport_context, &vport, port_physical_state);
 	attr->port_cap_flags = prm_get(hca_vport_context, &vport, cap_mask1);
@@ -186,7 +193,6 @@ static int query_ethernet(struct hca *hca, struct ibv_port_attr *attr)
 		return error;
 
 	up = prm_get(paos_reg, &paos, oper_status) == PRM_PORT_UP;
-	attr->link_layer = IBV_LINK_LAYER_ETHERNET;
 	attr->state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
 	attr->phys_state = up ? PHYSICAL_STATE_LINK_UP : PHYSICAL_STATE_DISABLED;
 	attr->port_cap_flags = IBV_PORT_IP_BASED_GIDS;
@@ -216,13 +222,15 @@ int port_query(struct adapter *adapter, unsigned int port, struct ibv_port_attr 
 		.gid_tbl_len = (int)port_gid_count(adapter),
 		.pkey_tbl_len = port_pkey_count(adapter),
 		.max_msg_sz = 1U << hca_cap(adapter->hca, log_max_msg),
-		.max_vl_num = 1,
+		.link_layer = adapter->roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
 	};
-	return adapter->roce ? query_ethernet(adapter->hca, attr)
-			     : query_infiniband(adapter->hca, attr);
+	if (adapter->roce)
+		return query_ethernet(adapter->hca, attr);
+	return hca_cap(adapter->hca, ib_virt) ? query_infiniband(adapter->hca, attr)
+					      : subnet_query_port(adapter->hca, attr);
 }
 
-static int query_infiniband_gid(struct hca *hca, unsigned int index, struct ibv_gid_entry *entry)
+static int query_infiniband_gid(struct hca *hca, unsigned int index, union ibv_gid *gid)
 {
 	struct prm_query_hca_vport_gid_in in = { 0 };
 	struct {
@@ -233,11 +241,8 @@ static int query_infiniband_gid(struct hca *hca, unsigned int index, struct ibv_
 
 	prm_set(query_hca_vport_gid_in, &in, gid_index, index);
 	error = hca_run(hca, QUERY_HCA_VPORT_GID, &in, &out);
-	if (error)
-		return error;
-	entry->gid = out.gid;
-	entry->gid_type = IBV_GID_TYPE_IB;
-	return out.gid.global.interface_id ? 0 : -ENODATA;
+	*gid = out.gid;
+	return error;
 }
 
 int port_query_gid(struct adapter *adapter, unsigned int port, unsigned int index,
@@ -253,7 +258,11 @@ int port_query_gid(struct adapter *adapter, unsigned int port, unsigned int inde
 	*entry = (struct ibv_gid_entry){ .gid_index = index, .port_num = port };
 	if (adapter->roce)
 		return roce_query_gid(adapter->roce, index, entry);
-	return query_infiniband_gid(adapter->hca, index, entry);
+	entry->gid_type = IBV_GID_TYPE_IB;
+	error = hca_cap(adapter->hca, ib_virt)
+			? query_infiniband_gid(adapter->hca, index, &entry->gid)
+			: subnet_query_gid(adapter->hca, index, &entry->gid);
+	return error || entry->gid.global.interface_id ? error : -ENODATA;
 }
 
 int port_find_gid(struct adapter *adapter, const union ibv_gid *gid, enum ibv_gid_type type)
@@ -289,6 +298,8 @@ int port_query_pkey(struct adapter *adapter, unsigned int port, unsigned int ind
 		*pkey = htobe16(DEFAULT_PKEY);
 		return 0;
 	}
+	if (!hca_cap(adapter->hca, ib_virt))
+		return subnet_query_pkey(adapter->hca, index, pkey);
 	prm_set(query_hca_vport_pkey_in, &in, pkey_index, index);
 	error = hca_run(adapter->hca, QUERY_HCA_VPORT_PKEY, &in, &out);
 	if (!error)
