@@ -4,6 +4,7 @@
 
 #include "hca/umr.h"
 #include "util/heap.h"
+#include "verbs/window.h"
 
 #define ACCESS_KNOWN                                                                           \
 	(IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
@@ -55,8 +56,10 @@ static int backing_destroy(struct adapter *adapter, struct mr_backing *backing)
 static int mr_destroy(struct object *object)
 {
 	struct mr *mr = container_of(object, struct mr, object);
-	int error = backing_destroy(object->context->adapter, &mr->backing);
+	int error = windows_let_go(mr);
 
+	if (!error)
+		error = backing_destroy(object->context->adapter, &mr->backing);
 	if (error)
 		return error;
 	object_put(&to_pd(mr->ibv.pd)->object);
@@ -108,6 +111,7 @@ static int create(struct pd *pd, const struct mkey_span *span,
 	if (!mr)
 		return out_of_memory();
 	mr->backing.span = *span;
+	list_init(&mr->windows);
 	error = back(pd->object.context->adapter, &mr->backing);
 	if (error) {
 		heap_free(mr);
@@ -209,6 +213,8 @@ int mr_change(struct mr *mr, unsigned int flags, struct ibv_pd *ibv_pd, void *me
 	}
 
 	error = check_span(&span);
+	if (!error)
+		error = windows_let_go(mr);
 	if (!error)
 		error = flags & IBV_REREG_MR_CHANGE_TRANSLATION
 				? -EOPNOTSUPP

@@ -22,6 +22,7 @@ struct mr {
 	struct ibv_mr ibv;
 	struct object object;
 	struct mr_backing backing;
+	struct list windows; /* last bound to it, under the adapter's objects_lock */
 };
 
 static inline struct mr *to_mr(const struct ibv_mr *ibv)

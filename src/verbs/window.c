@@ -5,6 +5,65 @@
 #include "hca/mkey.h"
 #include "util/heap.h"
 
+void window_follow(struct window *window, struct mr *region)
+{
+	struct adapter *adapter = window->handle.object.context->adapter;
+
+	if (window->region == region)
+		return;
+	pthread_mutex_lock(&adapter->objects_lock);
+	list_remove(&window->region_link);
+	if (region)
+		list_append(&region->windows, &window->region_link);
+	window->region = region;
+	pthread_mutex_unlock(&adapter->objects_lock);
+}
+
+/* A peer can invalidate a window, and a bind can fail, so only the card can tell. */
+static int check_unbound(struct hca *hca, uint32_t window_key, uint32_t region_key)
+{
+	struct prm_query_mkey_in in = { 0 };
+	struct prm_query_mkey_out out = { 0 };
+	const struct prm_mkc *mkc = prm_child(query_mkey_out, &out, memory_key_mkey_entry);
+	const struct prm_wqe_data *entry = prm_bytes(query_mkey_out, &out, bsf0_klm0_pas_mtt0_1);
+	int error;
+
+	prm_set(query_mkey_in, &in, mkey_index, window_key >> MKEY_TAG_BITS);
+	error = hca_run(hca, QUERY_MKEY, &in, &out);
+	if (error)
+		return error == -EINVAL || hca_dead(hca) ? 0
+							 : error; /* it has just been destroyed */
+	if (!prm_get(mkc, mkc, free) && prm_get(wqe_data, entry, lkey) == region_key)
+		return refuse(EBUSY, "window %#x is still bound to the region",
+			      (uint32_t)align_down(window_key, 1 << MKEY_TAG_BITS) |
+				      prm_get(mkc, mkc, mkey_7_0));
+	return 0;
+}
+
+int windows_let_go(struct mr *region)
+{
+	struct adapter *adapter = region->object.context->adapter;
+	struct window *window;
+	int error = 0;
+
+	pthread_mutex_lock(&adapter->objects_lock);
+	while (!error && (window = list_first(&region->windows, struct window, region_link))) {
+		uint32_t key = window->key;
+
+		/* The window may go while the lock is not held. */
+		pthread_mutex_unlock(&adapter->objects_lock);
+		error = check_unbound(adapter->hca, key, region->backing.key);
+		pthread_mutex_lock(&adapter->objects_lock);
+		window = list_first(&region->windows, struct window, region_link);
+		if (!error && window && window->key == key) {
+			list_remove(&window->region_link);
+			window->region = NULL;
+		}
+	}
+	pthread_mutex_unlock(&adapter->objects_lock);
+	return error;
+}
+
 static int window_destroy(struct object *object)
 {
 	struct window *window = container_of(object, struct window, handle.object);
@@ -12,6 +71,7 @@ static int window_destroy(struct object *object)
 
 	if (error)
 		return error;
+	window_follow(window, NULL);
 	handle_remove(&window->handle);
 	object_put(&window->pd->object);
 	heap_free(window);
@@ -34,6 +94,7 @@ static int create(struct pd *pd, uint32_t entries, bool remote_invalidate, struc
 	if (!window)
 		return out_of_memory();
 	window->pd = pd;
+	list_init(&window->region_link);
 	window->entries = align_up(entries, KLMS_PER_BLOCK);
 
 	prm_set(mkc, &mkc, free, 1);

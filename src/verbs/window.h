@@ -5,7 +5,7 @@
 
 #include "verbs/handle.h"
 #include "verbs/mlx5dv.h"
-#include "verbs/pd.h"
+#include "verbs/mr.h"
 
 /* The card reads and writes such a list in blocks of this many entries. */
 #define KLMS_PER_BLOCK (PRM_SEND_WQE_BB / sizeof(struct prm_wqe_data))
@@ -19,10 +19,18 @@ struct window {
 	struct pd *pd;
 	uint32_t key; /* as created: binding changes its tag */
 	uint32_t entries;
+	struct mr *_Atomic region; /* where it was last bound: the card knows if it still is */
+	struct list region_link;
 	bool update_tag; /* each configuration gives the key a new one */
 };
 
 int window_create(struct pd *pd, enum ibv_mw_type type, struct window **window);
 int window_create_indirect(struct mlx5dv_mkey_init_attr *attr, struct window **window);
+
+/* Notes that a bind to @region is being posted. */
+void window_follow(struct window *window, struct mr *region);
+
+/* -EBUSY if the card has a window bound to @region. Otherwise no window follows it any more. */
+int windows_let_go(struct mr *region);
 
 #endif
