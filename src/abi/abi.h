@@ -7,6 +7,7 @@
 #define ABI_ABI_H
 
 #include "abi/system.h"
+#include "hca/cancel.h"
 #include "verbs/context.h"
 #include "verbs/mlx5dv.h"
 
@@ -36,13 +37,10 @@ static inline int usable(const struct ibv_context *context)
 	})
 
 /* A cancelled thread would leave locks held, and objects half made. */
-#define UNCANCELLED(call)                                                      \
-	({                                                                     \
-		int cancel_state, call_result;                                 \
-		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state); \
-		call_result = (call);                                          \
-		pthread_setcancelstate(cancel_state, NULL);                    \
-		call_result;                                                   \
+#define UNCANCELLED(call)            \
+	({                           \
+		hold_cancellation(); \
+		(call);              \
 	})
 
 /* The three conventions. Each sets errno too, since programs print it whatever the manual says. */

@@ -32,10 +32,14 @@ exported int mlx5dv_vfio_get_events_fd(struct ibv_context *context)
 	return fd < 0 ? as_minus_one(fd) : fd;
 }
 
+/* A thread may be cancelled here. */
 exported int mlx5dv_vfio_process_events(struct ibv_context *context)
 {
+	int error;
+
 	FORWARD(context, mlx5dv_vfio_process_events, context);
-	return as_errno(ON(context, hca_process_events(to_context(context)->hca)));
+	error = usable(context);
+	return as_errno(error ? error : hca_process_events(to_context(context)->hca));
 }
 
 exported bool mlx5dv_is_supported(struct ibv_device *device)

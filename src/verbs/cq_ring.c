@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The rare changes to a CQ's ring: resizing it, purging a QP from it, and flushing for a dead card.
  */
+#include "hca/health.h"
 #include "verbs/cq.h"
 #include "verbs/qp.h"
 #include "verbs/srq.h"
@@ -73,10 +74,8 @@ static int resize_locked(struct cq *cq, uint32_t least, struct queue_memory *spa
 		waiting = count_waiting(cq, &marked);
 	if (error == -ETIMEDOUT || (!error && (!marked || waiting > entries))) {
 		/* There is no telling which ring the card writes to, and one must be freed. */
-		log_line("%s: the resize of CQ %#x did not finish; stopping the card",
-			 hca->bus->card.name, cq->number);
-		hca_stop(hca);
-		return refuse(EIO, "the card did not finish the resize");
+		health_fail(hca, "the resize of CQ %#x did not finish", cq->number);
+		return health_refuse(hca);
 	}
 	if (error)
 		return error;
