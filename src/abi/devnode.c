@@ -4,6 +4,8 @@
  * access() find a character device there that it could read and write. It never opens the node.
  * For our devices' names alone, those two calls therefore look at /dev/null.
  */
+#undef _FILE_OFFSET_BITS /* which would rename our stat() to stat64() */
+
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <string.h>
