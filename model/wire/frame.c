@@ -80,18 +80,6 @@ static struct iphdr ipv4_header(const struct model_route *route, uint16_t id, si
 	return header;
 }
 
-static uint16_t ipv4_checksum(const struct iphdr *header)
-{
-	uint16_t words[sizeof(*header) / 2];
-	uint32_t sum = 0;
-
-	memcpy(words, header, sizeof(words));
-	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
-		sum += words[i];
-	sum = (sum & 0xffff) + (sum >> 16);
-	return ~(sum + (sum >> 16));
-}
-
 static struct network_headers over_udp(const struct model_route *route, uint16_t id, size_t length)
 {
 	const size_t datagram = sizeof(struct udphdr) + length + FRAME_ICRC_SIZE;
@@ -208,6 +196,29 @@ bool frame_sealed(const struct model_route *route, const uint8_t *packet, size_t
 	return !(error & UINT16_MAX & ~IP_DF);
 }
 
+/* The Internet checksum, which may be summed in either byte order. */
+static uint16_t checksum(uint32_t sum, const void *data, size_t length)
+{
+	for (size_t at = 0; at < length; at += 2) {
+		uint16_t word = 0;
+
+		memcpy(&word, (const char *)data + at, min_u64(2, length - at));
+		sum += word;
+	}
+	sum = (sum & UINT16_MAX) + (sum >> 16);
+	return ~(sum + (sum >> 16));
+}
+
+/* IPv6 demands one of UDP. The addresses that it covers lie just before that header. */
+static void store_udp6_checksum(uint8_t *udp, const uint8_t *end)
+{
+	const uint8_t *addresses = udp - 2 * sizeof(struct in6_addr);
+	const uint32_t rest = htobe16(IPPROTO_UDP) + htobe16(end - udp);
+	const uint16_t sum = checksum(rest, addresses, (size_t)(end - addresses)) ?: UINT16_MAX;
+
+	memcpy(udp + offsetof(struct udphdr, check), &sum, sizeof(sum));
+}
+
 static uint8_t *append(uint8_t *end, const void *data, size_t length)
 {
 	return (uint8_t *)memcpy(end, data, length) + length;
@@ -246,7 +257,7 @@ size_t frame_build(enum model_link link, const struct model_route *route, const 
 	if (!ib && route->udp_sport) {
 		headers = over_udp(route, 0, length);
 		if (headers.size == sizeof(headers.v4))
-			headers.v4.ip.check = ipv4_checksum(&headers.v4.ip);
+			headers.v4.ip.check = checksum(0, &headers.v4.ip, sizeof(headers.v4.ip));
 	} else if (!ib || route->global) {
 		headers.grh = global_header(route, NEXT_HEADER_BTH, length + FRAME_ICRC_SIZE);
 		headers.size = sizeof(headers.grh);
@@ -258,6 +269,8 @@ size_t frame_build(enum model_link link, const struct model_route *route, const 
 	end = append(end, packet, length);
 	store_icrc(end, icrc(&lrh, headers, end - length, length));
 	end += FRAME_ICRC_SIZE;
+	if (headers.size == sizeof(headers.v6))
+		store_udp6_checksum(frame + sizeof(ethernet) + sizeof(headers.v6.ip), end);
 
 	/* The variant CRC belongs to one hop of a cable, which there is not. */
 	if (ib)
