@@ -89,23 +89,16 @@ static void wake(struct fabric *fabric, struct inbox *box)
 	inbox_ring_bell(box);
 }
 
-/* A read-modify-write stands between this and the stores that the sleeper is to see. */
+/*
+ * A full barrier stands between the caller's news and this look at the flag, as one does between
+ * the sleeper's setting the flag and its last look for news. One of the two sees the other.
+ */
 static bool wake_if_listening(struct fabric *fabric, struct inbox *box)
 {
 	if (!atomic_load(&box->head->listening) || !atomic_exchange(&box->head->listening, false))
 		return false;
 	wake(fabric, box);
 	return true;
-}
-
-/* A full barrier. ThreadSanitizer does not take a fence, and this is no slower. */
-static void order_stores_before_loads(void)
-{
-#ifdef __x86_64__
-	__asm__ volatile("lock orq $0, -8(%%rsp)" ::: "memory", "cc");
-#else
-	__sync_synchronize();
-#endif
 }
 
 static void outlet_close(struct fabric *fabric, struct outlet *outlet)
@@ -290,7 +283,7 @@ static bool fabric_flush(struct wire *wire, uint64_t now)
 
 	fabric->now = now;
 	if (!list_empty(&fabric->written))
-		order_stores_before_loads();
+		__sync_synchronize();
 	list_for_each(outlet, &fabric->written, struct outlet, written) {
 		list_remove(&outlet->written);
 		if (!wake_if_listening(fabric, &outlet->box) && list_empty(&outlet->unread))
@@ -421,7 +414,7 @@ static void fabric_listen(struct wire *wire, bool for_input)
 		atomic_store(&head->listening, for_input);
 	if (!for_input)
 		return;
-	order_stores_before_loads();
+	__sync_synchronize();
 	if (senders_changed(fabric))
 		review_senders(fabric);
 	list_for_each(inlet, &fabric->inlets, struct inlet, link)

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#define BACKING_STEP (64 * KIB)
 #define BULK_LEAST 256
 
 _Static_assert(sizeof(struct ring) == RING_SIZE, "a ring fills its pages");
@@ -14,9 +13,10 @@ _Static_assert(sizeof(struct ring) == RING_SIZE, "a ring fills its pages");
  * A store to a hole in a full file system is a SIGBUS, so pages are asked for ahead of use. A pair
  * that says little never pays for a whole ring. Kernels before 5.14 do not know the request.
  */
-static cold_path int back(struct ring_writer *writer, size_t length)
+static cold_path int back(struct ring_writer *writer, size_t least)
 {
-	length = min_u64(length, RING_SIZE);
+	const size_t length = min_u64((size_t)1 << log2_up(least), RING_SIZE);
+
 	if (madvise(writer->end.ring, length, MADV_POPULATE_WRITE) && errno != EINVAL)
 		return -ENOSPC;
 	writer->backed = length == RING_SIZE ? SIZE_MAX : length;
@@ -75,8 +75,7 @@ int ring_reserve(struct ring_writer *writer, const struct model_route *route, si
 	const size_t reach = offsetof(struct ring, records) + end->offset + size + RING_LINE;
 	struct ring_record *record;
 
-	if (unlikely(reach > writer->backed) &&
-	    back(writer, align_up(reach, min_u64(writer->backed, BACKING_STEP))))
+	if (unlikely(reach > writer->backed) && back(writer, reach))
 		return -ENOSPC;
 	if (!has_room(writer, size <= left ? size : left + size))
 		return -EAGAIN;
