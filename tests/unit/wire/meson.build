@@ -4,6 +4,7 @@ foreach name, suites : {
   'frame': ['unit'],
   'fabric': ['unit', 'threads'],
   'udp': ['unit'],
+  'host': ['unit', 'threads'],
 }
   test('wire-' + name,
     executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [model, cmocka]),
