@@ -5,6 +5,7 @@
  */
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "bench/bench.h"
@@ -117,17 +118,31 @@ static uint64_t peak_resident_bytes(void)
 	return (uint64_t)usage.ru_maxrss * KIB;
 }
 
+/* A hypervisor may take free memory away, and then its first use costs more than all the rest. */
+static void warm_memory(struct rendezvous *meeting, uint64_t size)
+{
+	uint8_t *memory = pages_make(size);
+
+	madvise(memory, size, MADV_HUGEPAGE);
+	for (uint64_t offset = 0; offset < size; offset += PRM_ADAPTER_PAGE_SIZE)
+		memory[offset] = 1;
+}
+
 /*
  * Firmware asks for the pages as the card opens, writes to each, and offers them all back. The
  * time runs from before the open until they have been resident and firmware no longer has them.
  */
 static double page_time(uint64_t pages)
 {
-	uint64_t start = clock_now();
-	struct ibv_context *context = open_card();
+	struct ibv_context *context;
 	struct wait wait = { 0 };
+	uint64_t start;
 	double seconds;
 
+	bench_fork(warm_memory, pages * PRM_ADAPTER_PAGE_SIZE * 5 / 4);
+	bench_join();
+	start = clock_now();
+	context = open_card();
 	while (peak_resident_bytes() < pages * PRM_ADAPTER_PAGE_SIZE ||
 	       spare_firmware_pages(context) > SETTLED_PAGES) {
 		keep_waiting(&wait, "firmware's pages to come and go");

@@ -19,7 +19,7 @@
 #include "util/log.h"
 
 #define SPIN_TIME (100 * NS_PER_US)
-#define SPINS_PER_YIELD 64
+#define SPINS_PER_YIELD 8
 
 /* How long a sleeper trusts the interrupt and the card's health, and its nap without an EQ. */
 #define SLICE (10 * NS_PER_MS)
@@ -32,7 +32,8 @@ struct commands {
 
 	pthread_mutex_t lock; /* guards all below */
 	pthread_cond_t vacancy;
-	uint32_t vacant, sleeping, quarantined;
+	uint32_t vacant, quarantined;
+	_Atomic uint32_t sleeping; /* also read without the lock */
 	bool has_events, watched;
 	struct eq eq;
 	unsigned int vector;
@@ -147,11 +148,12 @@ static int sleep_on(struct hca *hca, struct slot *slot, uint64_t deadline)
 	return error;
 }
 
+/* A sleeper shows that firmware is slow at present, and then the core has better uses. */
 static bool spin_on(struct hca *hca, const struct slot *slot)
 {
 	uint64_t end = clock_now() + SPIN_TIME;
 
-	do {
+	while (!hca->commands->sleeping && clock_now() < end) {
 		for (int i = 0; i < SPINS_PER_YIELD; i++) {
 			if (is_finished(slot))
 				return true;
@@ -159,7 +161,7 @@ static bool spin_on(struct hca *hca, const struct slot *slot)
 		}
 		bus_idle(hca->bus);
 		sched_yield();
-	} while (clock_now() < end);
+	}
 	return false;
 }
 
