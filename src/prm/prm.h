@@ -100,4 +100,8 @@ static always_inline void prm_write(void *base, unsigned int position, uint32_t 
 #define prm_put(layout, p, name, word) store_be32(prm_bytes(layout, p, name), word)
 #define prm_from(layout, word, name) prm_extract(word, prm_field_##layout##__##name)
 
+/* For a field that has the lowest byte of its dword to itself. */
+#define prm_put_byte(layout, p, name, value) \
+	(((uint8_t *)prm_bytes(layout, p, name))[sizeof(be32) - 1] = prm_bits(layout, name, value))
+
 #endif

@@ -16,6 +16,15 @@
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 
+/* A pointer that is never NULL here, so that an inlined caller need not test it. */
+#define not_null(pointer)                                  \
+	({                                                 \
+		typeof(pointer) known_pointer = (pointer); \
+		if (!known_pointer)                        \
+			__builtin_unreachable();           \
+		known_pointer;                             \
+	})
+
 #define ARRAY_SIZE(a) (sizeof(a) / sizeof((a)[0]))
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)

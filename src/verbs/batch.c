@@ -2,22 +2,11 @@
 /* The builders and setters of ibv_wr_post(3). */
 #include "verbs/batch.h"
 
-void batch_fail(struct qp *qp, int error)
+void batch_refuse(struct qp *qp, unsigned int opcode)
 {
-	if (!qp->batch.error)
-		qp->batch.error = error;
-}
-
-static struct prm_wqe_ctrl *past_the_end(const struct send_queue *sq)
-{
-	return (struct prm_wqe_ctrl *)(sq->ring + (size_t)(sq->block_mask + 1) * PRM_SEND_WQE_BB);
-}
-
-struct prm_wqe_ctrl *batch_refuse(struct qp *qp, unsigned int opcode)
-{
-	if (!qp->batch.error)
-		qp->batch.error = sq_refuse(qp, opcode);
-	return past_the_end(&qp->sq);
+	qp->batch.headers = 0;
+	if (!qp->batch.failure)
+		qp->batch.failure = sq_refuse(qp, opcode);
 }
 
 static void wr_start(struct ibv_qp_ex *ex)
@@ -43,7 +32,7 @@ static void wr_abort(struct ibv_qp_ex *ex)
 
 static cold_path int drop_batch(struct qp *qp)
 {
-	int error = qp->batch.error;
+	int error = qp->batch.failure;
 
 	if (!error)
 		error = refuse(EINVAL, "a request lacks its address, or a key some of its setters");
@@ -53,7 +42,7 @@ static cold_path int drop_batch(struct qp *qp)
 
 static always_inline int wr_complete(struct qp *qp, bool assisted)
 {
-	if (unlikely(qp->batch.error | qp->batch.owed))
+	if (unlikely(qp->batch.failure | qp->batch.owed))
 		return drop_batch(qp);
 	if (likely(qp->sq.requests != qp->batch.first_request))
 		sq_ring(qp, qp->batch.wqe, assisted);
@@ -89,7 +78,8 @@ static always_inline void build_rdma(struct ibv_qp_ex *ex, enum ibv_wr_opcode op
 	struct qp *qp = batch_qp(ex);
 	struct prm_wqe_ctrl *wqe = batch_open(qp, opcode, opcode, immediate);
 
-	await_data(qp, wqe, wqe_put_remote(wqe + 1, address, rkey));
+	if (wqe)
+		await_data(qp, wqe, wqe_put_remote(wqe + 1, address, rkey));
 }
 
 static void wr_rdma_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
@@ -114,6 +104,8 @@ static always_inline void build_send(struct ibv_qp_ex *ex, enum ibv_wr_opcode op
 	struct qp *qp = batch_qp(ex);
 	struct prm_wqe_ctrl *wqe = batch_open(qp, opcode, opcode, immediate);
 
+	if (!wqe)
+		return;
 	if (qp->ibv.qp_type == IBV_QPT_UD) {
 		qp->batch.owed++;
 		await_data(qp, wqe, (struct prm_av *)(wqe + 1) + 1);
@@ -144,8 +136,10 @@ static always_inline void build_atomic(struct ibv_qp_ex *ex, enum ibv_wr_opcode 
 	struct qp *qp = batch_qp(ex);
 	struct prm_wqe_ctrl *wqe = batch_open(qp, opcode, opcode, 0);
 
-	await_data(qp, wqe,
-		   wqe_put_atomic(wqe_put_remote(wqe + 1, address, rkey), swap_or_add, compare));
+	if (wqe)
+		await_data(qp, wqe,
+			   wqe_put_atomic(wqe_put_remote(wqe + 1, address, rkey), swap_or_add,
+					  compare));
 }
 
 static void wr_atomic_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
@@ -162,10 +156,10 @@ static void wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t ad
 /* Sizes the latest request, unless building it gave an error for @segments. */
 static void close_or_fail(struct qp *qp, uint32_t headers, int segments)
 {
-	if (unlikely(segments < 0))
-		batch_fail(qp, segments);
-	else
+	if (likely(segments >= 0))
 		wqe_close(&qp->sq, qp->batch.wqe, headers + segments);
+	else if (!qp->batch.failure)
+		qp->batch.failure = segments;
 }
 
 static void wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
@@ -176,7 +170,7 @@ static void wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 		batch_open(qp, IBV_WR_BIND_MW, IBV_WR_BIND_MW, mw ? mw->rkey : 0);
 
 	qp->batch.headers = 0;
-	if (!qp->batch.error)
+	if (wqe)
 		close_or_fail(qp, 0, wqe_put_bind(qp, wqe, mw, rkey, info));
 }
 
@@ -186,14 +180,13 @@ static void wr_local_inv(struct ibv_qp_ex *ex, uint32_t key)
 	struct prm_wqe_ctrl *wqe = batch_open(qp, IBV_WR_LOCAL_INV, IBV_WR_LOCAL_INV, key);
 
 	qp->batch.headers = 0;
-	if (!qp->batch.error)
+	if (wqe)
 		close_or_fail(qp, 0, wqe_put_invalidate(wqe, key));
 }
 
 static void refuse_operation(struct ibv_qp_ex *ex)
 {
-	batch_fail(batch_qp(ex),
-		   refuse(EOPNOTSUPP, "TSO, XRC and atomic writes are not supported"));
+	batch_reject(batch_qp(ex), EOPNOTSUPP, "TSO, XRC and atomic writes are not supported");
 }
 
 static void wr_send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)
@@ -217,7 +210,7 @@ static void *data_place(struct qp *qp)
 {
 	if (likely(qp->batch.headers))
 		return qp->batch.wqe + qp->batch.headers;
-	batch_fail(qp, refuse(EINVAL, "a setter follows no request that takes it"));
+	batch_reject(qp, EINVAL, "a setter follows no request that takes it");
 	return NULL;
 }
 
@@ -232,9 +225,9 @@ static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn
 {
 	struct qp *qp = batch_qp(ex);
 
-	if (unlikely(qp->ibv.qp_type != IBV_QPT_UD || !ah || !qp->batch.owed)) {
-		batch_fail(qp,
-			   refuse(EINVAL, "only a datagram takes an address handle, and only one"));
+	if (unlikely(qp->ibv.qp_type != IBV_QPT_UD || !ah || !qp->batch.owed ||
+		     !qp->batch.headers)) {
+		batch_reject(qp, EINVAL, "only a datagram takes an address handle, and only one");
 		return;
 	}
 	qp->batch.owed--;
@@ -280,7 +273,7 @@ static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count,
 	void *data = data_place(qp);
 
 	if (unlikely(is_atomic(qp)))
-		batch_fail(qp, refuse(EINVAL, "an atomic cannot have inline data"));
+		batch_reject(qp, EINVAL, "an atomic cannot have inline data");
 	else if (data)
 		close_or_fail(qp, qp->batch.headers,
 			      wqe_put_inline(data, qp->sq.max_inline, buffers, count));
@@ -318,20 +311,14 @@ void qp_set_extended_ops(struct qp *qp, bool assisted)
 	ex->wr_atomic_write = wr_atomic_write;
 }
 
-/*
- * The child has no ring, and the lock may have been held at the fork. Every request is refused
- * from here on, and is built in memory that exists.
- */
+/* The child has no ring, and the lock may have been held at the fork. Every request is refused. */
 void qp_abandon(struct object *object)
 {
-	static _Alignas(PRM_SEND_WQE_BB)
-		uint8_t nowhere[PRM_SEND_WQE_BB + PRM_WQE_CTRL_DS_MASK * PRM_SEND_WQE_DS];
 	static struct prm_qp_record no_record;
 	struct qp *qp = container_of(object, struct qp, object);
 
 	qp->sq.lock.needed = false;
-	qp->sq.limit = qp->sq.block_mask = 0;
-	qp->sq.ring = nowhere;
+	qp->sq.limit = 0;
 	qp->record = &no_record;
 	qp->batch = (struct batch){ 0 };
 }

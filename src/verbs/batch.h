@@ -13,23 +13,30 @@ static always_inline struct qp *batch_qp(struct ibv_qp_ex *ex)
 	return container_of(ex, struct qp, ex);
 }
 
-void batch_fail(struct qp *qp, int error) __attribute__((cold));
+/* Fails the batch, since the queue has no room or its transport lacks @opcode. */
+void batch_refuse(struct qp *qp, unsigned int opcode) __attribute__((cold));
 
-/* Fails the batch, and returns memory where the request's setters can write without harm. */
-struct prm_wqe_ctrl *batch_refuse(struct qp *qp, unsigned int opcode) __attribute__((cold));
-
-/* Opens a request of @operation, on a QP whose transport must have @needed. */
+/* Opens a request of @operation, on a QP whose transport must have @needed. NULL if it cannot. */
 static always_inline struct prm_wqe_ctrl *batch_open(struct qp *qp, enum ibv_wr_opcode operation,
 						     enum ibv_wr_opcode needed, uint32_t immediate)
 {
 	struct send_queue *sq = &qp->sq;
 	struct prm_wqe_ctrl *wqe;
 
-	if (unlikely(!sq_has_room(sq) || !sq_has_opcode(sq, needed)))
-		return qp->batch.wqe = batch_refuse(qp, needed);
+	if (unlikely(!sq_has_room(sq) || !sq_has_opcode(sq, needed))) {
+		batch_refuse(qp, needed);
+		return NULL;
+	}
 	qp->batch.wqe = wqe = sq_entry(sq, sq->block);
 	wqe_open(sq, wqe, operations[operation], qp->ex.wr_id, qp->ex.wr_flags, immediate);
-	return wqe;
+	return not_null(wqe);
 }
+
+/* Fails the batch with words of its own, unless an earlier failure is the cause. */
+#define batch_reject(qp, error, ...)                                      \
+	do {                                                              \
+		if (!(qp)->batch.failure)                                 \
+			(qp)->batch.failure = refuse(error, __VA_ARGS__); \
+	} while (0)
 
 #endif

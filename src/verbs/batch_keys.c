@@ -11,7 +11,7 @@ static struct qp *dv_qp(struct mlx5dv_qp_ex *dv)
 
 static void refuse_feature(struct mlx5dv_qp_ex *dv, const char *what)
 {
-	batch_fail(dv_qp(dv), refuse(EOPNOTSUPP, "%s is not supported", what));
+	batch_reject(dv_qp(dv), EOPNOTSUPP, "%s is not supported", what);
 }
 
 static void wr_mkey_configure(struct mlx5dv_qp_ex *dv, struct mlx5dv_mkey *mkey, uint8_t setters,
@@ -26,10 +26,10 @@ static void wr_mkey_configure(struct mlx5dv_qp_ex *dv, struct mlx5dv_mkey *mkey,
 	if (attr && (attr->comp_mask || attr->conf_flags & ~MLX5DV_MKEY_CONF_FLAG_RESET_SIG_ATTR))
 		refuse_feature(dv, "that attribute of a key");
 	if (qp->batch.owed)
-		batch_fail(qp, refuse(EINVAL, "the key before this one lacks some of its setters"));
+		batch_reject(qp, EINVAL, "the key before this one lacks some of its setters");
 	wqe = (struct umr_wqe *)batch_open(qp, IBV_WR_DRIVER1, IBV_WR_BIND_MW, mkey->lkey);
 	qp->batch.headers = 0;
-	if (qp->batch.error)
+	if (!wqe || qp->batch.failure)
 		return;
 
 	if (key->update_tag)
@@ -46,13 +46,13 @@ static struct umr_wqe *take_setter(struct qp *qp, uint64_t field)
 {
 	struct umr_wqe *wqe = (struct umr_wqe *)qp->batch.wqe;
 
-	if (qp->batch.error)
+	if (qp->batch.failure)
 		return NULL;
 	if (!qp->batch.owed || !qp->batch.key ||
 	    prm_get(wqe_ctrl, &wqe->ctrl, opcode) != PRM_OPCODE_UMR ||
 	    prm_get64(wqe_umr, &wqe->umr, mkey_mask) & field) {
-		batch_fail(qp, refuse(EINVAL,
-				      "a key's setter is repeated, or is more than was announced"));
+		batch_reject(qp, EINVAL,
+			     "a key's setter is repeated, or is more than was announced");
 		return NULL;
 	}
 	qp->batch.owed--;
@@ -67,8 +67,8 @@ static void wr_set_mkey_access_flags(struct mlx5dv_qp_ex *dv, uint32_t access)
 	if (!wqe)
 		return;
 	if (access & ~(IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE)) {
-		batch_fail(qp, refuse(EINVAL, "an indirect key cannot have the access flags %#x",
-				      access));
+		batch_reject(qp, EINVAL, "an indirect key cannot have the access flags %#x",
+			     access);
 		return;
 	}
 	umr_wqe_set_access(wqe, access);
@@ -83,10 +83,10 @@ static struct umr_wqe *take_layout(struct qp *qp, uint32_t count)
 
 	if (!wqe || (count <= room && count <= qp->batch.key->entries))
 		return wqe;
-	batch_fail(qp, refuse(ENOMEM,
-			      "the layout has %u entries; the key holds %u, and the QP's "
-			      "max_inline_data %u",
-			      count, qp->batch.key->entries, room));
+	batch_reject(qp, ENOMEM,
+		     "the layout has %u entries; the key holds %u, and the QP's "
+		     "max_inline_data %u",
+		     count, qp->batch.key->entries, room);
 	return NULL;
 }
 
@@ -127,9 +127,8 @@ static void wr_set_mkey_layout_interleaved(struct mlx5dv_qp_ex *dv, uint32_t rep
 		uint64_t stride = (uint64_t)pattern[i].bytes_count + pattern[i].bytes_skip;
 
 		if (stride > prm_max(repeat_entry, stride))
-			batch_fail(qp,
-				   refuse(EINVAL, "bytes_count and bytes_skip come to at most %u",
-					  prm_max(repeat_entry, stride)));
+			batch_reject(qp, EINVAL, "bytes_count and bytes_skip come to at most %u",
+				     prm_max(repeat_entry, stride));
 		prm_set(repeat_entry, entry, stride, stride);
 		prm_set(repeat_entry, entry, bcount, pattern[i].bytes_count);
 		prm_set(repeat_entry, entry, key, pattern[i].lkey);

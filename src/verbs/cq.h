@@ -73,7 +73,7 @@ static always_inline uint32_t cqe_observe(const struct prm_cqe *cqe)
 
 static always_inline bool cq_written(const struct cq *cq, uint32_t index, uint32_t last_dword)
 {
-	return prm_from(cqe, last_dword, owner) == ((index & cq->entries) != 0);
+	return !((-prm_from(cqe, last_dword, owner) ^ index) & cq->entries);
 }
 
 /* Hands the entries that were consumed back to the card, after the last read of them. */

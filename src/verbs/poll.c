@@ -43,7 +43,7 @@ static cold_path const struct prm_cqe *take_after_death(struct cq *cq)
 	return cqe;
 }
 
-static always_inline const struct prm_cqe *take(struct cq *cq)
+static always_inline const struct prm_cqe *take(struct cq *cq, bool assisted)
 {
 	uint32_t index = cq->consumed;
 	const struct prm_cqe *cqe = cq_entry(cq, index);
@@ -53,7 +53,9 @@ static always_inline const struct prm_cqe *take(struct cq *cq)
 			       ? take_after_death(cq)
 			       : NULL;
 	cq->consumed = index + 1;
-	return cqe;
+	if (assisted && log_tracing())
+		prm_trace_cqe(cq->ibv.context->device->name, cqe);
+	return not_null(cqe);
 }
 
 static always_inline struct qp *find_qp(struct cq *cq, uint32_t qpn)
@@ -61,7 +63,7 @@ static always_inline struct qp *find_qp(struct cq *cq, uint32_t qpn)
 	struct qp *qp;
 
 	if (likely(qpn == cq->recent_qpn))
-		return cq->recent_qp;
+		return not_null(cq->recent_qp);
 	qp = table_get(cq->qps, qpn);
 	if (likely(qp)) {
 		cq->recent_qpn = qpn;
@@ -128,7 +130,7 @@ static always_inline int retire_receive(const struct cq *cq, struct qp *qp,
 	return 0;
 }
 
-static cold_path int retire_failure(const struct cq *cq, struct qp *qp, const struct prm_cqe *cqe,
+static cold_path int retire_failure(struct cq *cq, struct qp *qp, const struct prm_cqe *cqe,
 				    uint64_t *wr_id, enum ibv_wc_status *status,
 				    enum ibv_wc_opcode *opcode)
 {
@@ -146,6 +148,7 @@ static cold_path int retire_failure(const struct cq *cq, struct qp *qp, const st
 	if (qp->srq && syndrome == PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR &&
 	    prm_get(cqe, cqe, vendor_err_synd) == PRM_CQE_VENDOR_SYNDROME_ODP_PFAULT) {
 		srq_repost(qp->srq, prm_get(cqe, cqe, wqe_counter));
+		cq_release_entries(cq);
 		return HIDDEN;
 	}
 	return retire_receive(cq, qp, cqe, outcome);
@@ -158,13 +161,10 @@ static always_inline bool is_receive(const struct prm_cqe *cqe)
 }
 
 /* Takes the request that @cqe completes off its queue. Returns 0, HIDDEN or a negative errno. */
-static always_inline int retire(struct cq *cq, const struct prm_cqe *cqe, struct outcome outcome,
-				bool assisted)
+static always_inline int retire(struct cq *cq, const struct prm_cqe *cqe, struct outcome outcome)
 {
 	struct qp *qp = find_qp(cq, prm_get(cqe, cqe, qpn));
 
-	if (assisted && log_tracing())
-		prm_trace_cqe(cq->ibv.context->device->name, cqe);
 	*outcome.status = IBV_WC_SUCCESS;
 	if (likely(qp) && prm_get(cqe, cqe, opcode) == PRM_CQE_REQ) {
 		retire_send(&qp->sq, cqe, outcome);
@@ -202,19 +202,23 @@ static always_inline unsigned int receive_flags_of(const struct prm_cqe *cqe)
 	return flags[prm_get(cqe, cqe, opcode)] | (global ? IBV_WC_GRH : 0);
 }
 
-static always_inline void fill_details(const struct prm_cqe *cqe, struct ibv_wc *wc)
+static always_inline void fill_common(const struct prm_cqe *cqe, uint32_t qpn, struct ibv_wc *wc)
 {
-	uint32_t kind = prm_get(cqe, cqe, opcode);
-
-	wc->qp_num = prm_get(cqe, cqe, qpn);
+	wc->qp_num = qpn;
 	wc->byte_len = byte_len_of(cqe, wc->opcode);
 	wc->vendor_err = 0;
 	wc->wc_flags = 0;
-	if (kind == PRM_CQE_REQ)
-		return;
+}
+
+/* Out of line, so that a run of successful sends needs few registers. Returns as retire(). */
+static never_inline int complete(struct cq *cq, const struct prm_cqe *cqe, struct ibv_wc *wc)
+{
+	int result = retire(cq, cqe, (struct outcome){ &wc->wr_id, &wc->status, &wc->opcode });
+
+	fill_common(cqe, prm_get(cqe, cqe, qpn), wc);
 	if (unlikely(!is_receive(cqe))) {
-		wc->vendor_err = prm_get(cqe, cqe, vendor_err_synd);
-		return;
+		wc->vendor_err = wc->status ? prm_get(cqe, cqe, vendor_err_synd) : 0;
+		return result;
 	}
 	wc->wc_flags = receive_flags_of(cqe);
 	wc->imm_data = immediate_of(cqe);
@@ -223,34 +227,51 @@ static always_inline void fill_details(const struct prm_cqe *cqe, struct ibv_wc 
 	wc->sl = prm_get(cqe, cqe, sl);
 	wc->dlid_path_bits = prm_get(cqe, cqe, ml_path);
 	wc->pkey_index = 0;
+	return result;
 }
 
-static always_inline void end_poll(struct cq *cq)
+/* False, having done nothing, unless it is a successful send's. */
+static always_inline bool complete_send(struct cq *cq, const struct prm_cqe *cqe, struct ibv_wc *wc)
 {
-	cq_release_entries(cq);
-	__builtin_prefetch(cq_entry(cq, cq->consumed));
+	uint32_t qpn = prm_get(cqe, cqe, qpn);
+	struct qp *qp;
+
+	if (prm_get(cqe, cqe, opcode) != PRM_CQE_REQ)
+		return false;
+	qp = find_qp(cq, qpn);
+	if (unlikely(!qp))
+		return false;
+	retire_send(&qp->sq, cqe, (struct outcome){ &wc->wr_id, &wc->status, &wc->opcode });
+	wc->status = IBV_WC_SUCCESS;
+	fill_common(cqe, qpn, wc);
+	return true;
+}
+
+/* An idle poll leaves the record alone, so that its cache line stays where the card reads it. */
+static always_inline void end_poll(struct cq *cq, bool found)
+{
+	if (found) {
+		cq_release_entries(cq);
+		__builtin_prefetch(cq_entry(cq, cq->consumed));
+	}
 	queue_unlock(&cq->lock);
 }
 
 static always_inline int poll_cq(struct cq *cq, int count, struct ibv_wc *wc, bool assisted)
 {
-	const struct prm_cqe *cqe;
 	int polled = 0;
 
 	queue_lock(&cq->lock);
-	cqe = likely(count > 0) ? take(cq) : NULL;
-	if (!cqe) {
-		queue_unlock(&cq->lock);
-		return 0;
-	}
-	do {
-		int result =
-			retire(cq, cqe, (struct outcome){ &wc->wr_id, &wc->status, &wc->opcode },
-			       assisted);
+	while (polled < count) {
+		const struct prm_cqe *cqe = take(cq, assisted);
+		int result;
 
+		if (!cqe)
+			break;
+		result = complete_send(cq, cqe, wc) ? 0 : complete(cq, cqe, wc);
 		if (likely(!result)) {
-			fill_details(cqe, wc++);
 			polled++;
+			wc++;
 		} else if (result != HIDDEN) {
 			/* The good completions go out first; the next poll meets the bad one again.
 			 */
@@ -260,8 +281,8 @@ static always_inline int poll_cq(struct cq *cq, int count, struct ibv_wc *wc, bo
 				polled = result;
 			break;
 		}
-	} while (polled < count && (cqe = take(cq)));
-	end_poll(cq);
+	}
+	end_poll(cq, polled);
 	return polled;
 }
 
@@ -293,15 +314,14 @@ static always_inline int next_poll(struct cq *cq, bool assisted)
 	int result;
 
 	do {
-		const struct prm_cqe *cqe = take(cq);
+		const struct prm_cqe *cqe = take(cq, assisted);
 
 		if (!cqe)
 			return ENOENT;
 		cq->current = cqe;
 		result = retire(
 			cq, cqe,
-			(struct outcome){ &cq->ex.wr_id, &cq->ex.status, &cq->current_opcode },
-			assisted);
+			(struct outcome){ &cq->ex.wr_id, &cq->ex.status, &cq->current_opcode });
 	} while (unlikely(result == HIDDEN));
 	return -result;
 }
@@ -309,19 +329,14 @@ static always_inline int next_poll(struct cq *cq, bool assisted)
 static always_inline int start_poll(struct cq *cq, const struct ibv_poll_cq_attr *attr,
 				    bool assisted)
 {
-	uint32_t consumed;
 	int error;
 
 	if (unlikely(attr && attr->comp_mask))
 		return -refuse(EINVAL, "unknown poll attributes %#x", attr->comp_mask);
 	queue_lock(&cq->lock);
-	consumed = cq->consumed;
 	error = next_poll(cq, assisted);
-	if (error) {
-		if (unlikely(cq->consumed != consumed))
-			cq_release_entries(cq);
-		queue_unlock(&cq->lock);
-	}
+	if (error)
+		end_poll(cq, false);
 	return error;
 }
 
@@ -358,7 +373,7 @@ static int next_poll_assisted(struct ibv_cq_ex *ex)
 
 static void end_poll_ex(struct ibv_cq_ex *ex)
 {
-	end_poll(ex_cq(ex));
+	end_poll(ex_cq(ex), true);
 }
 
 #define READER(type, name, value)                     \

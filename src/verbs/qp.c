@@ -304,7 +304,7 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 		return error;
 
 	qp->number = qp->ibv.qp_num = qp->ibv.handle = prm_get(create_qp_out, &out, qpn);
-	qp->sq.qpn_bits = prm_bits(wqe_ctrl, qpn, qp->number);
+	store_be32(&qp->sq.qpn, prm_bits(wqe_ctrl, qpn, qp->number));
 	return adapter_list(adapter, &adapter->qps, qp->number, qp, PRM_CMD_OP_DESTROY_QP);
 }
 

@@ -43,7 +43,7 @@ struct send_queue {
 	uint32_t limit; /* max_wr, or 0 while the QP cannot send */
 	uint32_t opcodes; /* a bit for each enum ibv_wr_opcode that the transport has */
 	uint32_t after_umr; /* SEND_AFTER_UMR or 0 */
-	uint32_t qpn_bits;
+	be32 qpn; /* the dword of wqe_ctrl.qpn */
 	uint32_t max_sge, max_inline;
 	be32 control[2 * SEND_AFTER_UMR]; /* the dword of wqe_ctrl.fm_ce_se */
 	uintptr_t doorbell; /* its address; on a mediated bus, its offset */
@@ -69,7 +69,7 @@ struct batch {
 	struct prm_wqe_ctrl *wqe; /* the latest */
 	uint32_t headers; /* its segments ahead of the data; 0 if it takes none */
 	uint32_t first_request, first_after_umr;
-	int error;
+	int failure;
 	uint32_t owed; /* setters that must still be called */
 	struct window *key; /* being configured */
 };

@@ -23,9 +23,6 @@ void wqe_extend(struct send_queue *sq, struct prm_wqe_ctrl *wqe, uint32_t segmen
 	size_t first = ((uint8_t *)wqe - sq->ring) / PRM_SEND_WQE_BB;
 	size_t blocks = div_round_up(segments, SEGMENTS_PER_BLOCK);
 
-	/* A request that was refused is built past the end, and takes no room. */
-	if (unlikely(first == ring_blocks))
-		return;
 	sq->block = sq->slots[first].end.block = prm_get(wqe_ctrl, wqe, index) + blocks;
 	if (unlikely(first + blocks > ring_blocks))
 		memcpy(sq->ring, sq->ring + ring_blocks * PRM_SEND_WQE_BB,

@@ -71,7 +71,7 @@ static always_inline void wqe_open(struct send_queue *sq, struct prm_wqe_ctrl *w
 {
 	uint32_t block = sq->block, requests = sq->requests + 1;
 	struct send_slot *slot = &sq->slots[block & sq->block_mask];
-	be32 control = sq->control[(flags & SEND_CONTROL_FLAGS) | sq->after_umr];
+	be32 control = sq->control[(flags & SEND_CONTROL_FLAGS) | sq->after_umr], qpn = sq->qpn;
 
 	sq->block = block + 1;
 	sq->requests = requests;
@@ -83,6 +83,7 @@ static always_inline void wqe_open(struct send_queue *sq, struct prm_wqe_ctrl *w
 
 	prm_put(wqe_ctrl, wqe, opcode,
 		prm_bits(wqe_ctrl, index, block) | prm_bits(wqe_ctrl, opcode, operation.opcode));
+	*(be32 *)prm_bytes(wqe_ctrl, wqe, qpn) = qpn;
 	*(be32 *)prm_bytes(wqe_ctrl, wqe, fm_ce_se) = control;
 	prm_put(wqe_ctrl, wqe, imm, immediate);
 }
@@ -93,7 +94,7 @@ void wqe_extend(struct send_queue *sq, struct prm_wqe_ctrl *wqe, uint32_t segmen
 static always_inline void wqe_close(struct send_queue *sq, struct prm_wqe_ctrl *wqe,
 				    uint32_t segments)
 {
-	prm_put(wqe_ctrl, wqe, ds, sq->qpn_bits | segments);
+	prm_put_byte(wqe_ctrl, wqe, ds, segments);
 	if (segments > SEGMENTS_PER_BLOCK)
 		wqe_extend(sq, wqe, segments);
 }
