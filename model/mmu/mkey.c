@@ -42,7 +42,8 @@ void mkey_decode(struct mkey *key)
 
 bool mkey_is_sound(struct mmu *mmu, const struct mkey *key)
 {
-	uint64_t entries = (uint64_t)key->octwords * (key->mode == PRM_MKC_ACCESS_MODE_MTT ? 2 : 1);
+	uint64_t entries = (uint64_t)prm_get(mkc, &key->context, translations_octword_size) *
+			   (key->mode == PRM_MKC_ACCESS_MODE_MTT ? 2 : 1);
 
 	if (!key->rights)
 		return true;
@@ -119,6 +120,7 @@ static int list_from_umem(struct model *model, struct mkey *key,
 				   (at & ((UINT64_C(1) << umem->log_page_size) - 1)));
 	}
 	prm_set(mkc, &key->context, log_page_size, key->log_page_size);
+	prm_set(mkc, &key->context, translations_octword_size, key->octwords);
 	key->in_umem = true;
 	key->umem = id;
 	return PRM_CMD_STAT_OK;

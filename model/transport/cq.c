@@ -86,6 +86,7 @@ static bool produce(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32
 static void fire(struct cq *cq)
 {
 	cq->arming = CQ_UNARMED;
+	cq->notified = cq->produced;
 	cq->fired_sequence = (cq->fired_sequence + 1) & SEQUENCE_MASK;
 	cq->held_back = 0;
 	timer_stop(&cq->moderation);
@@ -126,12 +127,13 @@ bool cq_post(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32_t leng
 	return true;
 }
 
-/* Entries from @word's index on count, even if they came before the request. */
+/* Unpolled entries count even if they came before the request, but not for a second event. */
 static bool arm(struct cq *cq, uint32_t word)
 {
 	uint8_t arming = prm_from(cq_record, word, arm_solicited) ? CQ_ARMED_SOLICITED : CQ_ARMED;
 	uint32_t waiting = (cq->produced - prm_from(cq_record, word, arm_index)) & INDEX_MASK;
 
+	waiting = (uint32_t)min_u64(waiting, cq->produced - cq->notified);
 	if (arming <= cq->arming)
 		return false;
 	cq->arming = arming;

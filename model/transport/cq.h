@@ -17,6 +17,7 @@ struct cq {
 	uint32_t number;
 	uint32_t produced, consumed; /* the second as last read from the record */
 	uint32_t after_solicited; /* the count that followed the latest solicited entry */
+	uint32_t notified; /* the count at the latest event */
 	uint8_t log_size, log_stride;
 	uint8_t arming, fired_sequence;
 	bool broken;

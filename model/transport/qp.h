@@ -54,6 +54,7 @@ struct responder {
 	uint8_t kind; /* IS_SEND or IS_WRITE; 0 between messages */
 	uint32_t offset;
 	struct mmu_segment target;
+	bool deaf; /* its receive queue cannot be used */
 	bool holding; /* a receive WQE */
 	uint16_t held;
 
@@ -103,6 +104,7 @@ struct qp {
 	struct timer timer; /* for an acknowledgement, for a rest, or for receives to flush */
 	struct page_fault faults[FAULT_STREAMS];
 	uint32_t fault_count;
+	uint64_t flush_interval; /* 0 until the first flush */
 
 	struct receive_queue own_rq;
 	bool holds_pd;

@@ -218,7 +218,7 @@ void qp_fail(struct qp *qp)
 	if (qp->state == PRM_QP_STATE_ERR)
 		return;
 	qp->state = PRM_QP_STATE_ERR;
-	qp->requester.probe_interval = 0;
+	qp->flush_interval = 0;
 	timer_stop(&qp->timer);
 	memset(qp->faults, 0, sizeof(qp->faults));
 
@@ -238,7 +238,7 @@ void qp_break(struct qp *qp, enum prm_event event)
 
 void qp_flush(struct qp *qp)
 {
-	uint64_t *interval = &qp->requester.probe_interval;
+	uint64_t *interval = &qp->flush_interval;
 	bool first = !*interval, more;
 
 	completer_flush(qp);

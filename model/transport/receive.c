@@ -69,6 +69,7 @@ static bool take_shared(struct qp *qp, uint16_t next)
 
 static cold_path bool lose_queue(struct qp *qp)
 {
+	qp->responder.deaf = true;
 	qp_break(qp, PRM_EVENT_TYPE_WQ_CATAS_ERROR);
 	return false;
 }
@@ -160,8 +161,10 @@ bool receive_flush(struct qp *qp)
 {
 	if (qp->responder.holding)
 		release_with_error(qp, PRM_CQE_SYNDROME_WR_FLUSH_ERR, 0);
-	if (qp->rq != &qp->own_rq || qp->receive_cq->broken || !read_record(qp))
+	if (qp->rq != &qp->own_rq || qp->receive_cq->broken || qp->responder.deaf)
 		return false;
+	if (!read_record(qp))
+		return lose_queue(qp);
 	while (available(qp->rq)) {
 		qp->responder.held = qp->rq->taken++;
 		release_with_error(qp, PRM_CQE_SYNDROME_WR_FLUSH_ERR, 0);
