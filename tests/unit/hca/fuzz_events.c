@@ -4,6 +4,9 @@
 
 #include "tests/unit/hca/fuzz.h"
 
+/* Few enough that most forgeries are of a type that the driver knows. */
+#define EVENT_TYPES 24
+
 /* The input is a list of these. */
 struct forgery {
 	uint8_t type, sub_type;
@@ -27,7 +30,7 @@ static void forge_events(void)
 		struct prm_eqe eqe = { 0 };
 		void *data = prm_bytes(eqe, &eqe, data);
 
-		prm_set(eqe, &eqe, type, forgeries[i].type);
+		prm_set(eqe, &eqe, type, forgeries[i].type % EVENT_TYPES);
 		prm_set(eqe, &eqe, sub_type, forgeries[i].sub_type);
 		memcpy(data, forgeries[i].data, sizeof(forgeries[i].data));
 		if (deed.answer)

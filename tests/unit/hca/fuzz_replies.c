@@ -6,7 +6,7 @@
 
 #define MOST_EDITS 64
 
-/* The input is a list of these. An offset past the reply means the delivery status. */
+/* The input is a list of these. The last offset means the delivery status. */
 struct edit {
 	uint8_t command;
 	uint8_t dword;
@@ -22,11 +22,12 @@ static void corrupt(struct slot *slot, int opcode, int op_mod)
 	unsigned int command = commands++;
 
 	for (const struct edit *edit = edits; edit < edits + edit_count; edit++) {
-		uint8_t *word = spy_reply_byte(slot, edit->dword * sizeof(be32));
+		size_t dwords = prm_get(cmd_entry, slot->entry, outlen) / sizeof(be32);
+		uint8_t *word = spy_reply_byte(slot, edit->dword % dwords * sizeof(be32));
 
 		if (edit->command != command)
 			continue;
-		if (word)
+		if (edit->dword != UINT8_MAX)
 			store_be32(word, load_be32(word) ^ load_be32(edit->flip));
 		else
 			prm_set(cmd_entry, slot->entry, status, edit->flip[0]);
