@@ -78,6 +78,13 @@ static inline int unsupported(const char *name)
 	return refuse(EOPNOTSUPP, "%s is not supported", name);
 }
 
+static inline int check_ours(const struct ibv_context *context)
+{
+	return is_ours(context)
+		       ? 0
+		       : refuse(EOPNOTSUPP, "%s is not a bareverbs device", context->device->name);
+}
+
 /* Gives a structure to a program whose headers may be older or newer than ours. */
 static inline void copy_sized(void *theirs, size_t their_size, const void *ours, size_t our_size)
 {

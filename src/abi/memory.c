@@ -120,13 +120,6 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 		ON(pd->context, odp_advise(odp, to_pd(pd)->number, advice, flags, ranges, count)));
 }
 
-static int check_ours(const struct ibv_context *context)
-{
-	return is_ours(context)
-		       ? 0
-		       : refuse(EOPNOTSUPP, "%s is not a bareverbs device", context->device->name);
-}
-
 exported int bareverbs_odp_query(struct ibv_context *context, struct bareverbs_odp_counters *result,
 				 size_t size)
 {

@@ -3,6 +3,7 @@ driver_sources += files(
   'ah.c',
   'batch.c',
   'batch_keys.c',
+  'buffer.c',
   'channel.c',
   'context.c',
   'cq.c',
