@@ -16,10 +16,13 @@
 int rig_setup(void **state);
 int rig_teardown(void **state);
 
+/* Not 0 after a teardown that failed, which cmocka leaves out of its verdict on a group. */
+extern int fixtures_open;
+
 /* As cmocka_run_group_tests(), but only the tests that match argv[1], if there is one. */
 #define run_tests_matching(argc, argv, tests, setup, teardown)  \
 	(cmocka_set_test_filter((argc) > 1 ? (argv)[1] : NULL), \
-	 cmocka_run_group_tests(tests, setup, teardown))
+	 cmocka_run_group_tests(tests, setup, teardown) || fixtures_open)
 
 /* @call gives NULL and sets errno to @error. */
 #define assert_refused(call, error)             \

@@ -17,15 +17,20 @@ void support_fail(const char *format, ...)
 	abort();
 }
 
+int fixtures_open;
+
 int rig_setup(void **state)
 {
+	fixtures_open++;
 	*state = rig_open();
 	return 0;
 }
 
 int rig_teardown(void **state)
 {
-	if (*state)
+	if (*state) {
 		rig_close(*state);
+		fixtures_open--;
+	}
 	return 0;
 }

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "tests/support/support.h"
 
@@ -115,21 +114,28 @@ void rig_close(struct rig *rig)
 	free(rig);
 }
 
+static size_t whole_pages(size_t length)
+{
+	return align_up(length, LARGEST_PAGE);
+}
+
 void *pages_make(size_t length)
 {
-	size_t page = (size_t)getpagesize(), span = align_up(length, page);
-	uint8_t *all = mmap(NULL, span + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	size_t kept = whole_pages(length) + 2 * LARGEST_PAGE;
+	uint8_t *all =
+		mmap(NULL, kept + LARGEST_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	size_t head = -(uintptr_t)all % LARGEST_PAGE;
 
 	must(all == MAP_FAILED ? errno : 0);
-	must(mprotect(all + page, span, PROT_READ | PROT_WRITE));
-	return all + page;
+	must(head ? munmap(all, head) : 0);
+	must(munmap(all + head + kept, LARGEST_PAGE - head));
+	must(mprotect(all + head + LARGEST_PAGE, whole_pages(length), PROT_READ | PROT_WRITE));
+	return all + head + LARGEST_PAGE;
 }
 
 void pages_free(void *pages, size_t length)
 {
-	size_t page = (size_t)getpagesize();
-
-	must(munmap((uint8_t *)pages - page, align_up(length, page) + 2 * page));
+	must(munmap((uint8_t *)pages - LARGEST_PAGE, whole_pages(length) + 2 * LARGEST_PAGE));
 }
 
 struct buffer buffer_make(struct ibv_pd *pd, size_t length, unsigned int access)
