@@ -61,6 +61,7 @@ def adopt(folder: Path, options: list[str]) -> None:
     sys.path.insert(0, str(folder))
     sys.argv[1:] = options
     importlib.import_module("args_parser").parser.parse_args()
+    importlib.import_module("tests.utils")  # first, as its imports are circular
 
 
 def flatten(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
