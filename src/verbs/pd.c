@@ -156,9 +156,12 @@ int queue_memory_alloc(struct context *context, struct pd *pd, size_t size, uint
 	int error;
 
 	size = align_up(size, alignment);
-	if (pd && pd->allocator.alloc)
-		borrowed = pd->allocator.alloc(&pd->ibv, pd->allocator.pd_context, size, alignment,
-					       resource_type);
+	if (pd && pd->allocator.alloc) {
+		/* The IOMMU maps whole pages, so the card would reach whatever shared one. */
+		alignment = context->hca->bus->page_size;
+		borrowed = pd->allocator.alloc(&pd->ibv, pd->allocator.pd_context,
+					       align_up(size, alignment), alignment, resource_type);
+	}
 	if (borrowed == IBV_ALLOCATOR_USE_DEFAULT)
 		return dma_alloc(context->hca->bus, size, &memory->dma);
 	if (!borrowed)

@@ -278,13 +278,17 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 	struct prm_create_qp_in in = { 0 };
 	struct prm_create_qp_out out = { 0 };
 	struct prm_qpc *qpc = prm_child(create_qp_in, &in, qpc);
+	struct dma_buffer rings = qp->ring_memory.dma;
 	int error = placeholders_fill(adapter, qpc);
 
 	if (error)
 		return error;
+
+	/* The card is not told of the spare memory after them. */
+	rings.size = qp->sq.ring - qp->rq.ring + (size_t)(qp->sq.block_mask + 1) * PRM_SEND_WQE_BB;
 	qp_describe(qp, qpc);
 	prm_set(qpc, qpc, uar_page, qp_uar(qp)->index);
-	prm_set(qpc, qpc, log_page_size, hca_ring_log_page_size(&qp->ring_memory.dma));
+	prm_set(qpc, qpc, log_page_size, hca_ring_log_page_size(&rings));
 	prm_set(qpc, qpc, log_sq_size, log2_up(qp->sq.block_mask + 1));
 	prm_set(qpc, qpc, ts_format, timestamp_format(adapter));
 	prm_set(qpc, qpc, user_index, prm_max(qpc, user_index));
@@ -298,8 +302,8 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 	} else {
 		prm_set(qpc, qpc, rq_type, PRM_ZERO_LEN_RQ);
 	}
-	error = hca_exec_ring(adapter->hca, PRM_CMD_OP_CREATE_QP, &in, sizeof(in),
-			      &qp->ring_memory.dma, &out, sizeof(out));
+	error = hca_exec_ring(adapter->hca, PRM_CMD_OP_CREATE_QP, &in, sizeof(in), &rings, &out,
+			      sizeof(out));
 	if (error)
 		return error;
 
