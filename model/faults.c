@@ -210,6 +210,7 @@ static const struct fault known[] = {
 	{ "link-down", &option, AT(link_down_ms),
 	  "the link is down, or drops N milliseconds after start", 0, DAY_MS, "0" },
 	FLAG("port-init", port_init, "no subnet manager: the InfiniBand port stays in INIT"),
+	FLAG("no-ib-virt", no_ib_virt, "the InfiniBand port answers only management packets"),
 	CHANCE("loss", loss, "packets are lost"),
 	CHANCE("duplicate", duplicate, "packets arrive twice"),
 	CHANCE("reorder", reorder, "packets are overtaken"),

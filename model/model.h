@@ -28,6 +28,7 @@ struct model_config {
 	unsigned int mtu; /* the most payload that the link carries: 256 to 4096 */
 	unsigned int
 		window; /* the most packets that a QP has in flight; 0 if the link pushes back */
+	bool quiet; /* the driver traces commands and events, so the model need not */
 	struct faults faults;
 };
 

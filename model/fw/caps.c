@@ -101,6 +101,7 @@ static void describe_function(const struct model *model, struct prm_cmd_hca_cap 
 	prm_set(cmd_hca_cap, caps, log_max_pd, FW_LOG_MAX_OBJECTS);
 	prm_set(cmd_hca_cap, caps, log_max_xrcd, FW_LOG_MAX_OBJECTS);
 	prm_set(cmd_hca_cap, caps, log_max_transport_domain, FW_LOG_MAX_OBJECTS);
+	prm_set(cmd_hca_cap, caps, log_max_uctx, FW_LOG_MAX_USERS);
 	prm_set(cmd_hca_cap, caps, log_max_umem, faults->no_umem ? 0 : FW_LOG_MAX_OBJECTS);
 	prm_set(cmd_hca_cap, caps, umem_uid_0, !faults->no_umem);
 }
@@ -112,11 +113,14 @@ static void describe_port(const struct model *model, struct prm_cmd_hca_cap *cap
 	prm_set(cmd_hca_cap, caps, num_ports, 1);
 	prm_set(cmd_hca_cap, caps, port_type,
 		ethernet ? PRM_CAP_PORT_TYPE_ETH : PRM_CAP_PORT_TYPE_IB);
-	prm_set(cmd_hca_cap, caps, ib_virt, !ethernet);
+	prm_set(cmd_hca_cap, caps, ib_virt, !ethernet && !model->config.faults.no_ib_virt);
 	prm_set(cmd_hca_cap, caps, roce, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_local_lb_uc, ethernet);
 	prm_set(cmd_hca_cap, caps, fl_rc_qp_when_roce_disabled, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_link_up, 1);
+
+	/* There is no multicast, so none loops back. */
+	prm_set(cmd_hca_cap, caps, block_lb_mc, 1);
 
 	/* Both sizes are logarithms, counted from the smallest table. */
 	prm_set(cmd_hca_cap, caps, gid_table_size, log2_down(CARD_GIDS / 8));

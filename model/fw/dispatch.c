@@ -54,6 +54,21 @@ static const char *state_words(enum fw_state state)
 	}
 }
 
+static int run_as_user(struct model *model, const struct command_handler *handler,
+		       struct command *command)
+{
+	int status;
+
+	if (command->uid && command->uid != FW_SHARED_UID &&
+	    !pool_find(model, FW_USER_CONTEXT, command->uid))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "there is no user context %u",
+				   command->uid);
+	model->firmware->uid = command->uid;
+	status = handler->run(model, command);
+	model->firmware->uid = 0;
+	return status;
+}
+
 int dispatch(struct model *model, struct command *command)
 {
 	enum fw_state state = model->firmware->state;
@@ -74,8 +89,5 @@ int dispatch(struct model *model, struct command *command)
 		return card_refuse(model, PRM_CMD_STAT_BAD_OUTP_LEN_ERR,
 				   "%s gives %u bytes, not %zu", prm_command_name(command->opcode),
 				   handler->min_outlen, command->outlen);
-	if (command->uid)
-		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "there is no user context %u",
-				   command->uid);
-	return handler->run(model, command);
+	return run_as_user(model, handler, command);
 }

@@ -20,6 +20,9 @@
 enum { FW_MAJOR = 22, FW_MINOR = 36, FW_SUBMINOR = 1010 };
 enum { FW_VENDOR_OUI = 0x0002c9 };
 
+/* The driver itself is user 0, and may use anything. All may use its objects, and the shared. */
+enum { FW_SHARED_UID = 0xffff };
+
 /* Single bits, so that a command can name the states in which it is allowed. */
 enum fw_state {
 	FW_DISABLED = 1 << 0,
@@ -82,15 +85,17 @@ struct pages {
 };
 
 /* The kinds of object that follow those of enum card_resource. */
-enum { FW_TRANSPORT_DOMAIN = CARD_UMEM + 1, FW_XRC_SRQ, FW_OBJECT_KINDS };
+enum { FW_TRANSPORT_DOMAIN = CARD_UMEM + 1, FW_XRC_SRQ, FW_USER_CONTEXT, FW_OBJECT_KINDS };
 
 #define FW_LOG_MAX_OBJECTS 20
+#define FW_LOG_MAX_USERS 15
 #define FW_LOG_MAX_EQS 6
 #define FW_LOG_MAX_EQ_SIZE 22
 
 struct object {
 	struct list link; /* on its pool's live or spare list */
 	uint32_t id, holds;
+	uint16_t uid; /* the user context that made it */
 	bool live;
 	size_t size;
 	void *data;
@@ -139,6 +144,7 @@ struct firmware {
 	enum fw_state state;
 	bool initializing, issi_set, disable_requested;
 	uint64_t boot_time, ready_at; /* @ready_at is 0 until the boot has seen the clock */
+	uint16_t uid; /* on whose behalf the current command runs */
 	uint32_t syndrome; /* of the latest refusal */
 
 	struct queue queue;
@@ -231,6 +237,8 @@ bool page_requests_urge(struct model *model);
 /* objects.c */
 extern const struct firmware_command objects_commands[];
 void objects_reset(struct model *model);
+
+/* NULL if there is none, or it belongs to another user than the current command's. */
 struct object *pool_find(struct model *model, unsigned int kind, uint32_t id);
 
 /* These give an enum prm_cmd_stat. A new object has @size zeroed bytes of data. */

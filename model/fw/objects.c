@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Firmware's numbered objects: domains, UARs, EQs and user memory. No number is 0, so a driver that
- * reads one from an empty reply is caught.
+ * Firmware's numbered objects: domains, UARs, EQs, users and their memory. No number is 0, so a
+ * driver that reads one from an empty reply is caught.
  */
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
@@ -17,9 +17,10 @@
 #define UAR_STRIDE 37
 
 static const char *const kind_names[FW_OBJECT_KINDS] = {
-	[CARD_PD] = "PD",	  [CARD_UAR] = "UAR",	[CARD_EQ] = "EQ",
-	[CARD_XRCD] = "XRCD",	  [CARD_UMEM] = "umem", [FW_TRANSPORT_DOMAIN] = "transport domain",
-	[FW_XRC_SRQ] = "XRC SRQ",
+	[CARD_PD] = "PD",	  [CARD_UAR] = "UAR",
+	[CARD_EQ] = "EQ",	  [CARD_XRCD] = "XRCD",
+	[CARD_UMEM] = "umem",	  [FW_TRANSPORT_DOMAIN] = "transport domain",
+	[FW_XRC_SRQ] = "XRC SRQ", [FW_USER_CONTEXT] = "user context",
 };
 
 /* The 4 KiB pages in each UAR page, as a logarithm. */
@@ -43,6 +44,8 @@ static uint32_t capacity(const struct model *model, unsigned int kind)
 {
 	if (kind == CARD_UAR)
 		return (MODEL_BAR_SIZE - BAR_FIRST_UAR) / BAR_PAGE >> uar_shift(model);
+	if (kind == FW_USER_CONTEXT)
+		return 1U << FW_LOG_MAX_USERS;
 	return 1U << (kind == CARD_EQ ? FW_LOG_MAX_EQS : FW_LOG_MAX_OBJECTS);
 }
 
@@ -84,8 +87,12 @@ void objects_reset(struct model *model)
 struct object *pool_find(struct model *model, unsigned int kind, uint32_t id)
 {
 	struct object *object = table_get(&model->firmware->pools[kind].by_id, id);
+	uint16_t uid = model->firmware->uid;
 
-	return object && object->live ? object : NULL;
+	if (!object || !object->live)
+		return NULL;
+	return !uid || uid == object->uid || !object->uid || object->uid == FW_SHARED_UID ? object
+											  : NULL;
 }
 
 static struct object *spare_object(struct model *model, unsigned int kind)
@@ -120,6 +127,7 @@ int pool_create(struct model *model, unsigned int kind, size_t size, struct obje
 		return PRM_CMD_STAT_LIM_ERR;
 	}
 	object->live = true;
+	object->uid = model->firmware->uid;
 	object->size = size;
 	list_remove(&object->link);
 	list_append(&model->firmware->pools[kind].live, &object->link);
@@ -147,14 +155,14 @@ int pool_destroy(struct model *model, unsigned int kind, uint32_t id)
 	return PRM_CMD_STAT_OK;
 }
 
-static struct object *holdable(struct model *model, enum card_resource kind, uint32_t id)
+static uint32_t allocated_as(const struct model *model, enum card_resource kind, uint32_t id)
 {
-	return pool_find(model, kind, kind == CARD_UAR ? align_down(id, uars_per_page(model)) : id);
+	return kind == CARD_UAR ? align_down(id, uars_per_page(model)) : id;
 }
 
 bool card_hold(struct model *model, enum card_resource kind, uint32_t id)
 {
-	struct object *object = holdable(model, kind, id);
+	struct object *object = pool_find(model, kind, allocated_as(model, kind, id));
 
 	if (object)
 		object->holds++;
@@ -163,7 +171,8 @@ bool card_hold(struct model *model, enum card_resource kind, uint32_t id)
 
 void card_release(struct model *model, enum card_resource kind, uint32_t id)
 {
-	struct object *object = holdable(model, kind, id);
+	struct object *object =
+		table_get(&model->firmware->pools[kind].by_id, allocated_as(model, kind, id));
 
 	if (object && object->holds)
 		object->holds--;
@@ -223,12 +232,37 @@ static int dealloc_uar(struct model *model, struct command *command)
 	return status;
 }
 
+static int create_uctx(struct model *model, struct command *command)
+{
+	const struct prm_create_uctx_in *in = command->in;
+	struct prm_create_uctx_out *out = command->out;
+	struct object *object;
+	int status;
+
+	if (command->uid || prm_get(uctx, prm_child(create_uctx_in, in, uctx), cap))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "only the driver makes user contexts, and with no privileges");
+	status = pool_create(model, FW_USER_CONTEXT, 0, &object);
+	if (status)
+		return status;
+	object->uid = object->id;
+	prm_set(create_uctx_out, out, uid, object->id);
+	return PRM_CMD_STAT_OK;
+}
+
+static int destroy_uctx(struct model *model, struct command *command)
+{
+	const struct prm_destroy_uctx_in *in = command->in;
+
+	return pool_destroy(model, FW_USER_CONTEXT, prm_get(destroy_uctx_in, in, uid));
+}
+
 static int check_umem(struct model *model, const struct command *command,
 		      const struct card_umem *umem, const be64 *mtt)
 {
 	uint64_t page_mask = (UINT64_C(1) << umem->log_page_size) - 1;
 
-	if (!prm_get(cmd_hca_cap, &model->caps, umem_uid_0))
+	if (!prm_get(cmd_hca_cap, &model->caps, log_max_umem))
 		return card_refuse(model, PRM_CMD_STAT_BAD_OP_ERR, "user memory is not offered");
 	if (umem->pages > (command->inlen - sizeof(struct prm_create_umem_in)) / sizeof(be64))
 		return card_refuse(model, PRM_CMD_STAT_BAD_INP_LEN_ERR,
@@ -288,6 +322,8 @@ const struct firmware_command objects_commands[] = {
 	FW_COMMAND(DEALLOC_XRCD, dealloc_xrcd, FW_RUNNING),
 	FW_COMMAND(ALLOC_TRANSPORT_DOMAIN, alloc_transport_domain, FW_RUNNING),
 	FW_COMMAND(DEALLOC_TRANSPORT_DOMAIN, dealloc_transport_domain, FW_RUNNING),
+	FW_COMMAND(CREATE_UCTX, create_uctx, FW_RUNNING),
+	FW_COMMAND(DESTROY_UCTX, destroy_uctx, FW_RUNNING),
 	FW_COMMAND(CREATE_UMEM, create_umem, FW_RUNNING),
 	FW_COMMAND(DESTROY_UMEM, destroy_umem, FW_RUNNING),
 	{},

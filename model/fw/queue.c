@@ -232,7 +232,7 @@ static int run(struct model *model, const struct slot *slot, struct command *com
 static void answer(struct model *model, const struct slot *slot, struct command *command)
 {
 	struct prm_mbox_out *out = command->out;
-	bool tracing = log_tracing();
+	bool tracing = !model->config.quiet && log_tracing();
 	int status;
 
 	if (tracing)

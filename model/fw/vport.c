@@ -18,6 +18,8 @@ static int check_port(struct model *model, enum model_link link, uint32_t vport,
 	if (model->config.link != link)
 		return card_refuse(model, PRM_CMD_STAT_BAD_OP_ERR, "the port is not %s",
 				   link == MODEL_LINK_IB ? "InfiniBand" : "Ethernet");
+	if (link == MODEL_LINK_IB && !prm_get(cmd_hca_cap, &model->caps, ib_virt))
+		return card_refuse(model, PRM_CMD_STAT_BAD_OP_ERR, "the port is not virtualized");
 	if (vport || port > PORT_NUMBER)
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "the card has only virtual port 0, on port 1");
@@ -142,11 +144,10 @@ static int query_nic_vport_context(struct model *model, struct command *command)
 	struct prm_mac_address_layout *address =
 		prm_child(nic_vport_context, context, permanent_address);
 	const uint8_t *mac = model->config.mac;
-	int status = check_port(model, model->config.link,
-				prm_get(query_nic_vport_context_in, in, vport_number), 0);
 
-	if (status)
-		return status;
+	if (prm_get(query_nic_vport_context_in, in, vport_number))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "the card has only virtual port 0");
 	prm_set(nic_vport_context, context, roce_en, model->port.roce_enabled);
 	prm_set(nic_vport_context, context, disable_uc_local_lb,
 		model->port.self_loopback_disabled);

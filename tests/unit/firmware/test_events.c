@@ -170,6 +170,39 @@ static void an_xrc_srq_holds_its_domains(void **state)
 	finish(board);
 }
 
+static int as_user(struct board *board, uint32_t uid, uint16_t opcode, uint32_t *pd)
+{
+	struct prm_dealloc_pd_in in = {};
+	struct prm_alloc_pd_out out;
+	int status;
+
+	prm_set(mbox_in, (struct prm_mbox_in *)&in, uid, uid);
+	prm_set(dealloc_pd_in, &in, pd, *pd);
+	status = board_exec(board, opcode, 0, &in, sizeof(in), &out, sizeof(out));
+	if (opcode == PRM_CMD_OP_ALLOC_PD)
+		*pd = prm_get(alloc_pd_out, &out, pd);
+	return status;
+}
+
+static void a_user_cannot_reach_the_objects_of_another(void **state)
+{
+	struct board *board = started(MODEL_LINK_IB, "");
+	struct prm_create_uctx_in in = {};
+	struct prm_create_uctx_out out;
+	uint32_t users[2], pd = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(users); i++) {
+		expect_ok(board_call(board, CREATE_UCTX, 0, &in, &out));
+		users[i] = prm_get(create_uctx_out, &out, uid);
+	}
+	expect_ok(as_user(board, users[0], PRM_CMD_OP_ALLOC_PD, &pd));
+	expect_status(as_user(board, users[1], PRM_CMD_OP_DEALLOC_PD, &pd), BAD_RES_ERR);
+	expect_ok(as_user(board, users[0], PRM_CMD_OP_DEALLOC_PD, &pd));
+	expect_ok(board_do(board, DESTROY_UCTX, users[0]));
+	expect_status(as_user(board, users[0], PRM_CMD_OP_ALLOC_PD, &pd), BAD_PARAM_ERR);
+	finish(board);
+}
+
 static int create_umem(struct board *board, uint64_t pages, uint32_t log_size, uint32_t offset)
 {
 	struct {
@@ -217,6 +250,7 @@ int main(void)
 		cmocka_unit_test(an_eq_reports_its_counters_and_holds_its_uar),
 		cmocka_unit_test(a_domain_is_freed_once),
 		cmocka_unit_test(an_xrc_srq_holds_its_domains),
+		cmocka_unit_test(a_user_cannot_reach_the_objects_of_another),
 		cmocka_unit_test(a_umem_is_checked_as_it_is_created),
 	};
 

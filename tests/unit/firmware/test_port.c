@@ -165,6 +165,17 @@ static void the_agent_and_the_virtual_port_agree(void **state)
 	finish(board);
 }
 
+static void a_port_that_is_not_virtualized_has_only_its_agent(void **state)
+{
+	struct board *board = started(MODEL_LINK_IB, "no-ib-virt");
+	struct prm_query_hca_vport_context_in in = {};
+	struct prm_query_hca_vport_context_out out;
+
+	expect_status(board_call(board, QUERY_HCA_VPORT_CONTEXT, 0, &in, &out), BAD_OP_ERR);
+	assert_int_equal(ask_agent(board, SMP_PORT_INFO, 1)[32] & 0xf, ACTIVE);
+	finish(board);
+}
+
 static void the_gid_table_is_read_within_its_bounds(void **state)
 {
 	struct board *board = started(MODEL_LINK_IB, "");
@@ -259,6 +270,7 @@ int main(void)
 		cmocka_unit_test(the_link_can_be_held_down_through_init),
 		cmocka_unit_test(faults_keep_the_port_down_or_in_init),
 		cmocka_unit_test(the_agent_and_the_virtual_port_agree),
+		cmocka_unit_test(a_port_that_is_not_virtualized_has_only_its_agent),
 		cmocka_unit_test(the_gid_table_is_read_within_its_bounds),
 		cmocka_unit_test(a_roce_address_is_checked_and_kept),
 		cmocka_unit_test(only_selected_fields_of_the_virtual_port_change),
