@@ -61,13 +61,9 @@ static inline void task_wake(struct task *task)
 /* An asynchronous event about the QP or SRQ with @number. */
 void engine_post_event(struct engine *engine, enum prm_event type, uint32_t number);
 
-/* The queues whose doorbells lie in one UAR. */
-struct doorbell_page {
-	struct list qps, cqs;
-};
-
-/* Holds @uar, and gives an enum prm_cmd_stat. The caller then joins one of the page's lists. */
-int doorbell_page_get(struct engine *engine, uint32_t uar, struct doorbell_page **page);
+/* Lists a queue under its UAR, which it then holds. Gives an enum prm_cmd_stat. */
+int doorbell_page_join(struct engine *engine, uint32_t uar, enum engine_queue kind,
+		       struct list *link);
 void doorbell_page_leave(struct engine *engine, uint32_t uar, struct list *link);
 
 #endif

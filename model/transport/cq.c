@@ -213,7 +213,6 @@ static void take_geometry(struct cq *cq, const struct prm_cqc *context)
 static int build(struct model *model, struct cq *cq, const struct command *command)
 {
 	const struct prm_cqc *context = &cq->context;
-	struct doorbell_page *page;
 	int status;
 
 	if (prm_get(cqc, context, cc))
@@ -226,10 +225,10 @@ static int build(struct model *model, struct cq *cq, const struct command *comma
 				    prm_get64(cqc, context, dbr_addr));
 	if (status)
 		return status;
-	status = doorbell_page_get(cq->engine, prm_get(cqc, context, uar_page), &page);
+	status = doorbell_page_join(cq->engine, prm_get(cqc, context, uar_page), ENGINE_CQ,
+				    &cq->on_page);
 	if (status)
 		return status;
-	list_append(&page->cqs, &cq->on_page);
 	if (!registry_add(&cq->engine->cqs, cq, &cq->number))
 		return card_refuse(model, PRM_CMD_STAT_LIM_ERR, "all %u CQs are in use",
 				   cq->engine->cqs.count);

@@ -6,24 +6,45 @@
 /* A register of 512 bytes is used by halves. */
 #define BLUEFLAME_HALF 256
 
-int doorbell_page_get(struct engine *engine, uint32_t uar, struct doorbell_page **page)
-{
-	if (!card_hold(engine->model, CARD_UAR, uar))
-		return card_refuse(engine->model, PRM_CMD_STAT_BAD_RES_ERR, "there is no UAR %#x",
-				   uar);
-	*page = table_get(&engine->pages, uar);
-	if (*page)
-		return PRM_CMD_STAT_OK;
+/* Of each kind, so that a scan costs the same however many queues share a page. */
+#define QUEUES_PER_SCAN 32
 
-	*page = heap_alloc(sizeof(**page));
-	if (!*page || table_insert(&engine->pages, uar, *page)) {
-		heap_free(*page);
-		card_release(engine->model, CARD_UAR, uar);
-		card_refuse(engine->model, PRM_CMD_STAT_NO_RES_ERR, "no memory for a UAR's queues");
-		return PRM_CMD_STAT_NO_RES_ERR;
+/* The queues whose doorbells lie in one UAR. */
+struct doorbell_page {
+	struct list qps, cqs;
+	uint32_t queues;
+	uint32_t unscanned; /* since the latest sign of work */
+};
+
+static struct doorbell_page *make_page(struct engine *engine, uint32_t uar)
+{
+	struct doorbell_page *page = heap_alloc(sizeof(*page));
+
+	if (!page || table_insert(&engine->pages, uar, page)) {
+		heap_free(page);
+		return NULL;
 	}
-	list_init(&(*page)->qps);
-	list_init(&(*page)->cqs);
+	list_init(&page->qps);
+	list_init(&page->cqs);
+	return page;
+}
+
+int doorbell_page_join(struct engine *engine, uint32_t uar, enum engine_queue kind,
+		       struct list *link)
+{
+	struct doorbell_page *page = table_get(&engine->pages, uar);
+	struct model *model = engine->model;
+
+	if (!card_hold(model, CARD_UAR, uar))
+		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no UAR %#x", uar);
+	if (!page)
+		page = make_page(engine, uar);
+	if (!page) {
+		card_release(model, CARD_UAR, uar);
+		return card_refuse(model, PRM_CMD_STAT_NO_RES_ERR, "no memory for a UAR's queues");
+	}
+	list_append(kind == ENGINE_QP ? &page->qps : &page->cqs, link);
+	page->queues++;
 	return PRM_CMD_STAT_OK;
 }
 
@@ -35,7 +56,7 @@ void doorbell_page_leave(struct engine *engine, uint32_t uar, struct list *link)
 		return;
 	list_remove(link);
 	card_release(engine->model, CARD_UAR, uar);
-	if (list_empty(&page->qps) && list_empty(&page->cqs)) {
+	if (!--page->queues) {
 		table_remove(&engine->pages, uar);
 		heap_free(page);
 	}
@@ -122,16 +143,61 @@ static bool scan_qp(struct qp *qp)
 	return true;
 }
 
+static bool scan_qp_link(struct list *link)
+{
+	return scan_qp(container_of(link, struct qp, on_page));
+}
+
+static bool scan_cq_link(struct list *link)
+{
+	return cq_scan(container_of(link, struct cq, on_page));
+}
+
+/* Looks at the first few of @queues, and moves them to the end. */
+static bool scan_some(struct list *queues, bool (*scan)(struct list *link))
+{
+	const struct list *last = queues->prev;
+	bool found = false;
+
+	for (unsigned int i = 0; i < QUEUES_PER_SCAN && !list_empty(queues); i++) {
+		struct list *link = queues->next;
+
+		list_remove(link);
+		list_append(queues, link);
+		found |= scan(link);
+		if (link == last)
+			break;
+	}
+	return found;
+}
+
 bool engine_scan(struct model *model, uint32_t uar)
 {
 	struct doorbell_page *page = table_get(&model->engine->pages, uar);
-	bool found = false;
+	bool found;
 
 	if (!page || !model->running)
 		return false;
-	list_for_each(qp, &page->qps, struct qp, on_page)
-		found |= scan_qp(qp);
-	list_for_each(cq, &page->cqs, struct cq, on_page)
-		found |= cq_scan(cq);
-	return found;
+	found = scan_some(&page->qps, scan_qp_link);
+	found |= scan_some(&page->cqs, scan_cq_link);
+	if (found)
+		page->unscanned = page->queues;
+	page->unscanned -= min_u64(page->unscanned, QUEUES_PER_SCAN);
+	return found || page->unscanned;
+}
+
+bool engine_hint(struct model *model, uint32_t uar, enum engine_queue kind, uint32_t number)
+{
+	struct doorbell_page *page = table_get(&model->engine->pages, uar);
+	struct qp *qp = kind == ENGINE_QP ? qp_find(model->engine, number) : NULL;
+	struct cq *cq = kind == ENGINE_CQ ? cq_find(model->engine, number) : NULL;
+
+	if (!page || !model->running)
+		return false;
+
+	/* This doorbell may have covered that of any other queue. */
+	page->unscanned = page->queues;
+	if (qp && qp->send_cq && prm_get(qpc, &qp->context, uar_page) == uar)
+		return scan_qp(qp);
+	return cq && prm_get(cqc, &cq->context, uar_page) == uar && cq_scan(cq);
 }

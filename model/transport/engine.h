@@ -23,8 +23,16 @@ const struct command_handler *engine_command(uint16_t opcode);
 void engine_ring(struct model *model, uint32_t uar, uint32_t offset, const void *doorbell);
 void engine_arm(struct model *model, uint32_t uar, const struct prm_cq_doorbell *doorbell);
 
-/* Finds work on a shadowed page's queues from their doorbell records. True if there was any. */
+/*
+ * Finds work on some of a shadowed page's queues, from their doorbell records. True if there was
+ * any, or if some queue has not been looked at since there last was.
+ */
 bool engine_scan(struct model *model, uint32_t uar);
+
+enum engine_queue { ENGINE_QP, ENGINE_CQ };
+
+/* Looks at once at the queue that a doorbell on such a page names. True if it had work. */
+bool engine_hint(struct model *model, uint32_t uar, enum engine_queue kind, uint32_t number);
 
 /* As model_progress(), model_receive() and model_dma_changed(), with the time in model->now. */
 uint64_t engine_progress(struct model *model);

@@ -82,15 +82,14 @@ static int make_receive_queue(struct model *model, struct qp *qp)
 
 static int make_send_queue(struct model *model, struct qp *qp)
 {
-	struct doorbell_page *page;
 	int status;
 
 	if (prm_get(qpc, &qp->context, no_sq))
 		return PRM_CMD_STAT_OK;
-	status = doorbell_page_get(qp->engine, prm_get(qpc, &qp->context, uar_page), &page);
+	status = doorbell_page_join(qp->engine, prm_get(qpc, &qp->context, uar_page), ENGINE_QP,
+				    &qp->on_page);
 	if (status)
 		return status;
-	list_append(&page->qps, &qp->on_page);
 	return use_cq(model, &qp->send_cq, prm_get(qpc, &qp->context, cqn_snd));
 }
 

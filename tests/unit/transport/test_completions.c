@@ -262,6 +262,28 @@ static void a_shadowed_page_is_served_from_its_records(void **state)
 	}
 }
 
+static void a_scan_of_a_crowded_page_is_bounded_but_misses_nothing(void **state)
+{
+	struct rig_cq *cq = rig_cq(rig.a, RIG_LOG_QUEUE, sizeof(struct prm_cqe));
+	struct rig_qp *qps[200];
+	unsigned int scans = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(qps); i++)
+		qps[i] = lone_qp(cq);
+	for (size_t i = 198; i < 200; i++) {
+		rig_write_work(qps[i], WORK(NOP));
+		rig_record(qps[i]);
+	}
+	assert_false(engine_scan(rig.a->model, rig.a->uar));
+
+	/* The second doorbell covered the first. */
+	assert_true(engine_hint(rig.a->model, rig.a->uar, ENGINE_QP, qps[199]->number));
+	assert_int_equal(prm_get(cqe, expect_sent(qps[199]), qpn), qps[199]->number);
+	while (engine_scan(rig.a->model, rig.a->uar))
+		assert_true(++scans < 20);
+	assert_int_equal(prm_get(cqe, expect_sent(qps[198]), qpn), qps[198]->number);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -275,6 +297,7 @@ int main(void)
 		TEST(qps_share_an_srq_along_its_list),
 		TEST(an_srq_reports_its_limit_once),
 		TEST(a_shadowed_page_is_served_from_its_records),
+		TEST(a_scan_of_a_crowded_page_is_bounded_but_misses_nothing),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
