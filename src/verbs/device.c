@@ -8,8 +8,19 @@
 
 /* A card is a device of its own for each way of opening it. */
 static struct device devices[2 * BUS_MAX_CARDS];
-static size_t device_count;
+static atomic_size_t device_count;
 static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER; /* guards additions */
+
+/* An addition that a fork interrupts is not yet counted, so the child needs only a free lock. */
+static void free_lock_in_child(void)
+{
+	pthread_mutex_init(&devices_lock, NULL);
+}
+
+__attribute__((constructor)) static void survive_fork(void)
+{
+	pthread_atfork(NULL, NULL, free_lock_in_child);
+}
 
 static void describe(struct device *device, const struct bus_card *card, unsigned int open_flags)
 {
@@ -42,8 +53,10 @@ static int intern(const struct bus_card *card, unsigned int open_flags, struct d
 	pthread_mutex_lock(&devices_lock);
 	while (i < device_count && !describes(&devices[i], card, open_flags))
 		i++;
-	if (i == device_count && i < ARRAY_SIZE(devices))
-		describe(&devices[device_count++], card, open_flags);
+	if (i == device_count && i < ARRAY_SIZE(devices)) {
+		describe(&devices[i], card, open_flags);
+		device_count++;
+	}
 	pthread_mutex_unlock(&devices_lock);
 	if (i == ARRAY_SIZE(devices))
 		return refuse(ENOMEM, "a process can know of at most %zu devices", i);
