@@ -13,6 +13,7 @@ add_project_arguments(
   '-DBAREVERBS_VERSION="@0@"'.format(meson.project_version()),
   '-fvisibility=hidden',
   '-ftls-model=initial-exec',
+  '-fno-tree-slp-vectorize', # packing a WQE's words through vector registers slows a post
   '-Wno-unused-parameter', '-Wshadow', '-Wmissing-prototypes', '-Wstrict-prototypes', '-Wvla',
   language: 'c',
 )

@@ -16,8 +16,8 @@ def output_of(*command: object) -> str:
 
 def exports(library: Path) -> set[str]:
     """With the version, if a symbol has one."""
-    return set(output_of("nm", "--dynamic", "--defined-only", "--extern-only", "--just-symbols",
-                         library).split())
+    table = output_of("readelf", "--wide", "--dyn-syms", library)
+    return set(re.findall(r" (?:GLOBAL|WEAK) +(?:DEFAULT|PROTECTED) +\d+ (\S+)", table))
 
 
 def receivers(include: Path, libraries: Path) -> set[str]:
