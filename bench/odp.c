@@ -9,7 +9,8 @@
 #define FAULTS 2000
 #define MESSAGE (64 * KIB)
 #define WARM_SIZE (4 * MIB)
-#define WARM_BYTES (2 * GIB)
+#define WARM_BYTES (32 * MIB)
+#define WARM_LAPS 32
 #define SWEEP_SIZE (256 * MIB)
 #define DEPTH 16
 
@@ -103,12 +104,15 @@ static double warm_bandwidth(uint64_t access)
 {
 	struct setting setting = prepare(access);
 	struct buffer target = buffer_make(setting.rig->pd, WARM_SIZE, ACCESS_ALL | access);
-	uint64_t start;
+	uint64_t shortest = TIME_NEVER;
 
-	stream(&setting, &target, 2 * WARM_SIZE);
-	start = clock_now();
-	stream(&setting, &target, WARM_BYTES);
-	return WARM_BYTES / seconds_since(start) / 1e9;
+	for (unsigned int lap = 0; lap < WARM_LAPS; lap++) {
+		const uint64_t start = clock_now();
+
+		stream(&setting, &target, WARM_BYTES);
+		shortest = min_u64(shortest, clock_now() - start);
+	}
+	return WARM_BYTES / (double)shortest;
 }
 
 static double cold_bandwidth(uint64_t access)
@@ -139,9 +143,9 @@ static const struct bench_row rows[] = {
 	  .ours = { "on demand", BENCH_DRIVER, { BUDGET }, fault_us, 0 },
 	  .peer = { "registered", BENCH_DRIVER, { NULL }, register_us, 0 },
 	  .bound = BENCH_AT_MOST,
-	  .goal = 10 },
+	  .goal = 5 },
 
-	/* 64 KiB writes, 16 at a time, over 4 MiB that are resident already. */
+	/* 64 KiB writes, 16 at a time, over 4 MiB that are resident: the best of 32 laps. */
 	{ .name = "odp-warm",
 	  .title = "Writes to resident on-demand memory, against pinned",
 	  .unit = "GB/s",
@@ -149,7 +153,7 @@ static const struct bench_row rows[] = {
 	  .peer = { "pinned", BENCH_DRIVER, { NULL }, warm_bandwidth, 0 },
 	  .bound = BENCH_AT_LEAST,
 	  .goal = 0.95,
-	  .samples = 15 },
+	  .samples = 21 },
 
 	/*
 	 * The same writes, once through 256 MiB of fresh memory, with registration on the clock.

@@ -50,6 +50,14 @@ static void settings_are_read_as_typed_or_refused_by_name(void **state)
 	stage_close(stage);
 }
 
+static void an_iommu_with_pages_larger_than_the_hosts_rules_out_paging(void **state)
+{
+	struct stage *stage = stage_open("BAREVERBS_FAULT", "iommu-page-kib=128");
+
+	assert_unavailable(stage, EOPNOTSUPP, "IOMMU");
+	stage_close(stage);
+}
+
 static void running_out_of_mappings_evicts(void **state)
 {
 	const size_t chunks = 200;
@@ -209,6 +217,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(settings_are_read_as_typed_or_refused_by_name),
+		cmocka_unit_test(an_iommu_with_pages_larger_than_the_hosts_rules_out_paging),
 		cmocka_unit_test(running_out_of_mappings_evicts),
 		cmocka_unit_test(running_out_of_locked_memory_evicts),
 		cmocka_unit_test(a_fault_survives_the_loss_of_its_interrupt),
