@@ -146,6 +146,7 @@ int host_open(const struct host_settings *settings, struct host **result)
 	memset(host->eventfds, -1, sizeof(host->eventfds));
 	host->stats_fd = -1;
 	host->config.link = settings->netdev[0] ? MODEL_LINK_ROCE : settings->link;
+	host->config.quiet = settings->quiet;
 	host->config.faults = settings->faults;
 
 	error = guard_install();

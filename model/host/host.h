@@ -14,6 +14,7 @@
 struct host_settings {
 	enum model_link link;
 	struct faults faults;
+	bool quiet; /* as in struct model_config; no variable sets it */
 	char fabric[65]; /* "" is the default switch */
 	char netdev[80]; /* an interface, or one of its addresses; "" for none */
 	char pcap[4096], stats[4096]; /* files; "" for none */
