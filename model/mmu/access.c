@@ -376,6 +376,17 @@ enum mmu_status mmu_scatter(struct mmu *mmu, const struct mmu_access *access, co
 	return status == MMU_OK ? move_pieces(mmu, access, (uint8_t *)data) : status;
 }
 
+uint32_t mmu_span(struct mmu *mmu, const struct mmu_access *access, void **memory)
+{
+	struct walk walk = walk_start(access);
+	struct piece piece;
+
+	if (!walk.left || step(mmu, access, &walk, false, &piece) != MMU_OK)
+		return 0;
+	*memory = piece.memory;
+	return piece.length;
+}
+
 static enum mmu_status find_word(struct mmu *mmu, const struct mmu_access *access, void **word)
 {
 	struct walk walk = walk_start(access);

@@ -83,6 +83,9 @@ enum mmu_status mmu_gather(struct mmu *mmu, const struct mmu_access *access, con
 /* Changes no byte unless every key allows it and every page is present. */
 enum mmu_status mmu_scatter(struct mmu *mmu, const struct mmu_access *access, const void *data);
 
+/* How many of the first bytes are allowed, present and contiguous; they lie at *@memory. */
+uint32_t mmu_span(struct mmu *mmu, const struct mmu_access *access, void **memory);
+
 /* On a word in the host's byte order. */
 enum mmu_status mmu_compare_swap(struct mmu *mmu, const struct mmu_access *access, uint64_t compare,
 				 uint64_t swap, uint64_t *original);

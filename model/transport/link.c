@@ -127,14 +127,23 @@ static bool shares_partition(uint16_t ours, uint16_t theirs)
 	       ((ours | theirs) & PKEY_FULL_MEMBER);
 }
 
+static always_inline struct qp *addressee(struct engine *engine, const struct model_route *route,
+					  const struct packet *packet)
+{
+	struct qp *qp = packet->qpn == GSI_QPN ? engine->gsi : qp_find(engine, packet->qpn);
+
+	if (unlikely(!qp || !qp_receives(qp) || qp->service != (packet->opcode & SERVICE_MASK)))
+		return NULL;
+	return comes_from_peer(engine->model, qp, route) ? qp : NULL;
+}
+
 static void deliver(struct engine *engine, const struct model_route *route,
 		    const struct packet *packet)
 {
 	struct model *model = engine->model;
-	struct qp *qp = packet->qpn == GSI_QPN ? engine->gsi : qp_find(engine, packet->qpn);
+	struct qp *qp = addressee(engine, route, packet);
 
-	if (unlikely(!qp || !qp_receives(qp) || qp->service != (packet->opcode & SERVICE_MASK) ||
-		     !comes_from_peer(model, qp, route))) {
+	if (unlikely(!qp)) {
 		model->counters.rx_misaddressed++;
 	} else if (unlikely(!shares_partition(qp_pkey(qp), packet->pkey))) {
 		model->counters.rx_misaddressed++;
@@ -250,22 +259,58 @@ static never_inline enum link_result carry_badly(struct engine *engine, const st
 	return result;
 }
 
+static bool is_open(const struct model *model, const struct path *path)
+{
+	return model->port.active || path->forced;
+}
+
+static bool has_faults(const struct model *model)
+{
+	const struct faults *faults = &model->config.faults;
+
+	return faults->loss + faults->duplicate + faults->reorder > 0;
+}
+
 enum link_result link_send(struct engine *engine, const struct path *path,
 			   const struct packet *packet)
 {
-	const struct model *model = engine->model;
-	const struct faults *faults = &model->config.faults;
 	enum link_result result;
 
-	if (unlikely(!model->port.active && !path->forced))
+	if (unlikely(!is_open(engine->model, path)))
 		return LINK_SENT;
-	if (unlikely(faults->loss + faults->duplicate + faults->reorder > 0))
+	if (unlikely(has_faults(engine->model)))
 		result = carry_badly(engine, path, packet);
 	else
 		result = carry(engine, path, packet);
 	if (unlikely(result == LINK_UNREADABLE))
 		mmu_memory_gone(&engine->mmu);
 	return result;
+}
+
+bool link_carries_trains(const struct engine *engine, const struct path *path)
+{
+	const struct model *model = engine->model;
+
+	return path_loops(engine, path) && is_open(model, path) && !has_faults(model) &&
+	       !model->ops->looped;
+}
+
+uint32_t link_send_train(struct engine *engine, const struct path *path, const struct packet *train,
+			 unsigned int log_mtu)
+{
+	struct model_counters *counters = &engine->model->counters;
+	struct qp *qp = addressee(engine, &path->route, train);
+	uint64_t taken, bytes;
+
+	if (!qp || !shares_partition(qp_pkey(qp), train->pkey) || qp->log_mtu != log_mtu)
+		return 0;
+	taken = responder_take_train(qp, train);
+	bytes = taken * (packet_size(train) - train->length + qp_mtu(qp));
+	counters->tx_packets += taken;
+	counters->rx_packets += taken;
+	counters->tx_bytes += bytes;
+	counters->rx_bytes += bytes;
+	return taken;
 }
 
 void link_note_loss(struct engine *engine)

@@ -44,6 +44,17 @@ bool path_loops(const struct engine *engine, const struct path *path);
 enum link_result link_send(struct engine *engine, const struct path *path,
 			   const struct packet *packet);
 
+/* Whether the packets on @path loop with nothing to happen to them, and nobody to see them. */
+bool link_carries_trains(const struct engine *engine, const struct path *path);
+
+/*
+ * A train is a run of middle packets, given as its first with the payload of them all. The
+ * receiver takes as many as it can in one copy, and that number is returned. The rest must be sent
+ * one by one, which is how every kind of trouble is found.
+ */
+uint32_t link_send_train(struct engine *engine, const struct path *path, const struct packet *train,
+			 unsigned int log_mtu);
+
 /* A link that has lost packets lately is worth trying again before the time-out. */
 void link_note_loss(struct engine *engine);
 bool link_is_lossy(const struct engine *engine);

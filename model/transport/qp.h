@@ -201,6 +201,7 @@ void completer_retire(struct qp *qp, const void *data, uint32_t length);
 
 /* responder.c */
 void responder_receive(struct qp *qp, const struct packet *packet);
+uint32_t responder_take_train(struct qp *qp, const struct packet *train);
 
 /* replies.c */
 enum task_result replies_run(struct task *task);

@@ -240,6 +240,33 @@ static enum step send_data(struct qp *qp, struct flight *flight, const struct wq
 	return transmit(qp, flight, path, packet, 1);
 }
 
+/* Sends up to @most middle packets, and leaves room in the window for one more. Gives how many. */
+static uint32_t send_train(struct qp *qp, const struct flight *flight, const struct wqe *wqe,
+			   struct packet *train, uint32_t most)
+{
+	struct requester *requester = &qp->requester;
+	uint32_t position = requester->next - flight->psn;
+	uint32_t count =
+		min_u64(min_u64(flight->packets - position, window_room(requester)) - 1, most);
+	struct mmu_access access = { &qp->client, MMU_LOCAL_READ, wqe->segments,
+				     position << qp->log_mtu, count << qp->log_mtu };
+	void *payload = NULL;
+
+	if (count < 2 || requester->next != requester->sent)
+		return 0;
+	train->length = align_down(mmu_span(&qp->engine->mmu, &access, &payload), qp_mtu(qp));
+	train->payload = payload;
+	train->opcode = qp->service | wqe->operation->packets[0];
+	train->psn = requester->next;
+	count = link_send_train(qp->engine, &qp->path, train, qp->log_mtu);
+
+	requester->next += count;
+	requester->sent = requester->next;
+	if (qp->service != SERVICE_RC)
+		requester->acked = requester->next;
+	return count;
+}
+
 static enum step send_message(struct qp *qp, struct flight *flight, const struct wqe *wqe,
 			      unsigned int *budget)
 {
@@ -257,11 +284,17 @@ static enum step send_message(struct qp *qp, struct flight *flight, const struct
 			return STEP_WAIT;
 		}
 	}
-	for (;; --*budget) {
+	for (bool trains = flight->packets > 1 && link_carries_trains(qp->engine, path);;) {
+		uint32_t count;
+
 		step = send_data(qp, flight, wqe, path, &packet);
 		if (step != STEP_DONE || requester->next == end || *budget == 1 ||
 		    qp->state != PRM_QP_STATE_RTS || !window_room(requester))
 			break;
+		--*budget;
+		count = trains ? send_train(qp, flight, wqe, &packet, *budget - 1) : 0;
+		trains = count;
+		*budget -= count;
 	}
 	if (qp->service != SERVICE_RC && requester->next == end)
 		completer_retire(qp, NULL, 0);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "model/transport/qp.h"
+#include "util/guard.h"
 #include "util/log.h"
 
 #define KINDS (IS_SEND | IS_WRITE | IS_READ | IS_ATOMIC)
@@ -355,4 +356,39 @@ void responder_receive(struct qp *qp, const struct packet *packet)
 		receive_reliably(qp, packet, traits);
 	else
 		receive_unreliably(qp, packet, traits);
+}
+
+/* Stops short of the end of a write, which belongs to its last packet. */
+uint32_t responder_take_train(struct qp *qp, const struct packet *train)
+{
+	struct responder *responder = &qp->responder;
+	struct mmu_access access = { &qp->client, MMU_REMOTE_WRITE, &responder->target,
+				     responder->offset, train->length };
+	uint64_t end = responder->target.length - 1;
+	struct receive receive;
+	void *memory = NULL;
+	uint32_t length;
+
+	if (responder->kind != (packet_traits[train->opcode] & KINDS) || responder->refused ||
+	    psn_distance(train->psn, responder->expected) ||
+	    qp->faults[FAULT_PLACE].state != FAULT_NONE)
+		return 0;
+	if (responder->kind == IS_SEND) {
+		if (!receive_claim(qp, &receive))
+			return 0;
+		access.client = &receive.client;
+		access.right = MMU_LOCAL_WRITE;
+		access.segments = receive.segments;
+		end = min_u64(receive.capacity, 1U << LOG_MAX_MESSAGE);
+	}
+	access.length = min_u64(access.length, end - min_u64(end, access.offset));
+	length = align_down(mmu_span(&qp->engine->mmu, &access, &memory), qp_mtu(qp));
+	if (!length || !guard_copy(memory, train->payload, length))
+		return 0;
+
+	responder->offset += length;
+	responder->expected += length >> qp->log_mtu;
+	if (qp->service == SERVICE_RC)
+		replies_acknowledge(qp, AETH_ACK);
+	return length >> qp->log_mtu;
 }

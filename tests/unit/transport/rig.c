@@ -12,6 +12,7 @@
 	(EVENT(COMM_EST) | EVENT(CQ_ERROR) | EVENT(WQ_CATAS_ERROR) | EVENT(WQ_INVAL_REQ_ERROR) | \
 	 EVENT(WQ_ACCESS_ERROR) | EVENT(SRQ_LAST_WQE) | EVENT(SRQ_RQ_LIMIT))
 
+#define DMA_RUN (16 * PAGE)
 #define REGION_BASE UINT64_C(0x7f0000000000)
 #define REGION_SKEW 0x7c8
 
@@ -42,6 +43,20 @@ static struct node *node_of(const void *board)
 static struct node *peer_of(const struct node *node)
 {
 	return node == rig.a ? rig.b : rig.a;
+}
+
+/* The board's IOMMU answers page by page. Here runs of pages are contiguous, as in most hosts. */
+static void *dma(void *opaque, uint64_t iova, size_t *length, bool write)
+{
+	const struct board *board = opaque;
+	uint64_t end = min_u64(align_down(iova, DMA_RUN) + DMA_RUN, BOARD_IOVA + board->used);
+
+	if (board->unmapped_page + PAGE > iova)
+		end = min_u64(end, board->unmapped_page);
+	if (iova < BOARD_IOVA || iova >= end)
+		return NULL;
+	*length = min_u64(*length, end - iova);
+	return board_at(board, iova);
 }
 
 static void *reserve(void *opaque, const struct model_route *route, size_t length)
@@ -88,6 +103,7 @@ static void start_node(struct node *node, enum model_link link, const char *faul
 			       .capacity = ARRAY_SIZE(node->cable) };
 	node->model = node->board->model;
 	node->ops = *node->model->ops;
+	node->ops.dma = dma;
 	node->ops.reserve = reserve;
 	node->ops.transmit = transmit;
 	node->model->ops = &node->ops;

@@ -10,7 +10,6 @@ static struct {
 	uint32_t psn; /* the packet to lose */
 	int times;
 	const struct node *from;
-	unsigned int longest_read;
 } cut;
 
 static bool lose_some(const struct node *from, const struct packet *packet)

@@ -56,6 +56,35 @@ static void loopback_stays_off_the_wire_even_when_it_is_full(void **state)
 	move_every_size(rig.a);
 }
 
+static void ignore(void *opaque, const struct model_route *route, const void *packet, size_t length)
+{
+}
+
+/* A capture makes the card loop each packet by itself. */
+static void trains_count_and_fail_as_their_packets_would(void **state)
+{
+	struct region *near = rig_region(rig.a, 30000, 0);
+	struct region *far = rig_region(rig.a, 30000, ALL_RIGHTS);
+	struct model_counters seen[2];
+
+	for (int captured = 0; captured < 2; captured++) {
+		struct mmu_segment buffers[] = { part(far, 0, 9000), part(far, 9000, 11500) };
+		struct pair pair = rig_pair(rig.a, USUAL);
+
+		rig.a->ops.looped = captured ? ignore : NULL;
+		rig.a->model->counters =
+			(struct model_counters){ .firmware_pages = counter(rig.a, firmware_pages) };
+		memset(far->bytes, 0, far->length);
+		rig_post_receive(pair.to, buffers, 2);
+		rig_post(pair.from, WORK(SEND, .local = { whole(near) }));
+		expect_receive_error(pair.to, LOCAL_LENGTH_ERR);
+		assert_memory_equal(far->bytes, near->bytes, 20 * KIB);
+		assert_int_equal(far->bytes[20 * KIB], 0);
+		seen[captured] = rig.a->model->counters;
+	}
+	assert_memory_equal(&seen[0], &seen[1], sizeof(seen[0]));
+}
+
 static void forced_loopback_needs_no_address_and_no_link(void **state)
 {
 	struct rig_qp *qp = rig_qp(rig.a, USUAL);
@@ -351,6 +380,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(every_size_arrives_across_the_psn_wrap),
 		TEST(loopback_stays_off_the_wire_even_when_it_is_full),
+		TEST(trains_count_and_fail_as_their_packets_would),
 		TEST(forced_loopback_needs_no_address_and_no_link),
 		TEST(segments_and_inline_data_are_joined_and_split),
 		TEST(counters_and_rings_wrap),
