@@ -252,7 +252,7 @@ static void the_umr_queue_outlasts_its_16_bit_counter(void **state)
 
 #define bench_test(test) cmocka_unit_test_setup_teardown(test, open_bench, close_bench)
 
-int main(int argc, char **argv)
+int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		bench_test(a_range_that_the_entries_do_not_cover_is_an_error),
@@ -263,5 +263,5 @@ int main(int argc, char **argv)
 		bench_test(the_umr_queue_outlasts_its_16_bit_counter),
 	};
 
-	return run_tests_matching(argc, argv, tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, NULL, NULL);
 }
