@@ -1,15 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Management of the port: more of its registers, and the subnet packets that MAD_IFC carries. */
+/* Management of the port: its speeds, and the subnet packets that MAD_IFC carries. */
 #ifndef PRM_MANAGEMENT_H
 #define PRM_MANAGEMENT_H
 
 #include <linux/types.h>
 #include <stdint.h>
-
-enum {
-	PRM_REG_PVLC = 0x500f,
-	PRM_REG_NODE_DESC = 0x6001,
-};
 
 /* ptys_reg.proto_mask, and one speed of each protocol. */
 enum {

@@ -145,8 +145,7 @@ static int query_infiniband(struct hca *hca, struct ibv_port_attr *attr)
 
 	prm_set(pvlc_reg, &lanes, local_port, PORT_NUMBER);
 	if (!error)
-		error = hca_access_register(hca, (enum prm_register)PRM_REG_PVLC, false, &lanes,
-					    sizeof(lanes));
+		error = hca_access_register(hca, PRM_REG_PVLC, false, &lanes, sizeof(lanes));
 	if (!error)
 		error = query_link(hca, PRM_PTYS_IB, &ptys);
 	if (error)
@@ -196,6 +195,7 @@ static int query_ethernet(struct hca *hca, struct ibv_port_attr *attr)
 	attr->state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
 	attr->phys_state = up ? PHYSICAL_STATE_LINK_UP : PHYSICAL_STATE_DISABLED;
 	attr->port_cap_flags = IBV_PORT_IP_BASED_GIDS;
+	attr->max_vl_num = 1; /* lane 0 alone */
 	attr->flags = IBV_QPF_GRH_REQUIRED;
 	attr->qkey_viol_cntr = prm_get(nic_vport_context, &vport, qkey_violation_counter);
 
