@@ -38,19 +38,28 @@ def boot(build, running_guests):
             yield boot_guest
 
 
+@pytest.fixture
+def violations(running_guests):
+    """Gives what the models have complained of since the last call."""
+    def unjudged():
+        lines = []
+        for guest, judged in running_guests.items():
+            log = guest.server_log
+            running_guests[guest] = len(log)
+            lines += filter(COMPLAINT.search, log[judged:].splitlines())
+        return lines
+
+    return unjudged
+
+
 @pytest.fixture(autouse=True)
-def judge_guests(running_guests):
+def judge_guests(running_guests, violations):
     """Ends a test's jobs with it, and fails it if the model complained meanwhile."""
     older = {guest: len(guest.jobs) for guest in running_guests}
     yield
-    complaints = []
-    for guest, judged in running_guests.items():
-        if not guest.halted:
-            for job in guest.jobs[older.get(guest, 0):]:
-                if job.returncode is None:
-                    job.send_signal(signal.SIGKILL)
-                    job.wait(check=False)
-        log = guest.server_log
-        running_guests[guest] = len(log)
-        complaints += filter(COMPLAINT.search, log[judged:].splitlines())
-    assert not complaints, "\n".join(complaints[:20])
+    for guest in running_guests:
+        for job in [] if guest.halted else guest.jobs[older.get(guest, 0):]:
+            if job.returncode is None:
+                job.send_signal(signal.SIGKILL)
+                job.wait(check=False)
+    assert violations() == []

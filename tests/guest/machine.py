@@ -207,6 +207,10 @@ class Guest:
     def kernel_log(self, *options: str) -> str:
         return self.call("dmesg", *options).stdout
 
+    def complaints(self) -> list[str]:
+        """The kernel's warnings and errors since the last call, which empties its log."""
+        return self.kernel_log("--read-clear", "--level=emerg,alert,crit,err,warn").splitlines()
+
     def spawn(self, *command: object, env: Mapping[str, object] | None = None) -> Job:
         """Starts any command as root, in the host's current folder."""
         job = Job(self, len(self.jobs), [str(word) for word in command])

@@ -30,15 +30,10 @@ def guest(boot, shared):
     return guest
 
 
-def complaints(guest):
-    """The kernel's warnings and errors since the last time."""
-    return guest.kernel_log("--read-clear", "--level=emerg,alert,crit,err,warn").splitlines()
-
-
 @pytest.fixture(autouse=True)
 def the_kernel_has_no_complaint(guest):
     yield
-    assert complaints(guest) == []
+    assert guest.complaints() == []
 
 
 def assert_active(guest):
@@ -93,7 +88,7 @@ def test_rdma_cores_own_tests_pass(guest, group):
     assert pyverbs_suite.outcomes(job.stdout) == expected, job.output
 
     # One test shrinks a CQ below what it holds, and the kernel logs that refusal on any card.
-    refusals = [line for line in complaints(guest)
+    refusals = [line for line in guest.complaints()
                 if not re.search(r"MODIFY_CQ.* too many outstanding CQEs", line)]
     assert refusals == []
 

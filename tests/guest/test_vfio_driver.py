@@ -27,7 +27,7 @@ def booted(boot):
 def guest(booted):
     """The guest, whose kernel must have nothing to complain of: no DMA fault, no warning."""
     yield booted
-    assert booted.kernel_log("--read-clear", "--level=emerg,alert,crit,err,warn") == ""
+    assert booted.complaints() == []
 
 
 def assert_all_passed(job):
@@ -50,12 +50,21 @@ def test_verbs_suite(guest, test):
     "old_pages_are_untouched_after_munmap",
     "a_write_to_unmapped_memory_fails_and_touches_nothing",
     "pages_that_were_moved_or_dropped_are_replaced",
-    "a_memlock_limit_too_low_to_open_is_named",
-    "the_usual_memlock_limit_refuses_pinning_but_not_paging",
     "a_child_takes_neither_the_card_nor_the_pages",
 ])
 def test_on_linux(guest, case):
     assert_all_passed(guest.run(ON_LINUX, case))
+
+
+@pytest.mark.parametrize("case, limit", [
+    ("a_memlock_limit_too_low_to_open_is_named", 64 << 10),
+    ("the_usual_memlock_limit_refuses_pinning_but_not_paging", 8 << 20),
+])
+def test_under_a_memlock_limit(guest, case, limit):
+    """The kernel logs each pinning that it refuses. Paging stays within the limit unasked."""
+    assert_all_passed(guest.run(ON_LINUX, case))
+    refusal, = guest.complaints()
+    assert f"RLIMIT_MEMLOCK ({limit}) exceeded" in refusal
 
 
 def test_the_mapping_limit_refuses_pinning_but_not_paging(guest):
@@ -72,7 +81,7 @@ def test_the_card_opens_cleanly_after_its_owner_is_killed_in_traffic(guest):
     assert sum(int(count) for line in interrupts.splitlines() for count in line.split()[1:3]) > 10
 
     rival = guest.run(ON_LINUX, "traffic_arrives_intact", check=False)
-    assert rival.returncode and "busy" in rival.output, repr(rival)
+    assert rival.returncode and "(on_linux) holds" in rival.output, repr(rival)
 
     victim.send_signal(signal.SIGKILL)
     assert victim.wait(check=False).returncode == 128 + signal.SIGKILL
@@ -94,6 +103,12 @@ def test_an_unbind_request_reaches_the_program_and_finishes_when_it_closes(boote
     assert_all_passed(booted.run(ON_LINUX, "traffic_arrives_intact"))
 
 
-def test_stock_rdma_core_runs_on_the_same_card(guest, source):
+def test_stock_rdma_core_runs_on_the_same_card(guest, violations, source):
     job = guest.call(source / "tests/interop/pyverbs_suite.py", "--pci-dev", CARD, "test_mlx5_vfio")
     assert "2 of 2 passed" in job.stdout
+
+    # It bends two rules that Linux keeps. The first is harmless while its queue lies below 4 GiB,
+    # and the second because a DEVX program sets those bits itself before any event can come.
+    bent = {re.search("low word of the command queue|every owner bit must start at 1|$", line)[0]
+            for line in violations()}
+    assert bent == {"low word of the command queue", "every owner bit must start at 1"}

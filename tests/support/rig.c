@@ -122,8 +122,8 @@ static size_t whole_pages(size_t length)
 void *pages_make(size_t length)
 {
 	size_t kept = whole_pages(length) + 2 * LARGEST_PAGE;
-	uint8_t *all =
-		mmap(NULL, kept + LARGEST_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	uint8_t *all = mmap(NULL, kept + LARGEST_PAGE, PROT_NONE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	size_t head = -(uintptr_t)all % LARGEST_PAGE;
 
 	must(all == MAP_FAILED ? errno : 0);
