@@ -303,17 +303,24 @@ static int export(const struct option_row *option, const char *value)
 	return 0;
 }
 
+/* Rewords the refusal so that it starts with what the user wrote: the option, or its variable. */
+static int blame(const struct option_row *option, bool typed)
+{
+	const char *name = typed ? option->name : option->variable, *reason = log_reason();
+	size_t length = option->variable ? strlen(option->variable) : 0;
+
+	if (length && !strncmp(reason, option->variable, length))
+		return refuse(EINVAL, "%s%s", name, reason + length);
+	return refuse(EINVAL, "%s: %s", name, reason);
+}
+
 static int settle(const struct option_row *option, char **value, bool typed)
 {
 	int err = export(option, *value);
 
 	if (!err && option->check)
 		err = option->check(value);
-	if (!err)
-		return export(option, *value);
-	if (!typed && strstr(log_reason(), option->variable))
-		return err;
-	return refuse(EINVAL, "%s: %s", typed ? option->name : option->variable, log_reason());
+	return err ? blame(option, typed) : export(option, *value);
 }
 
 int cli_parse(const struct cli_verb *verb, char **argv, struct cli_args *args)

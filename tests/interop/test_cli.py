@@ -76,6 +76,15 @@ def test_a_variable_stands_in_for_its_option_and_yields_to_it(bareverbs):
     assert wrong.returncode == 2 and "BAREVERBS_LINK" in wrong.stderr
 
 
+@pytest.mark.parametrize("option, value, takes", [
+    ("--link", "rocket", "ib or roce"),
+    ("--cmd-timeout-ms", "soon", "a number from 1"),
+])
+def test_a_mistyped_option_is_not_blamed_on_its_variable(bareverbs, option, value, takes):
+    process = bareverbs.run("true", options=[option, value], check=False)
+    assert process.stderr.startswith(f'bareverbs: {option} is "{value}"; it takes {takes}')
+
+
 def test_the_program_gets_its_own_arguments_untouched(bareverbs):
     words = ["--help", "", "a b", "$HOME", "--", "--link"]
     assert bareverbs.cli("run", "printf", "%s|", *words).stdout == "|".join(words) + "|"
