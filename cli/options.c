@@ -16,6 +16,9 @@
 #include "util/inet.h"
 #include "util/log.h"
 
+/* The most that hca_open() takes: a day. */
+#define LONGEST_TIMEOUT_MS 86400000
+
 struct option_row {
 	const char *name;
 	const char *value; /* what it is called in the help; NULL for a flag */
@@ -127,7 +130,7 @@ static int check_timeout(char **value)
 {
 	uint64_t ms;
 
-	return env_number("BAREVERBS_CMD_TIMEOUT_MS", 1, INT_MAX, &ms);
+	return env_number("BAREVERBS_CMD_TIMEOUT_MS", 1, LONGEST_TIMEOUT_MS, &ms);
 }
 
 static int check_writable(const char *path)

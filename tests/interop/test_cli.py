@@ -85,6 +85,12 @@ def test_a_mistyped_option_is_not_blamed_on_its_variable(bareverbs, option, valu
     assert process.stderr.startswith(f'bareverbs: {option} is "{value}"; it takes {takes}')
 
 
+def test_the_longest_timeout_is_the_drivers(bareverbs):
+    day = 24 * 3600 * 1000
+    bareverbs.cli("info", "--cmd-timeout-ms", day)
+    assert bareverbs.run("true", options=["--cmd-timeout-ms", day + 1], check=False).returncode == 2
+
+
 def test_the_program_gets_its_own_arguments_untouched(bareverbs):
     words = ["--help", "", "a b", "$HOME", "--", "--link"]
     assert bareverbs.cli("run", "printf", "%s|", *words).stdout == "|".join(words) + "|"
