@@ -22,9 +22,9 @@ enum cli_option {
 	OPTION_NEIGHBOR,
 	OPTION_FAULT,
 	OPTION_CMD_TIMEOUT,
-	OPTION_TRACE,
 	OPTION_PCAP,
 	OPTION_STATS,
+	OPTION_TRACE, /* after every check, whose refusal the trace would repeat */
 	OPTION_DRY_RUN,
 	OPTION_FORCE,
 	OPTION_JSON,

@@ -91,6 +91,11 @@ def test_the_longest_timeout_is_the_drivers(bareverbs):
     assert bareverbs.run("true", options=["--cmd-timeout-ms", day + 1], check=False).returncode == 2
 
 
+def test_a_mistake_is_told_once_under_trace(bareverbs):
+    process = bareverbs.run("true", options=["--trace", "--stats", "/"], check=False)
+    assert process.stderr.count("cannot write") == 1
+
+
 def test_the_program_gets_its_own_arguments_untouched(bareverbs):
     words = ["--help", "", "a b", "$HOME", "--", "--link"]
     assert bareverbs.cli("run", "printf", "%s|", *words).stdout == "|".join(words) + "|"
