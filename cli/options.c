@@ -2,7 +2,6 @@
 /* The table of options: reading them, checking them, and describing them. */
 #include <libgen.h>
 #include <limits.h>
-#include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -12,6 +11,7 @@
 #include "bus/bus.h"
 #include "cli/cli.h"
 #include "model/host/host.h"
+#include "model/wire/netdev.h"
 #include "util/env.h"
 #include "util/inet.h"
 #include "util/log.h"
@@ -81,12 +81,7 @@ static int check_model(char **value)
 
 static int check_netdev(char **value)
 {
-	struct inet_prefix address;
-
-	if (!if_nametoindex(*value) && inet_parse_prefix(*value, &address))
-		return refuse(ENODEV, "\"%s\" is neither a network interface nor an IP address",
-			      *value);
-	return check_model(value);
+	return netdev_check(*value) ?: check_model(value);
 }
 
 static int parse_address(const char *text)

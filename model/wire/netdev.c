@@ -2,7 +2,6 @@
 /* From the name that a user gives to bound sockets. */
 #include "model/wire/netdev.h"
 
-#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/udp.h>
@@ -149,16 +148,6 @@ static int take_interface(struct netdev *netdev, const struct ifaddrs *all, cons
 	return ipv4 ? ipv6 : 0;
 }
 
-static bool parse_address(const char *text, uint8_t gid[16])
-{
-	struct in_addr ipv4;
-
-	if (inet_pton(AF_INET, text, &ipv4) != 1)
-		return inet_pton(AF_INET6, text, gid) == 1;
-	inet_from_ipv4(gid, &ipv4);
-	return true;
-}
-
 /* The loopback interface answers to all of 127.0.0.0/8, though it lists one address. */
 static const char *interface_with(const struct ifaddrs *all, const uint8_t wanted[16])
 {
@@ -200,33 +189,55 @@ static int explain(int error, const char *name)
 		      strerror(-error));
 }
 
-static int take(struct netdev *netdev, const struct ifaddrs *all, const char *name)
-{
-	uint8_t gid[16];
-	const bool by_address = parse_address(name, gid);
-	const char *interface = by_address ? interface_with(all, gid) : name;
-	int error;
+/* What a name stands for. */
+struct place {
+	struct ifaddrs *all; /* the caller frees it, unless finding the place fails */
+	const char *interface;
+	unsigned int index;
+	bool by_address;
+	struct inet_prefix address;
+};
 
-	netdev->index = interface ? if_nametoindex(interface) : 0;
-	if (!netdev->index)
-		return refuse(ENODEV,
-			      "\"%s\" is no interface or IP address of this machine; "
-			      "see `ip address`",
-			      name);
-	error = by_address ? take_address(netdev, gid) : take_interface(netdev, all, interface);
-	return error ? explain(error, name) : read_mtu(netdev, interface);
+static int find_place(const char *name, struct place *place)
+{
+	*place = (struct place){ .interface = name, .index = if_nametoindex(name) };
+	if (getifaddrs(&place->all))
+		return refuse(errno, "cannot list the network interfaces: %s", strerror(errno));
+	if (!place->index && !inet_parse_prefix(name, &place->address)) {
+		place->by_address = true;
+		place->interface = interface_with(place->all, place->address.gid);
+		place->index = place->interface ? if_nametoindex(place->interface) : 0;
+	}
+	if (place->index)
+		return 0;
+	freeifaddrs(place->all);
+	return refuse(ENODEV,
+		      "\"%s\" is no interface or IP address of this machine; see `ip address`",
+		      name);
+}
+
+int netdev_check(const char *name)
+{
+	struct place place;
+	const int error = find_place(name, &place);
+
+	if (!error)
+		freeifaddrs(place.all);
+	return error;
 }
 
 int netdev_open(const char *name, struct netdev *netdev)
 {
-	struct ifaddrs *all;
-	int error;
+	struct place place;
+	int error = find_place(name, &place);
 
-	*netdev = (struct netdev){ 0 };
-	if (getifaddrs(&all))
-		return refuse(errno, "cannot list the network interfaces: %s", strerror(errno));
-	error = take(netdev, all, name);
-	freeifaddrs(all);
+	*netdev = (struct netdev){ .index = place.index };
+	if (error)
+		return error;
+	error = place.by_address ? take_address(netdev, place.address.gid)
+				 : take_interface(netdev, place.all, place.interface);
+	error = error ? explain(error, name) : read_mtu(netdev, place.interface);
+	freeifaddrs(place.all);
 	if (error)
 		netdev_close(netdev);
 	return error;

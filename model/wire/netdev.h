@@ -35,6 +35,9 @@ union netdev_address {
 int netdev_open(const char *name, struct netdev *netdev);
 void netdev_close(struct netdev *netdev);
 
+/* Refuses a name that netdev_open() would not know. It takes no address. */
+int netdev_check(const char *name);
+
 /* The RoCE v2 port at @gid. Gives the length of the address. */
 socklen_t netdev_address(const struct netdev *netdev, const uint8_t gid[16],
 			 union netdev_address *address);

@@ -54,6 +54,7 @@ def test_each_verb_has_examples_and_its_options_are_in_the_manual(bareverbs, sou
     ("run --cmd-timeout-ms soon -- echo ran", "soon"),
     ("run --pcap /nonexistent/a.pcap -- echo ran", "/nonexistent/a.pcap"),
     ("run --stats / -- echo ran", "--stats"),
+    ("run --netdev 192.0.2.99 -- echo ran", "192.0.2.99"),
     ("list --device model", "--device"),
     ("list extra", "extra"),
     ("bind", "PCI"),
@@ -133,6 +134,12 @@ def test_files_are_named_from_where_the_command_was_typed(bareverbs, tmp_path):
     name = 'st"a ts.json'
     bareverbs.run("sh", "-c", "cd / && ibv_devinfo", options=["--stats", name], cwd=tmp_path)
     assert json.loads((tmp_path / name).read_text())["commands"] > 0
+
+
+@pytest.mark.parametrize("typed, gid", [("127.0.0.2/8", "::ffff:127.0.0.2"), ("[::1]", "::1")])
+def test_netdev_takes_an_address_as_other_tools_show_it(netns, typed, gid):
+    devinfo = netns.run("ibv_devinfo", "-v", options=["--netdev", typed]).stdout
+    assert re.search(rf"GID\[ *0\]:\s+{gid}, RoCE v2", devinfo)
 
 
 def test_fault_help_lists_the_faults(bareverbs):
