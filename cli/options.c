@@ -11,6 +11,7 @@
 #include "bus/bus.h"
 #include "cli/cli.h"
 #include "model/host/host.h"
+#include "model/wire/capture.h"
 #include "model/wire/netdev.h"
 #include "util/env.h"
 #include "util/inet.h"
@@ -133,6 +134,8 @@ static int check_writable(const char *path)
 	char copy[PATH_MAX];
 	struct stat status;
 
+	if (!strcmp(path, "-"))
+		return refuse(EINVAL, "\"-\" is not standard output here; name a file");
 	if (!stat(path, &status)) {
 		errno = EISDIR;
 		if (!S_ISDIR(status.st_mode) && !access(path, W_OK))
@@ -160,6 +163,19 @@ static int check_output(char **value)
 	return replace(value, path, err);
 }
 
+/* A file that does not exist yet is left for the first card to make. */
+static int check_capture(char **value)
+{
+	struct host_settings settings;
+	struct capture *capture = NULL;
+	int err = check_output(value) ?: host_settings_read(&settings);
+
+	if (!err && !access(*value, F_OK))
+		err = capture_open(*value, settings.link, &capture);
+	capture_close(capture);
+	return err;
+}
+
 /* clang-format off */
 static const struct option_row options[OPTION_COUNT] = {
 	[OPTION_SOCKET] = { "--socket", "PATH", NULL, "the UNIX socket to listen on" },
@@ -182,7 +198,7 @@ static const struct option_row options[OPTION_COUNT] = {
 	[OPTION_CMD_TIMEOUT] = { "--cmd-timeout-ms", "N", "BAREVERBS_CMD_TIMEOUT_MS",
 		"how long a firmware command may take", false, check_timeout },
 	[OPTION_PCAP] = { "--pcap", "FILE", "BAREVERBS_PCAP",
-		"capture the model's packets", false, check_output },
+		"add the model's packets to a capture file", false, check_capture },
 	[OPTION_STATS] = { "--stats", "FILE", "BAREVERBS_STATS",
 		"add a JSON line of counters for each modelled card", false, check_output },
 	[OPTION_TRACE] = { "--trace", NULL, "BAREVERBS_TRACE",

@@ -55,6 +55,8 @@ def test_each_verb_has_examples_and_its_options_are_in_the_manual(bareverbs, sou
     ("run --pcap /nonexistent/a.pcap -- echo ran", "/nonexistent/a.pcap"),
     ("run --stats / -- echo ran", "--stats"),
     ("run --netdev 192.0.2.99 -- echo ran", "192.0.2.99"),
+    ("run --pcap /dev/null -- echo ran", "not a regular file"),
+    ("run --pcap - -- echo ran", "not standard output"),
     ("list --device model", "--device"),
     ("list extra", "extra"),
     ("bind", "PCI"),
@@ -140,6 +142,18 @@ def test_files_are_named_from_where_the_command_was_typed(bareverbs, tmp_path):
 def test_netdev_takes_an_address_as_other_tools_show_it(netns, typed, gid):
     devinfo = netns.run("ibv_devinfo", "-v", options=["--netdev", typed]).stdout
     assert re.search(rf"GID\[ *0\]:\s+{gid}, RoCE v2", devinfo)
+
+
+def test_a_capture_that_cannot_be_added_to_stops_the_program_starting(bareverbs, tmp_path):
+    capture = tmp_path / "run.pcap"
+    bareverbs.run("true", options=["--pcap", capture])
+    assert not capture.exists()
+    for _ in range(2):
+        bareverbs.run("ibv_devinfo", options=["--pcap", capture])
+    before = capture.read_bytes()
+    other = bareverbs.run("echo", "ran", options=["--link", "roce", "--pcap", capture], check=False)
+    assert (other.returncode, other.stdout) == (2, "") and "of this link" in other.stderr
+    assert capture.read_bytes() == before
 
 
 def test_fault_help_lists_the_faults(bareverbs):
