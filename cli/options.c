@@ -63,7 +63,7 @@ static int check_devices(char **value)
 			err = refuse(EINVAL, "there are more than %d cards", BUS_MAX_CARDS);
 		else if (strcasecmp(item, "model") != 0 && strcasecmp(item, "model0") != 0)
 			err = card_resolve(item, &pci);
-		if (err >= 0 && !(list && strstr(list, pci.text)))
+		if (err >= 0)
 			err = append(&list, ",", pci.text);
 		if (err < 0)
 			break;

@@ -106,6 +106,15 @@ def test_a_card_goes_by_any_of_its_names(machine, name):
     assert diagnosis in machine.cli("run", "--device", name, "true", check=False).stderr
 
 
+def test_a_card_whose_address_ends_anothers_is_not_dropped(machine):
+    cards = [f"1{CARD}", CARD]
+    for group, card in enumerate(cards):
+        machine.add(card, group=group)
+    process = machine.cli("run", "--device", cards[0], "--device", cards[1], "printenv",
+                          "BAREVERBS_DEVICE")
+    assert process.stdout == ",".join(cards) + "\n"
+
+
 def test_a_failed_open_gives_the_doctors_diagnosis(machine):
     machine.add(CARD, driver="mlx5_core")
     devinfo = machine.cli("run", "env", f"BAREVERBS_DEVICE={CARD}", "ibv_devinfo", check=False)
