@@ -178,7 +178,7 @@ static int check_capture(char **value)
 
 /* clang-format off */
 static const struct option_row options[OPTION_COUNT] = {
-	[OPTION_SOCKET] = { "--socket", "PATH", NULL, "the UNIX socket to listen on" },
+	[OPTION_SOCKET] = { "--socket", "PATH", "BAREVERBS_SOCKET", "the UNIX socket to listen on" },
 	[OPTION_DEVICE] = { "--device", "PCI", "BAREVERBS_DEVICE",
 		"a real card, by address or interface name, or `model`", true, check_devices },
 	[OPTION_STOCK] = { "--stock", NULL, "BAREVERBS_STOCK",

@@ -99,6 +99,12 @@ def test_a_mistake_is_told_once_under_trace(bareverbs):
     assert process.stderr.count("cannot write") == 1
 
 
+def test_the_socket_has_a_variable_too(bareverbs, tmp_path):
+    process = bareverbs.cli("serve", "--fabric", bareverbs.fabric, cwd=tmp_path, check=False,
+                            env={"BAREVERBS_SOCKET": "."})
+    assert process.returncode == 1 and ". exists and is not a socket" in process.stderr
+
+
 def test_the_program_gets_its_own_arguments_untouched(bareverbs):
     words = ["--help", "", "a b", "$HOME", "--", "--link"]
     assert bareverbs.cli("run", "printf", "%s|", *words).stdout == "|".join(words) + "|"
