@@ -2,6 +2,7 @@
 /* bareverbs serve: the modelled card as a vfio-user device, until a signal ends it. */
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -30,6 +31,29 @@ static int watch_signals(void)
 	return stop < 0 ? refuse(errno, "cannot watch for signals: %s", strerror(errno)) : stop;
 }
 
+/* A test that relied on a fault which cannot strike would prove nothing. */
+static int check_faults(const struct faults *faults)
+{
+	const struct {
+		const char *name;
+		bool wanted;
+	} of_iommu[] = {
+		{ "dma-map-fail", faults->dma_map_fail },
+		{ "dma-map-limit", faults->dma_map_limit },
+		{ "memlock-kib", faults->memlock_kib },
+		{ "iommu-page-kib", faults->iommu_page_kib },
+		{ "iommu-bits", faults->iommu_bits },
+		{ "no-iommu", faults->no_iommu },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(of_iommu); i++)
+		if (of_iommu[i].wanted)
+			return refuse(EINVAL,
+				      "%s is a fault of the IOMMU, which is the guest's own",
+				      of_iommu[i].name);
+	return 0;
+}
+
 static int serve_on(const char *path, struct host *host, int stop)
 {
 	int error, listener = vfio_user_listen(path);
@@ -46,19 +70,20 @@ static int serve_on(const char *path, struct host *host, int stop)
 
 int serve_main(const struct cli_args *args)
 {
-	int error, stop = watch_signals();
 	struct host_settings settings;
 	struct host *host;
+	int error, stop;
 
+	if (host_settings_read(&settings) || check_faults(&settings.faults))
+		return cli_misuse();
+	stop = watch_signals();
 	if (stop < 0)
 		return cli_fail();
-	error = host_settings_read(&settings);
-	if (!error)
-		error = host_open(&settings, &host);
+	error = host_open(&settings, &host);
 	if (!error) {
 		error = serve_on(args->value[OPTION_SOCKET], host, stop);
 		host_close(host);
 	}
 	close(stop);
-	return error ? cli_fail() : 0;
+	return error ? cli_fail() : EXIT_SUCCESS;
 }

@@ -162,6 +162,14 @@ def test_a_capture_that_cannot_be_added_to_stops_the_program_starting(bareverbs,
     assert capture.read_bytes() == before
 
 
+@pytest.mark.parametrize("fault", ["dma-map-fail=9", "dma-map-limit=9", "memlock-kib=9",
+                                   "iommu-page-kib=64", "iommu-bits=39", "no-iommu"])
+def test_serve_refuses_a_fault_of_the_host(bareverbs, tmp_path, fault):
+    process = bareverbs.cli("serve", "--socket", ".", "--fabric", bareverbs.fabric, "--fault",
+                            f"loss=1%,{fault}", cwd=tmp_path, check=False)
+    assert process.returncode == 2 and f"{fault.partition('=')[0]} is a fault" in process.stderr
+
+
 def test_fault_help_lists_the_faults(bareverbs):
     assert "cmd-latency-us" in bareverbs.cli("run", "--fault", "help").stdout
 
