@@ -18,6 +18,8 @@ static int watch_signals(void)
 	sigset_t signals;
 	int stop;
 
+	/* A guest keeps its card even if nobody reads our messages any more. */
+	signal(SIGPIPE, SIG_IGN);
 	sigemptyset(&signals);
 	for (size_t i = 0; i < ARRAY_SIZE(endings); i++) {
 		struct sigaction action;
