@@ -78,6 +78,14 @@ int card_diagnose(const char *list)
 	return err;
 }
 
+int card_check_options(const struct cli_args *args, unsigned int kinds)
+{
+	if (kinds != CARD_REAL)
+		return 0;
+	return cli_exclude(args, MODEL_OPTIONS,
+			   "is for the model, but --device names real cards only");
+}
+
 int card_choose(const struct cli_args *args)
 {
 	const char *list = args->value[OPTION_DEVICE];
@@ -87,5 +95,5 @@ int card_choose(const struct cli_args *args)
 		return refuse(EINVAL, "--device: name one card, not \"%s\"", list);
 	if (kinds != CARD_REAL && setenv("BAREVERBS_DEVICE", "model", true))
 		return refuse(ENOMEM, "out of memory");
-	return cli_check_model_options(args, kinds);
+	return card_check_options(args, kinds);
 }

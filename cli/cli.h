@@ -38,6 +38,9 @@ enum cli_option {
 	(OPTION(LINK) | OPTION(FABRIC) | OPTION(NETDEV) | OPTION(FAULT) | OPTION(PCAP) | \
 	 OPTION(STATS))
 
+/* What only our driver heeds. */
+#define DRIVER_OPTIONS (OPTION(ADDRESS) | OPTION(NEIGHBOR) | OPTION(CMD_TIMEOUT))
+
 /*
  * By the time a verb runs, each value has been checked and, if the option has a BAREVERBS_*
  * variable, exported there. The variable also stands in for an option that was not typed.
@@ -62,6 +65,9 @@ int cli_parse(const struct cli_verb *verb, char **argv, struct cli_args *args);
 void cli_release(struct cli_args *args);
 void cli_print_help(const struct cli_verb *verb);
 
+/* Refuses the first option of @set that was typed, with its name and then @why. */
+int cli_exclude(const struct cli_args *args, unsigned int set, const char *why);
+
 /* Print log_reason(), and give EXIT_FAILURE or EXIT_USAGE. */
 int cli_fail(void);
 int cli_misuse(void);
@@ -83,7 +89,7 @@ int card_choose(const struct cli_args *args);
 const struct sysfs_function *card_list(size_t *count);
 
 /* Refuses options that were typed for the model, if @kinds has none. */
-int cli_check_model_options(const struct cli_args *args, unsigned int kinds);
+int card_check_options(const struct cli_args *args, unsigned int kinds);
 
 int run_main(const struct cli_args *args);
 int demo_main(const struct cli_args *args);

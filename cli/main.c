@@ -6,9 +6,7 @@
 #include "cli/cli.h"
 #include "util/log.h"
 
-#define CARD_OPTIONS                                                           \
-	(MODEL_OPTIONS | OPTION(DEVICE) | OPTION(ADDRESS) | OPTION(NEIGHBOR) | \
-	 OPTION(CMD_TIMEOUT) | OPTION(TRACE))
+#define CARD_OPTIONS (MODEL_OPTIONS | DRIVER_OPTIONS | OPTION(DEVICE) | OPTION(TRACE))
 
 #define PROBE_OPTIONS                                                                          \
 	(OPTION(DEVICE) | OPTION(LINK) | OPTION(FAULT) | OPTION(CMD_TIMEOUT) | OPTION(TRACE) | \

@@ -360,12 +360,10 @@ void cli_release(struct cli_args *args)
 		free(args->value[i]);
 }
 
-int cli_check_model_options(const struct cli_args *args, unsigned int kinds)
+int cli_exclude(const struct cli_args *args, unsigned int set, const char *why)
 {
-	for (size_t i = 0; kinds == CARD_REAL && i < OPTION_COUNT; i++)
-		if (has(args->typed & MODEL_OPTIONS, i))
-			return refuse(EINVAL,
-				      "%s is for the model, but --device names real cards only",
-				      options[i].name);
+	for (size_t i = 0; i < OPTION_COUNT; i++)
+		if (has(args->typed & set, i))
+			return refuse(EINVAL, "%s %s", options[i].name, why);
 	return 0;
 }

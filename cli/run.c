@@ -100,15 +100,23 @@ static int prepare(const struct cli_args *args, unsigned int kinds)
 	return err ? err : preload_sanitizer();
 }
 
-static int check_combination(const struct cli_args *args, unsigned int kinds)
+static int check_stock(const struct cli_args *args, unsigned int kinds)
 {
-	if (args->value[OPTION_STOCK] && kinds & CARD_REAL)
+	if (kinds & CARD_REAL)
 		return refuse(EINVAL,
 			      "--stock shows the model only, so --device cannot name a card");
-	if (kinds & CARD_EMULATED && kinds != CARD_EMULATED)
+	return cli_exclude(args, DRIVER_OPTIONS,
+			   "is for the bareverbs driver, which --stock leaves out");
+}
+
+static int check_combination(const struct cli_args *args, unsigned int kinds)
+{
+	int err = args->value[OPTION_STOCK] ? check_stock(args, kinds) : 0;
+
+	if (!err && kinds & CARD_EMULATED && kinds != CARD_EMULATED)
 		return refuse(EINVAL, "--device: " PCI_MODEL_ADDRESS " is the model behind an "
 				      "emulated /dev/vfio, and cannot be combined with others");
-	return cli_check_model_options(args, kinds);
+	return err ?: card_check_options(args, kinds);
 }
 
 int run_main(const struct cli_args *args)
