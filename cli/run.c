@@ -14,12 +14,14 @@
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
 
+#define DRIVER_STEM "libbareverbs.so"
+
 struct library {
 	const char *name;
 	const char *folders[2]; /* from this program's: in the build tree, and once installed */
 };
 
-static const struct library driver = { "libbareverbs.so.0", { "../src/abi", LIBDIR } };
+static const struct library driver = { DRIVER_STEM ".0", { "../src/abi", LIBDIR } };
 static const struct library emulation = { "libbareverbs-vfio.so",
 					  { "../frontends/preload", LIBDIR "/bareverbs" } };
 
@@ -105,6 +107,9 @@ static int check_stock(const struct cli_args *args, unsigned int kinds)
 	if (kinds & CARD_REAL)
 		return refuse(EINVAL,
 			      "--stock shows the model only, so --device cannot name a card");
+	if (strstr(getenv("LD_PRELOAD") ?: "", DRIVER_STEM))
+		return refuse(EINVAL, "--stock cannot work while LD_PRELOAD holds the bareverbs "
+				      "driver, as inside another `bareverbs run`");
 	return cli_exclude(args, DRIVER_OPTIONS,
 			   "is for the bareverbs driver, which --stock leaves out");
 }

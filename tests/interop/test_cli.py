@@ -135,6 +135,11 @@ def test_only_the_libraries_asked_for_are_preloaded(bareverbs, options, librarie
     assert set(re.findall(r"libbareverbs[\w-]*\.so", preload)) == libraries
 
 
+def test_stock_is_refused_where_the_driver_would_answer_instead(bareverbs, build):
+    inner = bareverbs.run(build / "cli/bareverbs", "run", "--stock", "echo", "ran", check=False)
+    assert (inner.returncode, inner.stdout) == (2, "") and "LD_PRELOAD" in inner.stderr
+
+
 @pytest.mark.parametrize("verb", [["run", "--", "echo", "ran"], ["info"], ["selftest"]])
 def test_a_missing_card_never_becomes_the_model(bareverbs, verb):
     process = bareverbs.cli(verb[0], "--device", "FE:1F.7", *verb[1:], check=False)
