@@ -8,10 +8,6 @@
 
 #define CARD_OPTIONS (MODEL_OPTIONS | DRIVER_OPTIONS | OPTION(DEVICE) | OPTION(TRACE))
 
-#define PROBE_OPTIONS                                                                          \
-	(OPTION(DEVICE) | OPTION(LINK) | OPTION(FAULT) | OPTION(CMD_TIMEOUT) | OPTION(TRACE) | \
-	 OPTION(JSON))
-
 #define NAMING "PCI is an address, or the name of the card's interface or RDMA device.\n"
 
 /* clang-format off */
@@ -93,7 +89,7 @@ static const struct cli_verb verbs[] = {
 		.details = "It opens the card, so no other process may hold it. The default is the model.\n",
 		.examples = "  bareverbs info --link roce\n"
 			    "  bareverbs info --device 3b:00.0 --json\n",
-		.options = PROBE_OPTIONS,
+		.options = CARD_OPTIONS | OPTION(JSON),
 		.main = info_main,
 	},
 	{
@@ -103,7 +99,7 @@ static const struct cli_verb verbs[] = {
 		.details = "Its output is a report to attach to a bug. The default is the model.\n",
 		.examples = "  bareverbs selftest\n"
 			    "  bareverbs selftest --device 3b:00.0 --json > report.json\n",
-		.options = PROBE_OPTIONS | OPTION(ADDRESS),
+		.options = CARD_OPTIONS | OPTION(JSON),
 		.main = selftest_main,
 	},
 	{

@@ -248,6 +248,15 @@ def test_the_selftest_passes_every_trial(bareverbs, link):
     assert f"{len(report['steps'])} passed, 0 failed" in process.stderr
 
 
+def test_the_selftest_takes_the_options_of_run(bareverbs, tmp_path):
+    bareverbs.cli("selftest", "--fabric", bareverbs.fabric, "--stats", "stats", "--pcap", "pcap",
+                  cwd=tmp_path)
+    sent = json.loads((tmp_path / "stats").read_text())["tx_bytes"]
+    assert (tmp_path / "pcap").stat().st_size > sent > 1 << 20
+    for verb in ("info", "selftest"):
+        assert set(options_of(bareverbs, "run")) - set(options_of(bareverbs, verb)) == {"--stock"}
+
+
 def test_a_failed_selftest_shows_command_status_and_syndrome(bareverbs):
     process = bareverbs.cli("selftest", "--fault", "cmd-fail=CREATE_QP", "--json", check=False)
     errors = [step["error"] for step in json.loads(process.stdout)["steps"] if "error" in step]
