@@ -110,7 +110,10 @@ static void run_phases(const struct cli_args *args)
 	begin_phase("bring-up");
 	hca_observe_steps(record_outcome);
 	err = card_diagnose(args->value[OPTION_DEVICE]) ?: endpoint_open(&endpoint);
-	record_outcome("open the device", err);
+
+	/* A step of bring-up that failed has given the same reason. */
+	if (!err || !journal.failed)
+		record_outcome("open the device", err);
 	if (!err) {
 		note_card(&endpoint);
 		run_trials(&endpoint);

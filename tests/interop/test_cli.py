@@ -264,6 +264,20 @@ def test_a_failed_selftest_shows_command_status_and_syndrome(bareverbs):
     assert re.search(r"CREATE_QP.*internal error.*syndrome 0x", errors[0]), errors
 
 
+def failed_selftest(bareverbs, *options):
+    """The steps that did not pass, by name."""
+    process = bareverbs.cli("selftest", "--fabric", bareverbs.fabric, "--json", *options,
+                            check=False)
+    assert process.returncode == 1
+    return {step["name"]: step for step in json.loads(process.stdout)["steps"]
+            if step["result"] != "ok"}
+
+
+def test_a_failed_bring_up_is_one_failure(bareverbs):
+    steps = failed_selftest(bareverbs, "--fault", "cmd-fail=INIT_HCA")
+    assert list(steps) == ["initialize the adapter"]
+
+
 def test_the_trace_decodes_each_kind_of_structure(bareverbs):
     trace = bareverbs.cli("selftest", "--trace").stderr
     for line in (r"command CREATE_QP .*log_sq_size=", r"reply ALLOC_PD OK pd=",
