@@ -10,6 +10,7 @@
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/rng.h"
+#include "verbs/mlx5dv.h"
 
 #define PORT_POLL_US 50000
 
@@ -88,6 +89,11 @@ int endpoint_prepare(struct endpoint *endpoint)
 	endpoint->cq =
 		ibv_create_cq(endpoint->context, 4 * ENDPOINT_DEPTH, NULL, endpoint->channel, 0);
 	return endpoint->cq ? 0 : endpoint_refuse("ibv_create_cq", errno);
+}
+
+bool endpoint_has_died(const struct endpoint *endpoint)
+{
+	return mlx5dv_vfio_process_events(endpoint->context) != 0;
 }
 
 int endpoint_close(struct endpoint *endpoint)

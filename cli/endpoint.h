@@ -34,6 +34,7 @@ int endpoint_open(struct endpoint *endpoint);
 
 /* Waits for the port to be active, and makes the PD and the CQ. */
 int endpoint_prepare(struct endpoint *endpoint);
+bool endpoint_has_died(const struct endpoint *endpoint);
 int endpoint_close(struct endpoint *endpoint);
 
 /* A reliable-connected queue pair. */

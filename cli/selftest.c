@@ -16,7 +16,7 @@ static struct {
 	FILE *progress;
 	const char *phase;
 	uint64_t since;
-	unsigned int passed, failed, not_offered;
+	unsigned int passed, failed, not_offered, not_tried;
 } journal;
 
 static void begin_phase(const char *phase)
@@ -93,7 +93,10 @@ static void run_trials(struct endpoint *endpoint)
 		return;
 	begin_phase("traffic");
 	for (const struct trial *trial = trials; trial->name; trial++) {
-		if (trial_offered(trial, endpoint)) {
+		if (journal.failed && endpoint_has_died(endpoint)) {
+			record(trial->name, "not tried", NULL);
+			journal.not_tried++;
+		} else if (trial_offered(trial, endpoint)) {
 			record_outcome(trial->name, trial_run(trial, endpoint));
 		} else {
 			record(trial->name, "not offered", NULL);
@@ -140,6 +143,8 @@ int selftest_main(const struct cli_args *args)
 	fprintf(journal.progress, "\n%u passed, %u failed", journal.passed, journal.failed);
 	if (journal.not_offered)
 		fprintf(journal.progress, ", %u not offered here", journal.not_offered);
+	if (journal.not_tried)
+		fprintf(journal.progress, ", %u not tried on the dead card", journal.not_tried);
 	fputs(journal.failed ? "\nAttach this report to a bug, with the output of a second run "
 			       "under --trace.\n"
 			     : "\n",

@@ -278,6 +278,12 @@ def test_a_failed_bring_up_is_one_failure(bareverbs):
     assert list(steps) == ["initialize the adapter"]
 
 
+def test_the_selftest_tries_nothing_more_on_a_dead_card(bareverbs):
+    first, *rest = failed_selftest(bareverbs, "--fault", "crash=CREATE_QP:3").values()
+    assert first["name"] == "RDMA write" and "firmware has crashed" in first["error"]
+    assert rest and {step["result"] for step in rest} == {"not tried"}
+
+
 def test_the_trace_decodes_each_kind_of_structure(bareverbs):
     trace = bareverbs.cli("selftest", "--trace").stderr
     for line in (r"command CREATE_QP .*log_sq_size=", r"reply ALLOC_PD OK pd=",
