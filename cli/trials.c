@@ -7,18 +7,24 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "hca/health.h"
+#include "util/clock.h"
 #include "util/log.h"
 
 #define SIZE (256 * KIB)
 #define WINDOW_SIZE (SIZE / 2)
+
+/* Chance makes a few events early, and a busy machine many late. */
+#define EVENT_ROUNDS 24
+#define PROMPT_EVENTS 5
 
 enum { SEED = 1, OTHER_SEED };
 
 struct loop {
 	struct endpoint *endpoint;
 	struct ibv_qp *requester, *responder;
-	struct ibv_mr *source,
-		*target; /* the first holds SEED's pattern; the second is untouched */
+	struct ibv_mr *source; /* starts with SEED's pattern */
+	struct ibv_mr *target; /* starts untouched */
 	struct ibv_mw *window;
 };
 
@@ -85,7 +91,7 @@ static int try_atomic(struct loop *loop)
 	return err;
 }
 
-static int try_interrupt(struct loop *loop)
+static int await_event(struct loop *loop)
 {
 	struct ibv_send_wr wr = { .opcode = IBV_WR_RDMA_WRITE };
 	struct pollfd channel = { loop->endpoint->channel->fd, POLLIN, 0 };
@@ -97,7 +103,7 @@ static int try_interrupt(struct loop *loop)
 		return endpoint_refuse("ibv_req_notify_cq", err);
 	wr.wr.rdma.remote_addr = (uintptr_t)loop->target->addr;
 	wr.wr.rdma.rkey = loop->target->rkey;
-	err = endpoint_post(loop->requester, &wr, loop->source, 0, SIZE);
+	err = endpoint_post(loop->requester, &wr, loop->source, 0, sizeof(uint64_t));
 	if (err)
 		return err;
 	if (poll(&channel, 1, ENDPOINT_TIMEOUT_S * 1000) != 1)
@@ -106,6 +112,27 @@ static int try_interrupt(struct loop *loop)
 		return endpoint_refuse("ibv_get_cq_event", errno);
 	ibv_ack_cq_events(cq, 1);
 	return endpoint_complete(loop->endpoint, IBV_WC_SUCCESS);
+}
+
+/*
+ * The driver also looks for events once in each health period, so they come even if interrupts do
+ * not. But then each comes a whole period after the one before.
+ */
+static int try_interrupt(struct loop *loop)
+{
+	int prompt = 0;
+
+	for (int round = 0; round < EVENT_ROUNDS; round++) {
+		uint64_t start = clock_now();
+		int err = await_event(loop);
+
+		if (err)
+			return err;
+		if (clock_now() - start < HEALTH_PERIOD / 2 && ++prompt == PROMPT_EVENTS)
+			return 0;
+	}
+	return refuse(ETIMEDOUT, "events come only when the driver looks for them: the card's "
+				 "MSI-X interrupts do not arrive");
 }
 
 static int expect_refusal(struct loop *loop, uint32_t rkey, size_t length)

@@ -284,6 +284,12 @@ def test_the_selftest_tries_nothing_more_on_a_dead_card(bareverbs):
     assert rest and {step["result"] for step in rest} == {"not tried"}
 
 
+def test_the_selftest_notices_that_interrupts_do_not_arrive(bareverbs):
+    steps = failed_selftest(bareverbs, "--fault", "lost-interrupts=1")
+    assert list(steps) == ["completion interrupt"]
+    assert "interrupts do not arrive" in steps["completion interrupt"]["error"]
+
+
 def test_the_trace_decodes_each_kind_of_structure(bareverbs):
     trace = bareverbs.cli("selftest", "--trace").stderr
     for line in (r"command CREATE_QP .*log_sq_size=", r"reply ALLOC_PD OK pd=",
