@@ -13,6 +13,7 @@
 #include "verbs/mlx5dv.h"
 
 #define PORT_POLL_US 50000
+#define IOMMU_PAGE_MOST (2 * MIB)
 
 int endpoint_refuse(const char *call, int error)
 {
@@ -176,9 +177,29 @@ int endpoint_connect(struct endpoint *endpoint, struct ibv_qp *qp, const struct 
 	return 0;
 }
 
+static size_t extent(size_t size)
+{
+	return align_up(size, IOMMU_PAGE_MOST);
+}
+
+/* The IOMMU maps whole pages of its own, so all that shares one with the region must exist. */
+static void *map_aligned(size_t size)
+{
+	char *room = mmap(NULL, extent(size) + IOMMU_PAGE_MOST, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	size_t head = align_up((uintptr_t)room, IOMMU_PAGE_MOST) - (uintptr_t)room;
+
+	if (room == MAP_FAILED)
+		return MAP_FAILED;
+	if (head)
+		munmap(room, head);
+	munmap(room + head + extent(size), IOMMU_PAGE_MOST - head);
+	return room + head;
+}
+
 int endpoint_map(struct endpoint *endpoint, size_t size, unsigned int access, struct ibv_mr **mr)
 {
-	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *memory = map_aligned(size);
 	int err;
 
 	*mr = NULL;
@@ -188,7 +209,7 @@ int endpoint_map(struct endpoint *endpoint, size_t size, unsigned int access, st
 	if (*mr)
 		return 0;
 	err = endpoint_refuse("ibv_reg_mr", errno);
-	munmap(memory, size);
+	munmap(memory, extent(size));
 	return err;
 }
 
@@ -200,7 +221,7 @@ int endpoint_unmap(struct ibv_mr *mr)
 
 	if (err)
 		return endpoint_refuse("ibv_dereg_mr", err);
-	munmap(memory, size);
+	munmap(memory, extent(size));
 	return 0;
 }
 

@@ -257,6 +257,11 @@ def test_the_selftest_takes_the_options_of_run(bareverbs, tmp_path):
         assert set(options_of(bareverbs, "run")) - set(options_of(bareverbs, verb)) == {"--stock"}
 
 
+@pytest.mark.parametrize("kib", [64, 2048])
+def test_the_selftest_passes_where_the_iommu_has_large_pages(bareverbs, kib):
+    bareverbs.cli("selftest", "--fabric", bareverbs.fabric, "--fault", f"iommu-page-kib={kib}")
+
+
 def test_a_failed_selftest_shows_command_status_and_syndrome(bareverbs):
     process = bareverbs.cli("selftest", "--fault", "cmd-fail=CREATE_QP", "--json", check=False)
     errors = [step["error"] for step in json.loads(process.stdout)["steps"] if "error" in step]
