@@ -221,6 +221,10 @@ def test_the_demo_fails_when_nothing_arrives(bareverbs):
     assert demo.returncode == 1 and "retry" in demo.stderr and "verified" not in demo.stdout
 
 
+def test_the_demo_keeps_off_the_network_whatever_the_environment_says(netns):
+    assert "over InfiniBand" in netns.cli("demo", env={"BAREVERBS_NETDEV": "lo"}).stdout
+
+
 @pytest.mark.parametrize("link, name", [("ib", "InfiniBand"), ("roce", "Ethernet")])
 def test_info_agrees_with_ibv_devinfo(bareverbs, link, name):
     info = json.loads(bareverbs.cli("info", "--link", link, "--json").stdout)
