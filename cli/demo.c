@@ -54,7 +54,7 @@ static int meet(const struct side *side)
 	return trade(side, &mine, &theirs, sizeof(mine));
 }
 
-static int join(struct side *side)
+static int set_up(struct side *side)
 {
 	int err = endpoint_open(&side->endpoint) ?: endpoint_prepare(&side->endpoint) ?:
 		  endpoint_map(&side->endpoint, BUFFER_SIZE, ENDPOINT_ACCESS, &side->mr) ?:
@@ -66,6 +66,11 @@ static int join(struct side *side)
 	side->own.buffer = (uintptr_t)side->mr->addr;
 	side->own.rkey = side->mr->rkey;
 	side->own.pid = getpid();
+	return 0;
+}
+
+static int join(struct side *side)
+{
 	return trade(side, &side->own, &side->peer, sizeof(side->own)) ?:
 	       endpoint_connect(&side->endpoint, side->qp, &side->peer.qp) ?: meet(side);
 }
@@ -73,7 +78,8 @@ static int join(struct side *side)
 /* Reports @err, the outcome so far, before teardown can replace its words. */
 static int leave(struct side *side, int err)
 {
-	if (err && err != -EPIPE)
+	/* A process that stops says why itself, and so does a device that does not open. */
+	if (err && err != -EPIPE && side->endpoint.context)
 		cli_fail();
 	close(side->socket);
 	if ((side->qp && ibv_destroy_qp(side->qp)) || (side->mr && endpoint_unmap(side->mr)) ||
@@ -85,7 +91,8 @@ static int leave(struct side *side, int err)
 /* The target only waits and compares: its card does the rest. */
 static int run_target(struct side *side)
 {
-	int err = join(side);
+	/* It starts second, so that a fault which both cards have is reported by one. */
+	int err = meet(side) ?: set_up(side) ?: join(side);
 
 	for (int round = 1; !err && round <= ROUNDS; round++)
 		err = meet(side) ?: pattern_verify(side->mr->addr, BUFFER_SIZE, round) ?: meet(side);
@@ -140,7 +147,7 @@ static int run_source(struct side *side)
 
 	puts("Bringing up a modelled ConnectX-6 Dx, with the driver that a real one would get");
 	hca_observe_steps(show_step);
-	err = join(side) ?: transfer(side);
+	err = set_up(side) ?: meet(side) ?: join(side) ?: transfer(side);
 	if (!err)
 		puts("\nTearing down");
 	return leave(side, err);

@@ -221,6 +221,12 @@ def test_the_demo_fails_when_nothing_arrives(bareverbs):
     assert demo.returncode == 1 and "retry" in demo.stderr and "verified" not in demo.stdout
 
 
+@pytest.mark.parametrize("fault", ["cmd-fail=INIT_HCA", "cmd-fail=CREATE_QP"])
+def test_the_demo_says_once_why_it_failed(bareverbs, fault):
+    demo = bareverbs.cli("demo", "--fault", fault, check=False)
+    assert demo.returncode == 1 and demo.stderr.count("firmware refused") == 1
+
+
 def test_the_demo_keeps_off_the_network_whatever_the_environment_says(netns):
     assert "over InfiniBand" in netns.cli("demo", env={"BAREVERBS_NETDEV": "lo"}).stdout
 
