@@ -33,7 +33,8 @@ static const struct cli_verb verbs[] = {
 		.details = "Needs no card and no privilege.\n",
 		.examples = "  bareverbs demo\n"
 			    "  bareverbs demo --link roce --fault loss=0.001\n",
-		.options = OPTION(LINK) | OPTION(FAULT) | OPTION(TRACE) | OPTION(PCAP) | OPTION(STATS),
+		.options = OPTION(LINK) | OPTION(FAULT) | OPTION(CMD_TIMEOUT) | OPTION(PCAP) |
+			   OPTION(STATS) | OPTION(TRACE),
 		.main = demo_main,
 	},
 	{

@@ -227,6 +227,11 @@ def test_the_demo_says_once_why_it_failed(bareverbs, fault):
     assert demo.returncode == 1 and demo.stderr.count("firmware refused") == 1
 
 
+def test_the_demo_need_not_wait_a_minute_for_a_stuck_command(bareverbs):
+    demo = bareverbs.cli("demo", "--fault", "cmd-stuck=1", "--cmd-timeout-ms", 50, check=False)
+    assert demo.returncode == 1 and "within 50 ms" in demo.stderr
+
+
 def test_the_demo_keeps_off_the_network_whatever_the_environment_says(netns):
     assert "over InfiniBand" in netns.cli("demo", env={"BAREVERBS_NETDEV": "lo"}).stdout
 
