@@ -25,7 +25,18 @@ _bareverbs_choices() {
 }
 
 _bareverbs() {
-	local word=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} choices
+	local at=$COMP_CWORD word=${COMP_WORDS[COMP_CWORD]} previous choices
+
+	# Bash makes a word of each : and =, as in --device=0000:3b:00.0.
+	while ((at > 1)) && [[ ${COMP_WORDS[at]} == : || ${COMP_WORDS[at - 1]} == : ]]; do
+		word=${COMP_WORDS[--at]}$word
+	done
+	if [[ $word == = ]]; then
+		word=
+	elif [[ ${COMP_WORDS[at - 1]} == = ]]; then
+		((at--))
+	fi
+	previous=${COMP_WORDS[at - 1]}
 
 	if ((COMP_CWORD == 1)); then
 		choices=$("$1" --help | sed -n '/^Verbs:/,/^$/s/^  \([a-z]*\) .*/\1/p')
@@ -35,6 +46,11 @@ _bareverbs() {
 		choices=$(_bareverbs_choices "$1" "${COMP_WORDS[1]}" "$previous" "$word" 2>/dev/null)
 	fi
 	mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
+
+	# It replaces only what follows the last colon.
+	if [[ $word == *:* ]]; then
+		COMPREPLY=("${COMPREPLY[@]#"${word%:*}:"}")
+	fi
 }
 
 complete -o default -F _bareverbs bareverbs

@@ -324,6 +324,8 @@ def test_the_trace_decodes_each_kind_of_structure(bareverbs):
     ("run --li", {"--link"}),
     ("run --link r", {"roce"}),
     ("run --fault cmd-laten", {"cmd-latency-us"}),
+    ("run --link = r", {"roce"}),
+    ("run --link =", {"ib", "roce"}),
     ("unbind --d", {"--dry-run"}),
     ("run -- ibv_devi", {"ibv_devices", "ibv_devinfo"}),
 ])

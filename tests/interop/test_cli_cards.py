@@ -18,6 +18,7 @@ class Machine:
         self.bareverbs, self.program, self.root = bareverbs, build / "cli/bareverbs", root
         self.pci = root / "sys/bus/pci"
         self.write("dev/vfio/vfio", "")
+        (root / "dev/fd").symlink_to("/proc/self/fd")
         for driver in ("vfio-pci", "mlx5_core"):
             for action in ("bind", "unbind"):
                 self.write(f"sys/bus/pci/drivers/{driver}/{action}", "")
@@ -113,6 +114,23 @@ def test_a_card_whose_address_ends_anothers_is_not_dropped(machine):
     process = machine.cli("run", "--device", cards[0], "--device", cards[1], "printenv",
                           "BAREVERBS_DEVICE")
     assert process.stdout == ",".join(cards) + "\n"
+
+
+@pytest.mark.parametrize("words, expected", [
+    (["bind", "00"], [CARD, SIBLING]),
+    (["bind", "0000", ":"], ["3b:00.0", "3b:00.1"]),
+    (["doctor", "0000", ":", "3b", ":", "00."], ["00.0", "00.1"]),
+    (["run", "--device", "=", "0000", ":", "3"], ["3b:00.0", "3b:00.1"]),
+])
+def test_completion_goes_on_past_a_colon(machine, source, words, expected):
+    """The words are as bash cuts them, and it replaces only what follows the last cut."""
+    machine.add(CARD)
+    machine.add(SIBLING)
+    script = ('. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _bareverbs "$1"; '
+              'echo "${COMPREPLY[@]}"')
+    shell = machine.spawn("bash", "-c", script, source / "packaging/completion.bash",
+                          machine.program, *words).wait()
+    assert shell.stdout.split() == expected
 
 
 def test_a_failed_open_gives_the_doctors_diagnosis(machine):
