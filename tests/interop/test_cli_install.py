@@ -17,3 +17,15 @@ def test_installing_leaves_nothing_in_the_build_folder(install, tmp_path):
     install()
     assert (tmp_path / "prefix/bin/bareverbs").is_file()
     assert list((tmp_path / "logs").iterdir()) == []
+
+
+def test_a_prefix_keeps_its_links_and_the_modes_of_its_folders(install, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "prefix/bin").mkdir(parents=True)
+    (tmp_path / "prefix/bin").chmod(0o2770)
+    (tmp_path / "prefix/share").symlink_to("../elsewhere")
+    for _ in range(2):
+        install()
+    assert (tmp_path / "elsewhere/man/man1/bareverbs.1").is_file()
+    assert (tmp_path / "prefix/bin").stat().st_mode & 0o7777 == 0o2770
+    assert (tmp_path / "prefix/lib/libbareverbs.so").is_symlink()
