@@ -15,7 +15,8 @@
 /* The card's requester id: far above the numbers that Linux hands out. */
 #define GROUP_NUMBER "65280"
 
-#define CARD_IN_SYS "devices/pci0000:ff/" PCI_MODEL_ADDRESS
+#define BUS_IN_SYS "devices/pci0000:ff"
+#define CARD_IN_SYS BUS_IN_SYS "/" PCI_MODEL_ADDRESS
 #define CARD "/sys/" CARD_IN_SYS
 #define DRIVER "/sys/bus/pci/drivers/vfio-pci"
 #define GROUP "/sys/kernel/iommu_groups/" GROUP_NUMBER
@@ -28,6 +29,7 @@ static const struct node nodes[] = {
 	{ "/dev/vfio/" GROUP_NUMBER, NODE_GROUP, NULL },
 	{ "/dev/vfio/noiommu-" GROUP_NUMBER, NODE_UNSAFE_GROUP, NULL },
 
+	{ "/sys/" BUS_IN_SYS, NODE_SHARED_FOLDER, NULL },
 	{ CARD, NODE_FOLDER, NULL },
 	{ CARD "/vendor", NODE_TEXT, LINE(PCI_VENDOR_MELLANOX) },
 	{ CARD "/device", NODE_TEXT, LINE(MODEL_PCI_DEVICE) },

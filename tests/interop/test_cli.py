@@ -135,6 +135,12 @@ def test_only_the_libraries_asked_for_are_preloaded(bareverbs, options, librarie
     assert set(re.findall(r"libbareverbs[\w-]*\.so", preload)) == libraries
 
 
+def test_a_script_can_resolve_the_emulated_cards_links(bareverbs):
+    card = "/sys/bus/pci/devices/0000:ff:00.0"
+    paths = bareverbs.run("readlink", "-e", card, f"{card}/vendor", options=["--stock"]).stdout
+    assert paths.split() == ["/sys/devices/pci0000:ff/0000:ff:00.0" + end for end in ("", "/vendor")]
+
+
 def test_stock_is_refused_where_the_driver_would_answer_instead(bareverbs, build):
     inner = bareverbs.run(build / "cli/bareverbs", "run", "--stock", "echo", "ran", check=False)
     assert (inner.returncode, inner.stdout) == (2, "") and "LD_PRELOAD" in inner.stderr
