@@ -20,12 +20,18 @@
 #define REGION_SIZE ((size_t)64 << 30)
 #define WINDOW_SIZE ((size_t)1 << 20)
 
-static void check(bool ok, const char *what)
+static void require(bool ok, const char *what, const char *otherwise)
 {
 	if (ok)
 		return;
-	fprintf(stderr, "odp_window: cannot %s: %s\n", what, bareverbs_last_error());
+	fprintf(stderr, "odp_window: cannot %s: %s\n", what, otherwise);
 	exit(EXIT_FAILURE);
+}
+
+/* For a call into the library, which says in words why it failed. */
+static void check(bool ok, const char *what)
+{
+	require(ok, what, bareverbs_last_error());
 }
 
 static void connect_to_itself(struct ibv_qp *qp)
@@ -73,7 +79,8 @@ static void await(struct ibv_cq *cq, const char *what)
 
 	while (!(polled = ibv_poll_cq(cq, 1, &wc)))
 		;
-	check(polled == 1 && wc.status == IBV_WC_SUCCESS, what);
+	check(polled == 1, what);
+	require(wc.status == IBV_WC_SUCCESS, what, ibv_wc_status_str(wc.status));
 }
 
 static void report(struct ibv_context *context, const char *when)
@@ -107,7 +114,7 @@ static void write_through_window(struct ibv_qp *qp, struct ibv_mr *mr, char *tar
 	write.wr.rdma.rkey = window->rkey;
 	check(!ibv_post_send(qp, &write, &bad), "post a write");
 	await(qp->send_cq, "write");
-	check(!strcmp(target, greeting), "find what was written");
+	require(!strcmp(target, greeting), "write", "other bytes arrived");
 	check(!ibv_dealloc_mw(window), "free the window");
 }
 
@@ -126,8 +133,8 @@ int main(void)
 	struct ibv_mr *mr;
 	char *target;
 
-	check(memory != MAP_FAILED, "reserve 64 GiB of addresses");
-	check(devices && devices[0], "find a device");
+	require(memory != MAP_FAILED, "reserve 64 GiB", "the address space is limited");
+	require(devices && devices[0], "find a device", "start this with `bareverbs run`");
 	check((context = ibv_open_device(devices[0])), "open the device");
 	check((pd = ibv_alloc_pd(context)), "allocate a protection domain");
 	check((attr.send_cq = attr.recv_cq = ibv_create_cq(context, 4, NULL, NULL, 0)),
@@ -145,7 +152,8 @@ int main(void)
 	printf("%-16s \"%s\"\n", "arrived:", target);
 	report(context, "after the write:");
 
-	check(!madvise(target, WINDOW_SIZE, MADV_DONTNEED), "give the memory back");
+	require(!madvise(target, WINDOW_SIZE, MADV_DONTNEED), "give the memory back",
+		"madvise failed");
 	report(context, "after madvise:");
 
 	ibv_dereg_mr(mr);

@@ -349,3 +349,9 @@ def test_a_program_that_loads_the_libraries_itself_finds_the_model(bareverbs, so
                    source / "tests/interop/late_loader.c")
     assert bareverbs.run(program).stdout == "model0\n"
     assert "model0" not in bareverbs.call(program, check=False).stdout
+
+
+def test_the_window_example_names_a_failed_completion(bareverbs, build):
+    example = bareverbs.run(build / "examples/odp_window", options=["--fault", "loss=1"],
+                            check=False)
+    assert example.returncode == 1 and "cannot write: transport retry" in example.stderr
