@@ -83,8 +83,7 @@ static int undo(const struct move *move, size_t failed, int cause)
 		      restored ? "is as it was" : "could not be put back; see `bareverbs list`");
 }
 
-/* @driver may be "", for none. The override changes while no driver is bound, in both directions.
- */
+/* @driver is "" for none. The override changes while no driver is bound, in both directions. */
 static int move_to(struct move *move, const char *driver, const char *override)
 {
 	sigset_t all, before;

@@ -46,8 +46,7 @@ enum cli_option {
  * variable, exported there. The variable also stands in for an option that was not typed.
  */
 struct cli_args {
-	char *value[OPTION_COUNT]; /* NULL if absent; "1" for a flag; repeats are joined by commas
-				    */
+	char *value[OPTION_COUNT]; /* NULL if absent; "1" for a flag; commas between repeats */
 	unsigned int typed; /* OPTION() bits */
 	char **operands; /* ends with NULL */
 };

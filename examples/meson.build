@@ -3,10 +3,9 @@ executable('event_loop', 'event_loop.c', dependencies: [ibverbs, mlx5])
 executable('rdma_write', 'rdma_write.c', dependencies: ibverbs)
 
 mpi = dependency('ompi-c', required: false)
-if mpi.found() and import('fs').exists('mpi_collectives.c')
+if mpi.found()
   executable('mpi_collectives', 'mpi_collectives.c', dependencies: mpi.as_system())
 endif
 
-if import('fs').exists('odp_window.c')
-  executable('odp_window', 'odp_window.c', dependencies: [bareverbs, ibverbs])
-endif
+# This one reads the counters of on-demand paging, so it links the library.
+executable('odp_window', 'odp_window.c', dependencies: [bareverbs, ibverbs])

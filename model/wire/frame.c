@@ -219,11 +219,6 @@ static void store_udp6_checksum(uint8_t *udp, const uint8_t *end)
 	memcpy(udp + offsetof(struct udphdr, check), &sum, sizeof(sum));
 }
 
-static uint8_t *append(uint8_t *end, const void *data, size_t length)
-{
-	return (uint8_t *)memcpy(end, data, length) + length;
-}
-
 static struct ether_header ethernet_header(const struct model_route *route)
 {
 	const uint16_t ip = inet_is_ipv4(route->dgid) ? ETHERTYPE_IP : ETHERTYPE_IPV6;
@@ -264,9 +259,9 @@ size_t frame_build(enum model_link link, const struct model_route *route, const 
 	}
 	lrh = local_header(route, headers.size + length + FRAME_ICRC_SIZE);
 
-	end = ib ? append(frame, &lrh, sizeof(lrh)) : append(frame, &ethernet, sizeof(ethernet));
-	end = append(end, &headers.v6, headers.size);
-	end = append(end, packet, length);
+	end = ib ? mempcpy(frame, &lrh, sizeof(lrh)) : mempcpy(frame, &ethernet, sizeof(ethernet));
+	end = mempcpy(end, &headers.v6, headers.size);
+	end = mempcpy(end, packet, length);
 	store_icrc(end, icrc(&lrh, headers, end - length, length));
 	end += FRAME_ICRC_SIZE;
 	if (headers.size == sizeof(headers.v6))
@@ -274,6 +269,6 @@ size_t frame_build(enum model_link link, const struct model_route *route, const 
 
 	/* The variant CRC belongs to one hop of a cable, which there is not. */
 	if (ib)
-		end = append(end, "\0", VCRC_SIZE);
+		end = mempcpy(end, "\0", VCRC_SIZE);
 	return (size_t)(end - frame);
 }
