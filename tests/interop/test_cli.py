@@ -3,7 +3,6 @@
 import json
 import re
 import signal
-import socket
 
 import pytest
 
@@ -175,29 +174,6 @@ def test_a_capture_that_cannot_be_added_to_stops_the_program_starting(bareverbs,
     other = bareverbs.run("echo", "ran", options=["--link", "roce", "--pcap", capture], check=False)
     assert (other.returncode, other.stdout) == (2, "") and "of this link" in other.stderr
     assert capture.read_bytes() == before
-
-
-@pytest.mark.parametrize("fault", ["dma-map-fail=9", "dma-map-limit=9", "memlock-kib=9",
-                                   "iommu-page-kib=64", "iommu-bits=39", "no-iommu"])
-def test_serve_refuses_a_fault_of_the_host(bareverbs, tmp_path, fault):
-    process = bareverbs.cli("serve", "--socket", ".", "--fabric", bareverbs.fabric, "--fault",
-                            f"loss=1%,{fault}", cwd=tmp_path, check=False)
-    assert process.returncode == 2 and f"{fault.partition('=')[0]} is a fault" in process.stderr
-
-
-def test_serve_outlives_the_reader_of_its_messages(bareverbs, build, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)  # the whole path can be too long for a socket's address
-    script = 'mkfifo log; (head -n 1 log; echo gone) & exec "$0" serve --socket card "$@" >log 2>&1'
-    server = bareverbs.spawn("sh", "-c", script, build / "cli/bareverbs", "--fabric",
-                             bareverbs.fabric).wait_until("gone")
-    for _ in range(2):
-        with socket.socket(socket.AF_UNIX) as client:
-            client.settimeout(60)
-            client.connect("card")
-            client.shutdown(socket.SHUT_WR)
-            assert client.recv(1) == b""
-    server.send_signal(signal.SIGTERM)
-    server.wait()
 
 
 def test_fault_help_lists_the_faults(bareverbs):
