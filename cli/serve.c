@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -59,13 +60,18 @@ static int check_faults(const struct faults *faults)
 static int serve_on(const char *path, struct host *host, int stop)
 {
 	int error, listener = vfio_user_listen(path);
+	struct stat ours = { 0 }, found;
 
 	if (listener < 0)
 		return listener;
+	lstat(path, &ours);
 	printf("listening on %s\n", path);
 	fflush(stdout);
 	error = vfio_user_serve(listener, host, stop);
-	unlink(path);
+
+	/* A script that starts with `rm -f` may have given the path to another server. */
+	if (!lstat(path, &found) && found.st_dev == ours.st_dev && found.st_ino == ours.st_ino)
+		unlink(path);
 	close(listener);
 	return error;
 }

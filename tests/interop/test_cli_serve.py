@@ -66,3 +66,12 @@ def test_serve_outlives_memory_that_its_client_takes_away(serve):
             write(BAR, offset, struct.pack(">I", value))
     server.wait_until("the client has left").send_signal(signal.SIGTERM)
     assert "violation" in server.wait().stderr
+
+
+def test_serve_removes_no_socket_but_its_own(serve, tmp_path):
+    first = serve()
+    (tmp_path / "card").unlink()
+    serve()
+    first.send_signal(signal.SIGTERM)
+    first.wait()
+    assert (tmp_path / "card").is_socket()
