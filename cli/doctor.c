@@ -36,7 +36,7 @@ static void record(struct examination *examination, const char *subject,
 		if (examination->quiet)
 			continue;
 		printf("  %-8s%-12s %s\n", verdicts[finding->verdict], finding->check,
-		       finding->detail);
+		       report_get(check, "detail"));
 		if (finding->cure[0])
 			printf("%23scure: %s\n", "", finding->cure);
 	}

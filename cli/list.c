@@ -40,11 +40,6 @@ static void describe(struct json_object *card, const struct sysfs_function *func
 		   function->pci.text);
 }
 
-static const char *cell(struct json_object *card, const char *name)
-{
-	return json_object_get_string(json_object_object_get(card, name)) ?: "-";
-}
-
 static void print_names(struct json_object *card, const char *name)
 {
 	struct json_object *names = json_object_object_get(card, name);
@@ -64,8 +59,9 @@ static void print_table(struct json_object *cards)
 	for (size_t i = 0; i < json_object_array_length(cards); i++) {
 		struct json_object *card = json_object_array_get_idx(cards, i);
 
-		printf(ROW, cell(card, "pci"), cell(card, "product"), cell(card, "driver"),
-		       cell(card, "iommu_group"), cell(card, "numa_node"));
+		printf(ROW, report_get(card, "pci"), report_get(card, "product"),
+		       report_get(card, "driver"), report_get(card, "iommu_group"),
+		       report_get(card, "numa_node"));
 		print_names(card, "interfaces");
 		print_names(card, "rdma_devices");
 		putchar('\n');

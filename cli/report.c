@@ -2,6 +2,7 @@
 /* Building reports with json-c, and printing them. */
 #include "cli/report.h"
 
+#include <ctype.h>
 #include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -48,14 +49,14 @@ struct json_object *report_array(struct json_object *parent, const char *name)
 	return attach(parent, name, json_object_new_array());
 }
 
-/* Names of processes and interfaces may hold any bytes, but JSON must be UTF-8. */
-static void make_utf8(char *text)
+/* Names of processes and interfaces may hold any bytes, which neither JSON nor a terminal takes. */
+static void make_printable(char *text)
 {
 	locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), before = uselocale(utf8);
 
 	for (size_t left = strlen(text), length; left; text += length, left -= length) {
 		length = mbrlen(text, left, &(mbstate_t){ 0 });
-		if (length > left) {
+		if (length > left || iscntrl((unsigned char)*text)) {
 			*text = '?';
 			length = 1;
 		}
@@ -73,7 +74,7 @@ void report_text(struct json_object *parent, const char *name, const char *forma
 	va_start(args, format);
 	insist(vasprintf(&text, format, args) >= 0);
 	va_end(args);
-	make_utf8(text);
+	make_printable(text);
 	attach(parent, name, json_object_new_string(text));
 	free(text);
 }
@@ -91,6 +92,11 @@ void report_flag(struct json_object *parent, const char *name, bool flag)
 void report_none(struct json_object *parent, const char *name)
 {
 	insist(!json_object_object_add(parent, name, NULL));
+}
+
+const char *report_get(struct json_object *parent, const char *name)
+{
+	return json_object_get_string(json_object_object_get(parent, name)) ?: "-";
 }
 
 void report_print_json(struct json_object *report)

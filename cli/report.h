@@ -16,6 +16,9 @@ void report_number(struct json_object *parent, const char *name, uint64_t number
 void report_flag(struct json_object *parent, const char *name, bool flag);
 void report_none(struct json_object *parent, const char *name);
 
+/* A member as text, or "-" if it has no value. */
+const char *report_get(struct json_object *parent, const char *name);
+
 /* Starts a report. Nothing here returns if memory is short. */
 struct json_object *report_new(void);
 

@@ -211,3 +211,10 @@ def test_the_holder_is_named_and_blocks_an_unbind(machine):
     holder = machine.spawn(sys.executable, "-c", script, machine.program, CARD).wait()
     assert f"kill {holder.pid}" in holder.stdout and f"process {holder.pid} holds" in holder.stderr
     assert machine.files() == before
+
+
+def test_a_holders_name_cannot_steer_the_doctors_terminal(machine):
+    group = 100000 + os.getpid()
+    machine.add(CARD, group=group)
+    script = f'exec 3</dev/vfio/{group}; printf "a\\033[2Jb" >/proc/$$/comm; "$0" doctor 3<&-; :'
+    assert "(a?[2Jb) holds" in machine.spawn("sh", "-c", script, machine.program).wait().stdout
