@@ -176,8 +176,11 @@ def test_a_capture_that_cannot_be_added_to_stops_the_program_starting(bareverbs,
     assert capture.read_bytes() == before
 
 
-def test_fault_help_lists_the_faults(bareverbs):
-    assert "cmd-latency-us" in bareverbs.cli("run", "--fault", "help").stdout
+def test_fault_help_lists_the_faults_and_the_manual_has_each(bareverbs, source):
+    forms = re.findall(r"^  (\S+)", bareverbs.cli("run", "--fault", "help").stdout, re.M)
+    manual = (source / "docs/faults.md").read_text()
+    assert "cmd-latency-us=N" in forms
+    assert [form for form in forms if f"`{form}`" not in manual] == []
 
 
 def test_output_that_cannot_be_written_is_a_failure(bareverbs, build):
