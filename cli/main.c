@@ -107,9 +107,10 @@ static const struct cli_verb verbs[] = {
 		.name = "serve",
 		.synopsis = "--socket PATH [OPTION...]",
 		.summary = "offer the model to a virtual machine, as a vfio-user PCI device",
-		.details = "Serves one client at a time, until it is interrupted.\n",
+		.details = "Serves one client at a time, until it is interrupted.\n"
+			   "Linux's own driver in the guest needs the default link, ib.\n",
 		.examples = "  bareverbs serve --socket /tmp/card.sock\n"
-			    "  bareverbs serve --socket /tmp/card.sock --link roce --fabric lab\n",
+			    "  bareverbs serve --socket /tmp/card.sock --fabric lab --trace\n",
 		.options = MODEL_OPTIONS | OPTION(SOCKET) | OPTION(TRACE),
 		.required = OPTION(SOCKET),
 		.main = serve_main,
