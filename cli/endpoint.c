@@ -43,7 +43,7 @@ int endpoint_open(struct endpoint *endpoint)
 		endpoint->context = ibv_open_device(*device);
 	err = endpoint->context ? 0 : endpoint_refuse("ibv_open_device", errno);
 	ibv_free_device_list(list);
-	if (err)
+	if (!endpoint->context)
 		return err;
 	err = ibv_query_device_ex(endpoint->context, NULL, &endpoint->device);
 	return err ? endpoint_refuse("ibv_query_device_ex", err) : 0;

@@ -137,7 +137,8 @@ def test_only_the_libraries_asked_for_are_preloaded(bareverbs, options, librarie
 def test_a_script_can_resolve_the_emulated_cards_links(bareverbs):
     card = "/sys/bus/pci/devices/0000:ff:00.0"
     paths = bareverbs.run("readlink", "-e", card, f"{card}/vendor", options=["--stock"]).stdout
-    assert paths.split() == ["/sys/devices/pci0000:ff/0000:ff:00.0" + end for end in ("", "/vendor")]
+    real = "/sys/devices/pci0000:ff/0000:ff:00.0"
+    assert paths.split() == [real, f"{real}/vendor"]
 
 
 def test_stock_is_refused_where_the_driver_would_answer_instead(bareverbs, build):
