@@ -112,8 +112,8 @@ def test_two_cards_on_one_interface_take_an_address_each(netns, exchange):
 
 
 def test_a_card_listens_nowhere_unless_asked(netns):
-    script = "from pyverbs.device import Context; import os\n" \
-             "card = Context(name='model0'); os.system('ss --no-header --all --numeric --udp --tcp')"
+    script = ("from pyverbs.device import Context; import os; card = Context(name='model0'); "
+              "os.system('ss --no-header --all --numeric --udp --tcp')")
     cable(netns)
     assert netns.run(sys.executable, "-c", script, options=["--link", "roce"]).stdout == ""
     assert f"{ipv4(0)}:4791" in netns.run(sys.executable, "-c", script, options=NETDEV).stdout
