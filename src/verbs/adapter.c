@@ -57,6 +57,7 @@ static void adapter_free(struct adapter *adapter)
 	table_release(&adapter->cqs);
 	table_release(&adapter->qps);
 	table_release(&adapter->srqs);
+	table_release(&adapter->windows);
 	pthread_mutex_destroy(&adapter->setup_lock);
 	pthread_mutex_destroy(&adapter->lock);
 	pthread_mutex_destroy(&adapter->objects_lock);
@@ -168,38 +169,38 @@ void adapter_put(struct adapter *adapter)
 	pthread_mutex_unlock(&adapters_lock);
 }
 
-static int insert(struct adapter *adapter, struct table *table, uint32_t number, void *queue)
+static int insert(struct adapter *adapter, struct table *table, uint32_t number, void *object)
 {
 	int error;
 
 	pthread_mutex_lock(&adapter->lock);
-	error = table_insert(table, number, queue);
+	error = table_insert(table, number, object);
 	pthread_mutex_unlock(&adapter->lock);
 	if (error == -EEXIST)
-		return refuse(EIO, "firmware gave out queue number %#x twice", number);
+		return refuse(EIO, "firmware gave out the number %#x twice", number);
 	return error ? refuse(ENOMEM, "out of memory") : 0;
 }
 
-int adapter_list(struct adapter *adapter, struct table *table, uint32_t number, void *queue,
+int adapter_list(struct adapter *adapter, struct table *table, uint32_t number, void *object,
 		 enum prm_command destroy)
 {
 	int error;
 
 	/* Events of the number's last owner must not reach the new one. */
 	hca_flush_events(adapter->hca);
-	error = insert(adapter, table, number, queue);
+	error = insert(adapter, table, number, object);
 	if (error == -ENOMEM)
 		hca_destroy(adapter->hca, destroy, number);
 	return error;
 }
 
-int adapter_destroy_queue(struct adapter *adapter, struct table *table, uint32_t *number,
-			  enum prm_command destroy)
+int adapter_destroy(struct adapter *adapter, struct table *table, uint32_t *number,
+		    enum prm_command destroy)
 {
-	void *queue = table_get(table, *number);
+	void *object = table_get(table, *number);
 	int error;
 
-	if (!queue)
+	if (!object)
 		return 0;
 
 	/* In this order, since firmware may give the number to another thread at once. */
@@ -208,7 +209,7 @@ int adapter_destroy_queue(struct adapter *adapter, struct table *table, uint32_t
 	pthread_mutex_unlock(&adapter->lock);
 	error = hca_destroy(adapter->hca, destroy, *number);
 	if (error)
-		insert(adapter, table, *number, queue);
+		insert(adapter, table, *number, object);
 	else
 		*number = NO_QUEUE;
 	return error;

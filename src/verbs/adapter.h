@@ -41,7 +41,7 @@ struct adapter {
 	 */
 	pthread_mutex_t lock;
 	struct list contexts; /* changed under both locks */
-	struct table cqs, qps, srqs;
+	struct table cqs, qps, srqs, windows;
 
 	/* Guards the rest, which is made on first use. It is held across commands. */
 	pthread_mutex_t setup_lock;
@@ -65,22 +65,22 @@ int device_guid(struct device *device, __be64 *guid);
 int adapter_get(struct device *device, struct adapter **adapter);
 void adapter_put(struct adapter *adapter);
 
-/* No CQ, QP or SRQ has this number. */
+/* No CQ, QP, SRQ or key has this number. */
 #define NO_QUEUE UINT32_MAX
 
 /*
- * Lists a new CQ, QP or SRQ under its number, where events and completions will look for it. If
- * that fails, the queue is destroyed in the card with the command @destroy.
+ * Lists a new CQ, QP, SRQ or window under its number, where others will look for it. If that fails,
+ * it is destroyed in the card with the command @destroy.
  */
-int adapter_list(struct adapter *adapter, struct table *table, uint32_t number, void *queue,
+int adapter_list(struct adapter *adapter, struct table *table, uint32_t number, void *object,
 		 enum prm_command destroy);
 
 /*
- * Takes a queue off its table, destroys it in the card and sets *@number to NO_QUEUE, after which
+ * Takes an object off its table, destroys it in the card and sets *@number to NO_QUEUE, after which
  * there is nothing to do. On failure it stays in both.
  */
-int adapter_destroy_queue(struct adapter *adapter, struct table *table, uint32_t *number,
-			  enum prm_command destroy);
+int adapter_destroy(struct adapter *adapter, struct table *table, uint32_t *number,
+		    enum prm_command destroy);
 
 /* Lets page faults read the rings of the queue with @number; and stops that, if it was so. */
 int rings_show(struct adapter *adapter, struct odp_queue *rings, uint32_t number);

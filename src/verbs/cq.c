@@ -75,8 +75,7 @@ static int cq_destroy(struct object *object)
 	int error = await_acks(cq);
 
 	if (!error)
-		error = adapter_destroy_queue(adapter, &adapter->cqs, &cq->number,
-					      PRM_CMD_OP_DESTROY_CQ);
+		error = adapter_destroy(adapter, &adapter->cqs, &cq->number, PRM_CMD_OP_DESTROY_CQ);
 	if (error)
 		return error;
 

@@ -56,7 +56,7 @@ static int backing_destroy(struct adapter *adapter, struct mr_backing *backing)
 static int mr_destroy(struct object *object)
 {
 	struct mr *mr = container_of(object, struct mr, object);
-	int error = windows_let_go(mr);
+	int error = windows_check_unbound(mr);
 
 	if (!error)
 		error = backing_destroy(object->context->adapter, &mr->backing);
@@ -111,7 +111,6 @@ static int create(struct pd *pd, const struct mkey_span *span,
 	if (!mr)
 		return out_of_memory();
 	mr->backing.span = *span;
-	list_init(&mr->windows);
 	error = back(pd->object.context->adapter, &mr->backing);
 	if (error) {
 		heap_free(mr);
@@ -214,7 +213,7 @@ int mr_change(struct mr *mr, unsigned int flags, struct ibv_pd *ibv_pd, void *me
 
 	error = check_span(&span);
 	if (!error)
-		error = windows_let_go(mr);
+		error = windows_check_unbound(mr);
 	if (!error)
 		error = flags & IBV_REREG_MR_CHANGE_TRANSLATION
 				? -EOPNOTSUPP

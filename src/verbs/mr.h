@@ -22,7 +22,7 @@ struct mr {
 	struct ibv_mr ibv;
 	struct object object;
 	struct mr_backing backing;
-	struct list windows; /* last bound to it, under the adapter's objects_lock */
+	atomic_bool had_window; /* a bind to it has been posted */
 };
 
 static inline struct mr *to_mr(const struct ibv_mr *ibv)

@@ -67,7 +67,7 @@ static int qp_destroy(struct object *object)
 	if (error)
 		return error;
 	rings_hide(adapter, &qp->rings);
-	error = adapter_destroy_queue(adapter, &adapter->qps, &qp->number, PRM_CMD_OP_DESTROY_QP);
+	error = adapter_destroy(adapter, &adapter->qps, &qp->number, PRM_CMD_OP_DESTROY_QP);
 	if (error) {
 		rings_show(adapter, &qp->rings, qp->number);
 		return error;

@@ -49,8 +49,7 @@ static int srq_destroy(struct object *object)
 	if (error)
 		return error;
 	rings_hide(adapter, &srq->rings);
-	error = adapter_destroy_queue(adapter, &adapter->srqs, &srq->number,
-				      PRM_CMD_OP_DESTROY_RMP);
+	error = adapter_destroy(adapter, &adapter->srqs, &srq->number, PRM_CMD_OP_DESTROY_RMP);
 	if (error) {
 		rings_show(adapter, &srq->rings, srq->number);
 		return error;

@@ -5,22 +5,33 @@
 #include "hca/mkey.h"
 #include "util/heap.h"
 
-void window_follow(struct window *window, struct mr *region)
+static uint64_t bit_of(const struct mr *region)
 {
-	struct adapter *adapter = window->handle.object.context->adapter;
-
-	if (window->region == region)
-		return;
-	pthread_mutex_lock(&adapter->objects_lock);
-	list_remove(&window->region_link);
-	if (region)
-		list_append(&region->windows, &window->region_link);
-	window->region = region;
-	pthread_mutex_unlock(&adapter->objects_lock);
+	return UINT64_C(1) << (region->backing.key >> MKEY_TAG_BITS) % 64;
 }
 
-/* A peer can invalidate a window, and a bind can fail, so only the card can tell. */
-static int check_unbound(struct hca *hca, uint32_t window_key, uint32_t region_key)
+void window_note_bind(struct window *window, struct mr *region)
+{
+	if (!region->had_window)
+		region->had_window = true;
+	if (!(window->regions & bit_of(region)))
+		window->regions |= bit_of(region);
+}
+
+/* Moves *@number on to the next window that may be bound to @region. False if there is none. */
+static bool find_suspect(struct adapter *adapter, const struct mr *region, uint32_t *number)
+{
+	const struct window *window;
+
+	pthread_mutex_lock(&adapter->lock);
+	while ((window = table_next(&adapter->windows, number)) &&
+	       !(window->regions & bit_of(region)))
+		++*number;
+	pthread_mutex_unlock(&adapter->lock);
+	return window;
+}
+
+static int check_unbound(struct hca *hca, uint32_t number, uint32_t region_key)
 {
 	struct prm_query_mkey_in in = { 0 };
 	struct prm_query_mkey_out out = { 0 };
@@ -28,50 +39,40 @@ static int check_unbound(struct hca *hca, uint32_t window_key, uint32_t region_k
 	const struct prm_wqe_data *entry = prm_bytes(query_mkey_out, &out, bsf0_klm0_pas_mtt0_1);
 	int error;
 
-	prm_set(query_mkey_in, &in, mkey_index, window_key >> MKEY_TAG_BITS);
+	prm_set(query_mkey_in, &in, mkey_index, number);
 	error = hca_run(hca, QUERY_MKEY, &in, &out);
+
+	/* Another thread may have just destroyed it. */
 	if (error)
-		return error == -EINVAL || hca_dead(hca) ? 0
-							 : error; /* it has just been destroyed */
+		return error == -EINVAL || hca_dead(hca) ? 0 : error;
 	if (!prm_get(mkc, mkc, free) && prm_get(wqe_data, entry, lkey) == region_key)
 		return refuse(EBUSY, "window %#x is still bound to the region",
-			      (uint32_t)align_down(window_key, 1 << MKEY_TAG_BITS) |
-				      prm_get(mkc, mkc, mkey_7_0));
+			      number << MKEY_TAG_BITS | prm_get(mkc, mkc, mkey_7_0));
 	return 0;
 }
 
-int windows_let_go(struct mr *region)
+/* A peer can invalidate a window, and a bind can fail, so only the card can tell. */
+int windows_check_unbound(const struct mr *region)
 {
 	struct adapter *adapter = region->object.context->adapter;
-	struct window *window;
 	int error = 0;
 
-	pthread_mutex_lock(&adapter->objects_lock);
-	while (!error && (window = list_first(&region->windows, struct window, region_link))) {
-		uint32_t key = window->key;
-
-		/* The window may go while the lock is not held. */
-		pthread_mutex_unlock(&adapter->objects_lock);
-		error = check_unbound(adapter->hca, key, region->backing.key);
-		pthread_mutex_lock(&adapter->objects_lock);
-		window = list_first(&region->windows, struct window, region_link);
-		if (!error && window && window->key == key) {
-			list_remove(&window->region_link);
-			window->region = NULL;
-		}
-	}
-	pthread_mutex_unlock(&adapter->objects_lock);
+	if (!region->had_window)
+		return 0;
+	for (uint32_t number = 0; !error && find_suspect(adapter, region, &number); number++)
+		error = check_unbound(adapter->hca, number, region->backing.key);
 	return error;
 }
 
 static int window_destroy(struct object *object)
 {
 	struct window *window = container_of(object, struct window, handle.object);
-	int error = mkey_destroy(object->context->hca, window->key);
+	struct adapter *adapter = object->context->adapter;
+	int error = adapter_destroy(adapter, &adapter->windows, &window->number,
+				    PRM_CMD_OP_DESTROY_MKEY);
 
 	if (error)
 		return error;
-	window_follow(window, NULL);
 	handle_remove(&window->handle);
 	object_put(&window->pd->object);
 	heap_free(window);
@@ -94,7 +95,6 @@ static int create(struct pd *pd, uint32_t entries, bool remote_invalidate, struc
 	if (!window)
 		return out_of_memory();
 	window->pd = pd;
-	list_init(&window->region_link);
 	window->entries = align_up(entries, KLMS_PER_BLOCK);
 
 	prm_set(mkc, &mkc, free, 1);
@@ -105,6 +105,10 @@ static int create(struct pd *pd, uint32_t entries, bool remote_invalidate, struc
 	prm_set(mkc, &mkc, pd, pd->number);
 	prm_set(mkc, &mkc, translations_octword_size, window->entries);
 	error = mkey_create(context->hca, &mkc, NULL, 0, false, &window->key);
+	window->number = window->key >> MKEY_TAG_BITS;
+	if (!error)
+		error = adapter_list(context->adapter, &context->adapter->windows, window->number,
+				     window, PRM_CMD_OP_DESTROY_MKEY);
 	if (error) {
 		heap_free(window);
 		return error;
@@ -128,7 +132,7 @@ int window_create(struct pd *pd, enum ibv_mw_type type, struct window **window)
 		.context = pd->ibv.context,
 		.pd = &pd->ibv,
 		.rkey = (*window)->key,
-		.handle = (*window)->key >> MKEY_TAG_BITS,
+		.handle = (*window)->number,
 		.type = type,
 	};
 	return 0;

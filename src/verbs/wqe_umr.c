@@ -110,7 +110,7 @@ int wqe_put_bind(const struct qp *qp, void *at, const struct ibv_mw *mw, uint32_
 	error = check_bind(mw, info);
 	if (error)
 		return error;
-	window_follow(container_of(mw, struct window, mw), to_mr(info->mr));
+	window_note_bind(container_of(mw, struct window, mw), to_mr(info->mr));
 
 	umr_wqe_start(wqe, rkey);
 	add_flags(wqe, PRM_UMR_TRANSLATION_OFFSET_EN);

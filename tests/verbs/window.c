@@ -375,18 +375,30 @@ static void a_region_is_busy_until_its_window_lets_go(void **state)
 	}
 }
 
-static void a_bind_that_fails_holds_no_region(void **state)
+static void binds_that_fail_leave_the_window_on_its_old_region(void **state)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
 		struct view v = view_make(*state, types[i], NULL);
 		struct ibv_mw_bind_info info = range(&v, START, LENGTH, ACCESS_REMOTE);
+		struct ibv_mr *others[3];
+		uint32_t rkey;
 
 		bind_to(&v, info);
-		info.mr = must_make(ibv_reg_mr(v.mr->pd, v.mr->addr, v.mr->length, ACCESS_ALL));
+		rkey = v.rkey;
 		end_move(&v.s.b, IBV_QPS_ERR);
-		must(post_bind(&v, info));
-		expect_completion(v.s.b.send_cq, 50, IBV_WC_WR_FLUSH_ERR);
-		must(ibv_dereg_mr(info.mr));
+		for (size_t n = 0; n < ARRAY_SIZE(others); n++) {
+			info.mr = others[n] = must_make(
+				ibv_reg_mr(v.mr->pd, v.mr->addr, v.mr->length, ACCESS_ALL));
+			must(post_bind(&v, info));
+			expect_completion(v.s.b.send_cq, 50, IBV_WC_WR_FLUSH_ERR);
+		}
+		assert_int_equal(ibv_dereg_mr(v.mr), EBUSY);
+		for (size_t n = 0; n < ARRAY_SIZE(others); n++)
+			must(ibv_dereg_mr(others[n]));
+
+		pair_connect(&v.s.pair);
+		v.rkey = rkey;
+		assert_write_lands(&v, START, LENGTH);
 		view_free(&v);
 	}
 }
@@ -442,7 +454,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_bound_type_2_window_cannot_be_bound_again),
 		cmocka_unit_test(a_bind_beyond_what_the_region_allows_is_refused),
 		cmocka_unit_test(a_region_is_busy_until_its_window_lets_go),
-		cmocka_unit_test(a_bind_that_fails_holds_no_region),
+		cmocka_unit_test(binds_that_fail_leave_the_window_on_its_old_region),
 		cmocka_unit_test(the_new_interface_binds_and_invalidates),
 	};
 
