@@ -15,6 +15,7 @@ struct context {
 	bool closing; /* nobody is left to acknowledge events */
 	struct event_queue async;
 	struct event events[CONTEXT_EVENTS]; /* of the port and the device */
+	struct event *link_state; /* the one that last said whether the port is active */
 };
 
 struct object;

@@ -44,7 +44,7 @@ static const struct translation *find(const struct translation *table, size_t co
 static void raise_everywhere(struct adapter *adapter, enum ibv_event_type type)
 {
 	list_for_each(context, &adapter->contexts, struct context, link)
-		events_raise(context->events, ARRAY_SIZE(context->events), type);
+		event_raise(events_find(context->events, ARRAY_SIZE(context->events), type));
 }
 
 static void on_completion(struct adapter *adapter, const struct prm_eqe_comp *data)
@@ -63,12 +63,31 @@ static void on_cq_error(struct adapter *adapter, const struct prm_eqe_cq_err *da
 		event_raise(&cq->error_event);
 }
 
+/*
+ * Slots keep their order only while their events alternate. So a state of the link that is reported
+ * again before it was read counts once, or the last event to be read could tell of the wrong one.
+ */
+static void raise_link_state(struct context *context, enum ibv_event_type type)
+{
+	struct event *event = events_find(context->events, ARRAY_SIZE(context->events), type);
+
+	if (event != context->link_state || !event->pending)
+		event_raise(event);
+	context->link_state = event;
+}
+
 static void on_port_change(struct adapter *adapter, uint32_t sub_type)
 {
 	const struct translation *event = find(port_events, ARRAY_SIZE(port_events), sub_type);
 
-	if (event)
+	if (!event)
+		return;
+	if (event->to != IBV_EVENT_PORT_ACTIVE && event->to != IBV_EVENT_PORT_ERR) {
 		raise_everywhere(adapter, event->to);
+		return;
+	}
+	list_for_each(context, &adapter->contexts, struct context, link)
+		raise_link_state(context, event->to);
 }
 
 static void on_queue_event(struct adapter *adapter, uint32_t type,
@@ -82,9 +101,9 @@ static void on_queue_event(struct adapter *adapter, uint32_t type,
 
 	/* The raw queues that DEVX can make have numbers of their own. */
 	if (qp_event && qp && prm_get(eqe_qp_srq, data, type) == PRM_EVENT_QUEUE_TYPE_QP)
-		events_raise(qp->events, ARRAY_SIZE(qp->events), qp_event->to);
+		event_raise(events_find(qp->events, ARRAY_SIZE(qp->events), qp_event->to));
 	if (srq_event && srq)
-		events_raise(srq->events, ARRAY_SIZE(srq->events), srq_event->to);
+		event_raise(events_find(srq->events, ARRAY_SIZE(srq->events), srq_event->to));
 }
 
 void events_dispatch(struct hca_listener *listener, const struct prm_eqe *eqe)

@@ -82,11 +82,13 @@ void event_raise(struct event *event)
 	syscall(SYS_write, event->queue->fd, &one, sizeof(one));
 }
 
-void events_raise(struct event *events, size_t count, enum ibv_event_type type)
+struct event *events_find(struct event *events, size_t count, enum ibv_event_type type)
 {
-	for (size_t i = 0; i < count; i++)
-		if (events[i].type == type)
-			event_raise(&events[i]);
+	size_t i = 0;
+
+	while (i < count - 1 && events[i].type != type)
+		i++;
+	return &events[i];
 }
 
 static void withdraw(struct event *event)

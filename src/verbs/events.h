@@ -41,9 +41,11 @@ int event_queue_get(struct adapter *adapter, struct event_queue *queue, struct e
 void events_init(struct event *events, const enum ibv_event_type *types, size_t count,
 		 struct event_queue *queue, void *element);
 
-/* With the adapter's lock held. The second does nothing if no slot has that type. */
+/* The slot for @type, which one of them must have. */
+struct event *events_find(struct event *events, size_t count, enum ibv_event_type type);
+
+/* With the adapter's lock held. */
 void event_raise(struct event *event);
-void events_raise(struct event *events, size_t count, enum ibv_event_type type);
 
 /* Drops what the program has not yet read. */
 void events_withdraw(struct adapter *adapter, struct event *events, size_t count);

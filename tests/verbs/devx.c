@@ -331,6 +331,27 @@ static void an_event_queue_of_its_own_interrupts_the_program(void **state)
 	mlx5dv_devx_free_uar(uar);
 }
 
+/* The card may report one state twice in a row, and a program may read its events late. */
+static void the_last_event_of_the_port_tells_its_state(void **state)
+{
+	struct rig *rig = *state, *late = rig_open();
+	struct ibv_async_event event = { 0 };
+
+	set_port(rig->context, PRM_PORT_UP);
+	set_port(rig->context, PRM_PORT_UP);
+	set_port(rig->context, PRM_PORT_DOWN);
+	must(mlx5dv_vfio_process_events(rig->context));
+	while (readable_within(late->context->async_fd, 0)) {
+		must(ibv_get_async_event(late->context, &event));
+		ibv_ack_async_event(&event);
+	}
+	assert_int_equal(event.event_type, IBV_EVENT_PORT_ERR);
+
+	set_port(rig->context, PRM_PORT_UP);
+	assert_port_event(late, IBV_EVENT_PORT_ACTIVE, IBV_PORT_ACTIVE);
+	rig_close(late);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -345,6 +366,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_program_may_drive_the_rings_itself),
 		cmocka_unit_test(every_context_hears_the_port_go_down_and_come_up),
 		cmocka_unit_test(an_event_queue_of_its_own_interrupts_the_program),
+		cmocka_unit_test(the_last_event_of_the_port_tells_its_state),
 	};
 
 	return run_tests_matching(argc, argv, tests, rig_setup, rig_teardown);
