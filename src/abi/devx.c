@@ -72,6 +72,19 @@ exported int mlx5dv_query_device(struct ibv_context *context, struct mlx5dv_cont
 	return 0;
 }
 
+/* Since version 44, rdma-core has added this type, and its members after those for a PD. */
+#define OBJ_DEVX (1 << 7)
+
+/* NULL if the DEVX object among @objects is not ours. */
+static const struct ibv_context *devx_owner(const struct mlx5dv_obj *objects)
+{
+	const char *member =
+		(const char *)objects + offsetof(struct mlx5dv_obj, pd) + sizeof(objects->pd);
+	const struct object *object = handle_find(*(void *const *)member);
+
+	return object ? &object->context->verbs.context : NULL;
+}
+
 exported int mlx5dv_init_obj(struct mlx5dv_obj *objects, uint64_t types)
 {
 	const struct ibv_context *contexts[] = {
@@ -80,6 +93,7 @@ exported int mlx5dv_init_obj(struct mlx5dv_obj *objects, uint64_t types)
 		types & MLX5DV_OBJ_SRQ ? objects->srq.in->context : NULL,
 		types & MLX5DV_OBJ_AH ? objects->ah.in->context : NULL,
 		types & MLX5DV_OBJ_PD ? objects->pd.in->context : NULL,
+		types & OBJ_DEVX ? devx_owner(objects) : NULL,
 	};
 	const struct ibv_context *ours = NULL;
 	bool others = false;

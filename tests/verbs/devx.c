@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* DEVX: a program's own firmware commands, beside verbs on the same context. */
+#include <bareverbs.h>
 #include <infiniband/mlx5dv.h>
 
 #include "prm/prm.h"
@@ -352,6 +353,20 @@ static void the_last_event_of_the_port_tells_its_state(void **state)
 	rig_close(late);
 }
 
+/* Later versions of rdma-core have this type too, and would take the object for one of theirs. */
+static void a_devx_object_has_no_handle_of_the_kernel(void **state)
+{
+	enum { OBJ_DEVX = 1 << 7, AFTER_PD = offsetof(struct mlx5dv_obj, pd.out) + sizeof(void *) };
+	uint32_t number, handle;
+	struct mlx5dv_devx_obj *pd = make_pd(context_of(state), &number);
+	void *objects[AFTER_PD / sizeof(void *) + 2] = { [AFTER_PD / sizeof(void *)] = pd,
+							 &handle };
+
+	assert_int_equal(mlx5dv_init_obj((struct mlx5dv_obj *)objects, OBJ_DEVX), EOPNOTSUPP);
+	assert_non_null(strstr(bareverbs_last_error(), "driven directly"));
+	must(mlx5dv_devx_obj_destroy(pd));
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -367,6 +382,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(every_context_hears_the_port_go_down_and_come_up),
 		cmocka_unit_test(an_event_queue_of_its_own_interrupts_the_program),
 		cmocka_unit_test(the_last_event_of_the_port_tells_its_state),
+		cmocka_unit_test(a_devx_object_has_no_handle_of_the_kernel),
 	};
 
 	return run_tests_matching(argc, argv, tests, rig_setup, rig_teardown);
