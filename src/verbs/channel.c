@@ -79,12 +79,9 @@ int cq_arm(struct ibv_cq *ibv, int solicited_only)
 {
 	struct cq *cq = to_cq(ibv);
 	struct context *context = cq->object.context;
-	uint32_t consumed =
-		prm_from(cq_record, dma_observe(prm_bytes(cq_record, cq->record, consumer_index)),
-			 consumer_index);
 	uint32_t request = prm_bits(cq_doorbell, arm_sn, cq->arm_sequence) |
 			   prm_bits(cq_doorbell, arm_solicited, solicited_only != 0) |
-			   prm_bits(cq_doorbell, arm_index, consumed);
+			   prm_bits(cq_doorbell, arm_index, cq_released(cq));
 
 	cq->armed = true;
 	if (unlikely(cq->orphaned)) {

@@ -83,6 +83,13 @@ static always_inline void cq_release_entries(struct cq *cq)
 		    prm_bits(cq_record, consumer_index, cq->consumed));
 }
 
+/* How far the card has been told that entries are consumed. It needs no lock. */
+static inline uint32_t cq_released(const struct cq *cq)
+{
+	return prm_from(cq_record, dma_observe(prm_bytes(cq_record, cq->record, consumer_index)),
+			consumer_index);
+}
+
 int channel_create(struct context *context, struct channel **channel);
 int channel_get_event(struct channel *channel, struct cq **cq);
 

@@ -63,6 +63,8 @@ static int resize_locked(struct cq *cq, uint32_t least, struct queue_memory *spa
 	uint32_t waiting = count_waiting(cq, &marked);
 	int error;
 
+	if (cq->direct && cq_released(cq) != (cq->consumed & prm_max(cq_record, consumer_index)))
+		return refuse(EBUSY, "the program polls the CQ's ring itself");
 	if (waiting > least)
 		return refuse(EINVAL, "the CQ holds %u completions, more than %u", waiting, least);
 	if (entries == cq->entries)

@@ -367,6 +367,31 @@ static void a_devx_object_has_no_handle_of_the_kernel(void **state)
 	must(mlx5dv_devx_obj_destroy(pd));
 }
 
+static void a_cq_that_the_program_polls_itself_is_not_resized(void **state)
+{
+	struct scene s = scene_make(*state, &(struct qp_options){ .depth = 4 }, PAGE);
+	struct scene other = scene_make(*state, NULL, PAGE);
+	struct mlx5dv_cq cq = { 0 };
+	struct wait wait = { 0 };
+
+	must(mlx5dv_init_obj(&(struct mlx5dv_obj){ .cq = { s.b.recv_cq, &cq } }, MLX5DV_OBJ_CQ));
+	for (uint32_t n = 0; n <= cq.cqe_cnt; n++) {
+		const struct mlx5_cqe64 *cqe = (struct mlx5_cqe64 *)cq.buf + n % cq.cqe_cnt;
+
+		pair_connect(&s.pair);
+		post_receive(&s.b, n, buffer_sge(&s.remote, 0, 8));
+		must(run_work(&s.a, scene_work(&s, IBV_WR_SEND, 0, 8)));
+		while (__atomic_load_n(&cqe->op_own, __ATOMIC_ACQUIRE) !=
+		       (MLX5_CQE_RESP_SEND << 4 | n / cq.cqe_cnt))
+			keep_waiting(&wait, "a completion");
+		__atomic_store_n(&cq.dbrec[0], htobe32(n + 1), __ATOMIC_RELEASE);
+	}
+	assert_int_equal(ibv_resize_cq(s.b.recv_cq, 100), EBUSY);
+	scene_check_alive(&other);
+	scene_free(&other);
+	scene_free(&s);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -383,6 +408,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(an_event_queue_of_its_own_interrupts_the_program),
 		cmocka_unit_test(the_last_event_of_the_port_tells_its_state),
 		cmocka_unit_test(a_devx_object_has_no_handle_of_the_kernel),
+		cmocka_unit_test(a_cq_that_the_program_polls_itself_is_not_resized),
 	};
 
 	return run_tests_matching(argc, argv, tests, rig_setup, rig_teardown);
