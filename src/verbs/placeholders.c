@@ -5,7 +5,8 @@
 #include "util/heap.h"
 #include "verbs/srq.h"
 
-/* One entry of two segments, with the doorbell record after it. */
+/* Two entries of two segments, as Linux's has, with the doorbell record after them. */
+#define LOG_ENTRIES 1
 #define LOG_STRIDE 5
 #define RECORD_OFFSET 64
 
@@ -27,7 +28,7 @@ static int complete(struct hca *hca, struct placeholders *made)
 		error = dma_alloc(hca->bus, PRM_ADAPTER_PAGE_SIZE, &made->ring);
 	if (!error && made->srq == NO_QUEUE)
 		error = srq_create_in_card(hca, made->pd, &made->ring,
-					   made->ring.iova + RECORD_OFFSET, 0, LOG_STRIDE,
+					   made->ring.iova + RECORD_OFFSET, LOG_ENTRIES, LOG_STRIDE,
 					   &made->srq);
 	return error;
 }

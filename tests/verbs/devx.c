@@ -392,6 +392,27 @@ static void a_cq_that_the_program_polls_itself_is_not_resized(void **state)
 	scene_free(&s);
 }
 
+/* Linux names one of two entries, which is the least that a linked list can work with. */
+static void a_queue_pair_names_a_real_srq_that_it_does_not_use(void **state)
+{
+	struct end end = end_make(*state, NULL);
+	struct prm_query_qp_in qp_in = { 0 };
+	struct prm_query_qp_out qp;
+	struct prm_query_rmp_in srq_in = { 0 };
+	struct prm_query_rmp_out srq;
+	const struct prm_rmpc *rmpc = prm_child(query_rmp_out, &srq, rmp_context);
+
+	prm_set(query_qp_in, &qp_in, qpn, end.qp->qp_num);
+	must(mlx5dv_devx_qp_query(end.qp, command(&qp_in, PRM_CMD_OP_QUERY_QP, 0), sizeof(qp_in),
+				  &qp, sizeof(qp)));
+	prm_set(query_rmp_in, &srq_in, rmpn,
+		prm_get(qpc, prm_child(query_qp_out, &qp, qpc), srqn_rmpn_xrqn));
+	must(mlx5dv_devx_general_cmd(context_of(state), command(&srq_in, PRM_CMD_OP_QUERY_RMP, 0),
+				     sizeof(srq_in), &srq, sizeof(srq)));
+	assert_int_equal(prm_get(wq, prm_child(rmpc, rmpc, wq), log_wq_sz), 1);
+	end_free(&end);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -409,6 +430,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(the_last_event_of_the_port_tells_its_state),
 		cmocka_unit_test(a_devx_object_has_no_handle_of_the_kernel),
 		cmocka_unit_test(a_cq_that_the_program_polls_itself_is_not_resized),
+		cmocka_unit_test(a_queue_pair_names_a_real_srq_that_it_does_not_use),
 	};
 
 	return run_tests_matching(argc, argv, tests, rig_setup, rig_teardown);
