@@ -16,6 +16,9 @@
 #define ECN_CAPABLE 2
 #define GRH_TRAFFIC_CLASS_SHIFT 20
 
+/* Linux gives a RoCE v2 connection its route's hop limit, so programs leave theirs at 0 or 1. */
+#define ROUTE_HOP_LIMIT 64
+
 /* The card counts rates from this much higher, except the newer ones in this table. */
 #define RATE_OFFSET 5
 static const enum ibv_rate low_rates[] = {
@@ -229,7 +232,8 @@ int path_write(struct adapter *adapter, const struct ibv_ah_attr *attr, uint32_t
 	}
 	if (attr->is_global) {
 		prm_set(ads, path, src_addr_index, grh->sgid_index);
-		prm_set(ads, path, hop_limit, grh->hop_limit);
+		prm_set(ads, path, hop_limit,
+			max_u64(grh->hop_limit, resolved.udp_port ? ROUTE_HOP_LIMIT : 0));
 		prm_set(ads, path, tclass, grh->traffic_class);
 		prm_set(ads, path, flow_label, grh->flow_label);
 		memcpy(prm_bytes(ads, path, rgid_rip), grh->dgid.raw, sizeof(grh->dgid.raw));

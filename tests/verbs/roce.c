@@ -164,6 +164,30 @@ static void a_mistyped_setting_fails_the_open_and_is_quoted(void **state)
 	ibv_free_device_list(list);
 }
 
+/* Linux takes it from the route, so programs get away with 0 or 1. */
+static void a_connection_crosses_routers_whatever_its_hop_limit(void **state)
+{
+	static const uint8_t limits[][2] = { { 0, 64 }, { 1, 64 }, { 255, 255 } };
+	struct rig *rig = open_roce("192.0.2.1/24", "");
+
+	for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
+		struct end end = end_make(rig, NULL);
+		struct ibv_qp_init_attr init;
+		struct ibv_qp_attr attr;
+		int mask;
+
+		end.peer = end_address(&end);
+		end_move(&end, IBV_QPS_INIT);
+		mask = end_transition(&end, IBV_QPS_RTR, &attr);
+		attr.ah_attr.grh.hop_limit = limits[i][0];
+		must(ibv_modify_qp(end.qp, &attr, mask));
+		must(ibv_query_qp(end.qp, &attr, IBV_QP_AV, &init));
+		assert_int_equal(attr.ah_attr.grh.hop_limit, limits[i][1]);
+		end_free(&end);
+	}
+	rig_close(rig);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -174,6 +198,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(an_unknown_peer_is_named_with_the_cure),
 		cmocka_unit_test(a_path_needs_a_grh_and_a_gid_of_its_own_family),
 		cmocka_unit_test(a_mistyped_setting_fails_the_open_and_is_quoted),
+		cmocka_unit_test(a_connection_crosses_routers_whatever_its_hop_limit),
 	};
 
 	return run_tests_matching(argc, argv, tests, NULL, NULL);
