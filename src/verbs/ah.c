@@ -13,7 +13,6 @@
 #define MAX_SERVICE_LEVEL 15
 #define ETHERNET_PRIORITY_MASK 7
 #define ECN_BITS 2
-#define ECN_CAPABLE 2
 #define GRH_TRAFFIC_CLASS_SHIFT 20
 
 /* Linux gives a RoCE v2 connection its route's hop limit, so programs leave theirs at 0 or 1. */
@@ -110,8 +109,8 @@ static int write_av(struct adapter *adapter, const struct ibv_ah_attr *attr, str
 		prm_set(av, av, mlid, attr->src_path_bits);
 	}
 	if (attr->is_global) {
-		prm_set(av, av, grh, 1);
-		prm_set(av, av, tclass, grh->traffic_class | (resolved.udp_port ? ECN_CAPABLE : 0));
+		prm_set(av, av, grh, !adapter->roce); /* reserved where every packet has one */
+		prm_set(av, av, tclass, grh->traffic_class);
 		prm_set(av, av, hop_limit, grh->hop_limit);
 		prm_set(av, av, src_addr_index, grh->sgid_index);
 		prm_set(av, av, flow_label, grh->flow_label);

@@ -188,6 +188,29 @@ static void a_connection_crosses_routers_whatever_its_hop_limit(void **state)
 	rig_close(rig);
 }
 
+static void an_address_vector_is_as_libmlx5_writes_it(void **state)
+{
+	struct rig *rig = open_roce("192.0.2.1/24 192.0.2.2/24", "");
+	struct ibv_ah_attr path = {
+		.grh = { rig->gid, .flow_label = 0x12345, .sgid_index = 1, .hop_limit = 3,
+			 .traffic_class = 0x68 },
+		.sl = 5,
+		.is_global = 1,
+		.port_num = PORT,
+	};
+	struct ibv_ah *ah = must_make(ibv_create_ah(rig->pd, &path));
+	struct mlx5dv_ah out = { 0 };
+
+	must(mlx5dv_init_obj(&(struct mlx5dv_obj){ .ah = { ah, &out } }, MLX5DV_OBJ_AH));
+	assert_int_equal(be32toh(out.av->grh_gid_fl), 1 << 20 | 0x12345);
+	assert_int_equal(out.av->tclass, 0x68);
+	assert_int_equal(out.av->hop_limit, 3);
+	assert_int_equal(out.av->stat_rate_sl, 5 << 1);
+	assert_int_equal(be16toh(out.av->rlid), ibv_flow_label_to_udp_sport(0x12345));
+	must(ibv_destroy_ah(ah));
+	rig_close(rig);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -199,6 +222,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_path_needs_a_grh_and_a_gid_of_its_own_family),
 		cmocka_unit_test(a_mistyped_setting_fails_the_open_and_is_quoted),
 		cmocka_unit_test(a_connection_crosses_routers_whatever_its_hop_limit),
+		cmocka_unit_test(an_address_vector_is_as_libmlx5_writes_it),
 	};
 
 	return run_tests_matching(argc, argv, tests, NULL, NULL);
