@@ -345,6 +345,8 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *attr, unsigned
 	if (to == IBV_QPS_RTS && qp->ibv.state == IBV_QPS_RTS)
 		error = query_context(qp, &qpc);
 	from = qp->ibv.state;
+	if (!(mask & IBV_QP_STATE))
+		to = from;
 	if (!error)
 		error = find_transition(qp, from, to, mask, &transition);
 	if (!error)

@@ -220,6 +220,20 @@ static void a_datagram_over_the_mtu_stops_only_the_send_queue(void **state)
 	scene_free(&s);
 }
 
+static void a_stopped_send_queue_restarts_only_when_asked(void **state)
+{
+	struct scene s = scene_make(*state, &ud, 2 * PAGE);
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTS, .qkey = QKEY };
+
+	assert_int_equal(run_work(&s.a, scene_work(&s, IBV_WR_SEND, 0, mtu_of(*state) + 1)),
+			 IBV_WC_LOC_LEN_ERR);
+	assert_int_equal(ibv_modify_qp(s.a.qp, &attr, IBV_QP_QKEY), EINVAL);
+	assert_int_equal(end_state(&s.a), IBV_QPS_SQE);
+	must(ibv_modify_qp(s.a.qp, &attr, IBV_QP_STATE | IBV_QP_QKEY));
+	scene_check_alive(&s);
+	scene_free(&s);
+}
+
 static void a_datagram_never_overruns_its_receive(void **state)
 {
 	struct scene s = scene_make(*state, &ud, PAGE);
@@ -258,6 +272,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(only_the_right_qkey_is_admitted),
 		cmocka_unit_test(one_sender_reaches_many_by_the_new_interface),
 		cmocka_unit_test(a_datagram_over_the_mtu_stops_only_the_send_queue),
+		cmocka_unit_test(a_stopped_send_queue_restarts_only_when_asked),
 		cmocka_unit_test(a_datagram_never_overruns_its_receive),
 		cmocka_unit_test(an_address_handle_checks_its_port_and_gid),
 	};
