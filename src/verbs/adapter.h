@@ -37,7 +37,7 @@ struct adapter {
 	 */
 	pthread_mutex_t objects_lock;
 
-	/* Guards every event queue, and changes to the tables. It is never held across a command.
+	/* Guards event queues, each CQ's list of QPs, and table changes. No command runs under it.
 	 */
 	pthread_mutex_t lock;
 	struct list contexts; /* changed under both locks */

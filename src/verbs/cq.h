@@ -29,7 +29,6 @@ struct cq {
 	uint32_t recent_qpn; /* NO_QUEUE, or that of the latest completion */
 	struct qp *recent_qp;
 	const struct table *qps;
-	struct list queues; /* of struct cq_user */
 
 	/* Of the extended interface: the completion that is being read. */
 	const struct prm_cqe *current;
@@ -38,6 +37,7 @@ struct cq {
 	/* Once the card is dead, flushes are written here in its stead. */
 	atomic_bool orphaned;
 	struct prm_cqe flush;
+	struct list queues; /* of struct cq_user, under the adapter's lock */
 
 	uint32_t number;
 	atomic_uint arm_sequence; /* completion events so far */

@@ -147,18 +147,25 @@ void cq_purge(struct cq *cq, struct qp *qp)
 	queue_unlock(&cq->lock);
 }
 
+/* Without the CQ's lock, which the caller holds if it is between ibv_start_poll() and its end. */
 void cq_attach(struct cq *cq, struct cq_user *user)
 {
+	struct adapter *adapter = cq->object.context->adapter;
+
 	object_get(&cq->object);
-	queue_lock(&cq->lock);
+	pthread_mutex_lock(&adapter->lock);
 	list_append(&cq->queues, &user->link);
-	queue_unlock(&cq->lock);
+	pthread_mutex_unlock(&adapter->lock);
 }
 
 void cq_detach(struct cq *cq, struct cq_user *user)
 {
+	struct adapter *adapter = cq->object.context->adapter;
+
 	queue_lock(&cq->lock);
+	pthread_mutex_lock(&adapter->lock);
 	list_remove(&user->link);
+	pthread_mutex_unlock(&adapter->lock);
 	cq->recent_qpn = NO_QUEUE;
 	queue_unlock(&cq->lock);
 	object_put(&cq->object);
@@ -183,6 +190,10 @@ static bool write_flush(const struct cq_user *user, struct prm_cqe *cqe)
 
 const struct prm_cqe *cq_next_flush(struct cq *cq)
 {
+	struct adapter *adapter = cq->object.context->adapter;
+	const struct prm_cqe *flush = NULL;
+
+	pthread_mutex_lock(&adapter->lock);
 	list_for_each(user, &cq->queues, struct cq_user, link) {
 		if (!write_flush(user, &cq->flush))
 			continue;
@@ -192,7 +203,9 @@ const struct prm_cqe *cq_next_flush(struct cq *cq)
 		list_append(&user->link, &cq->queues);
 		cq->recent_qpn = user->qp->ibv.qp_num;
 		cq->recent_qp = user->qp;
-		return &cq->flush;
+		flush = &cq->flush;
+		break;
 	}
-	return NULL;
+	pthread_mutex_unlock(&adapter->lock);
+	return flush;
 }

@@ -275,6 +275,22 @@ static void timestamps_follow_the_clock_of_the_card(void **state)
 	must(ibv_destroy_cq(ibv_cq_ex_to_cq(cq)));
 }
 
+/* As a server does, when the completion is a request to connect. */
+static void a_queue_pair_can_be_made_in_the_midst_of_a_poll(void **state)
+{
+	struct ibv_cq_ex *cq = make_extended(*state, 0);
+	struct scene first = scene_sending_into(*state, ibv_cq_ex_to_cq(cq)), second;
+
+	post_writes(&first, 0, 1);
+	start_poll(cq);
+	second = scene_sending_into(*state, ibv_cq_ex_to_cq(cq));
+	ibv_end_poll(cq);
+	scene_check_alive(&second);
+	scene_free(&second);
+	scene_free(&first);
+	must(ibv_destroy_cq(ibv_cq_ex_to_cq(cq)));
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -288,6 +304,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(an_extended_queue_reads_each_field),
 		cmocka_unit_test(an_extended_queue_walks_successes_and_failures),
 		cmocka_unit_test(timestamps_follow_the_clock_of_the_card),
+		cmocka_unit_test(a_queue_pair_can_be_made_in_the_midst_of_a_poll),
 	};
 
 	return run_tests_matching(argc, argv, tests, rig_setup, rig_teardown);
