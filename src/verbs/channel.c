@@ -63,14 +63,9 @@ void cq_orphan(struct cq *cq)
 static void arm_orphan(struct cq *cq)
 {
 	struct adapter *adapter = cq->object.context->adapter;
-	bool flushing;
-
-	queue_lock(&cq->lock);
-	flushing = cq_next_flush(cq);
-	queue_unlock(&cq->lock);
 
 	pthread_mutex_lock(&adapter->lock);
-	if (flushing && cq->armed)
+	if (cq->armed && cq_has_flushes(cq))
 		cq_notify(cq);
 	pthread_mutex_unlock(&adapter->lock);
 }

@@ -114,6 +114,9 @@ void cq_purge(struct cq *cq, struct qp *qp);
 /* With the lock held, on an orphaned CQ: the next flush, or NULL if no work is outstanding. */
 const struct prm_cqe *cq_next_flush(struct cq *cq);
 
+/* With the adapter's lock held instead: whether there would be one. */
+bool cq_has_flushes(struct cq *cq);
+
 /* The data path, which returns what verbs do. */
 int poll_cq_plain(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int poll_cq_assisted(struct ibv_cq *cq, int count, struct ibv_wc *wc);

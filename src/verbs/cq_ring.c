@@ -171,41 +171,65 @@ void cq_detach(struct cq *cq, struct cq_user *user)
 	object_put(&cq->object);
 }
 
-/* The doorbell record tells how far the program has posted, as it would have told the card. */
-static bool write_flush(const struct cq_user *user, struct prm_cqe *cqe)
+static bool is_sender(const struct cq_user *user)
+{
+	return user == &user->qp->send_user;
+}
+
+/* How far the queue's requests have completed, as the card would count. */
+static uint16_t completed(const struct cq_user *user)
 {
 	const struct qp *qp = user->qp;
-	bool sending = user == &qp->send_user;
-	uint16_t done = sending ? qp->sq.tail.block : qp->rq.tail;
-	uint16_t posted = dma_observe(sending ? prm_bytes(qp_record, qp->record, send_counter)
-					      : prm_bytes(qp_record, qp->record, recv_counter));
+	union send_mark tail = { .word = __atomic_load_n(&qp->sq.tail.word, __ATOMIC_RELAXED) };
 
-	*cqe = (struct prm_cqe){ 0 };
-	prm_set(cqe, cqe, opcode, sending ? PRM_CQE_REQ_ERR : PRM_CQE_RESP_ERR);
-	prm_set(cqe, cqe, syndrome, PRM_CQE_SYNDROME_WR_FLUSH_ERR);
-	prm_set(cqe, cqe, qpn, qp->ibv.qp_num);
-	prm_set(cqe, cqe, wqe_counter, done);
-	return done != posted;
+	return is_sender(user) ? tail.block : __atomic_load_n(&qp->rq.tail, __ATOMIC_RELAXED);
+}
+
+/* The doorbell record tells how far the program has posted, as it would have told the card. */
+static uint16_t posted(const struct cq_user *user)
+{
+	const struct prm_qp_record *record = user->qp->record;
+
+	return dma_observe(is_sender(user) ? prm_bytes(qp_record, record, send_counter)
+					   : prm_bytes(qp_record, record, recv_counter));
+}
+
+static struct cq_user *find_unfinished(struct cq *cq)
+{
+	list_for_each(user, &cq->queues, struct cq_user, link)
+		if (completed(user) != posted(user))
+			return user;
+	return NULL;
+}
+
+bool cq_has_flushes(struct cq *cq)
+{
+	return find_unfinished(cq);
 }
 
 const struct prm_cqe *cq_next_flush(struct cq *cq)
 {
 	struct adapter *adapter = cq->object.context->adapter;
-	const struct prm_cqe *flush = NULL;
+	struct prm_cqe *cqe = &cq->flush;
+	struct cq_user *user;
 
 	pthread_mutex_lock(&adapter->lock);
-	list_for_each(user, &cq->queues, struct cq_user, link) {
-		if (!write_flush(user, &cq->flush))
-			continue;
-
+	user = find_unfinished(cq);
+	if (user) {
 		/* Turn the list, so that the next search does not pass the idle queues again. */
 		list_remove(&cq->queues);
 		list_append(&user->link, &cq->queues);
-		cq->recent_qpn = user->qp->ibv.qp_num;
-		cq->recent_qp = user->qp;
-		flush = &cq->flush;
-		break;
 	}
 	pthread_mutex_unlock(&adapter->lock);
-	return flush;
+	if (!user)
+		return NULL;
+
+	cq->recent_qpn = user->qp->ibv.qp_num;
+	cq->recent_qp = user->qp;
+	*cqe = (struct prm_cqe){ 0 };
+	prm_set(cqe, cqe, opcode, is_sender(user) ? PRM_CQE_REQ_ERR : PRM_CQE_RESP_ERR);
+	prm_set(cqe, cqe, syndrome, PRM_CQE_SYNDROME_WR_FLUSH_ERR);
+	prm_set(cqe, cqe, qpn, cq->recent_qpn);
+	prm_set(cqe, cqe, wqe_counter, completed(user));
+	return cqe;
 }

@@ -290,14 +290,15 @@ static void empty_queues(struct qp *qp)
 	queue_lock(&qp->sq.lock);
 	queue_lock(&send_cq->lock);
 	qp->sq.requests = qp->sq.block = qp->sq.after_umr = 0;
-	qp->sq.tail.word = 0;
+	__atomic_store_n(&qp->sq.tail.word, 0, __ATOMIC_RELAXED);
 	dma_publish(prm_bytes(qp_record, qp->record, send_counter), 0);
 	queue_unlock(&send_cq->lock);
 	queue_unlock(&qp->sq.lock);
 
 	queue_lock(&qp->rq.lock);
 	queue_lock(&recv_cq->lock);
-	qp->rq.head = qp->rq.tail = 0;
+	qp->rq.head = 0;
+	__atomic_store_n(&qp->rq.tail, 0, __ATOMIC_RELAXED);
 	dma_publish(prm_bytes(qp_record, qp->record, recv_counter), 0);
 	queue_unlock(&recv_cq->lock);
 	queue_unlock(&qp->rq.lock);

@@ -211,6 +211,35 @@ static void the_last_close_leaves_no_descriptor_or_thread(void **state)
 		keep_waiting(&wait, "the threads to end");
 }
 
+static void a_dead_card_lets_a_cq_be_armed_in_the_midst_of_a_poll(void **state)
+{
+	struct rig *rig = rig_open_with("ib", "crash=QUERY_QP");
+	struct ibv_comp_channel *channel = must_make(ibv_create_comp_channel(rig->context));
+	struct ibv_cq_ex *ex = must_make(ibv_create_cq_ex(
+		rig->context, &(struct ibv_cq_init_attr_ex){ .cqe = 64, .channel = channel }));
+	struct ibv_cq *cq = ibv_cq_ex_to_cq(ex);
+	struct scene s = scene_make(rig, &(struct qp_options){ .send_cq = cq }, PAGE);
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	post_waiting_work(&s, 0);
+	ibv_query_qp(s.b.qp, &attr, IBV_QP_STATE, &init);
+	wait_async_event(rig->context, IBV_EVENT_DEVICE_FATAL);
+
+	must(ibv_start_poll(ex, &(struct ibv_poll_cq_attr){ 0 }));
+	must(ibv_req_notify_cq(cq, 0));
+	ibv_end_poll(ex);
+	assert_ptr_equal(wait_cq_event(channel), cq);
+	expect_flushed(cq, 1, WAITING - 1);
+	must(ibv_req_notify_cq(cq, 0));
+	assert_false(readable_within(channel->fd, 0));
+
+	scene_free(&s);
+	must(ibv_destroy_cq(cq));
+	must(ibv_destroy_comp_channel(channel));
+	rig_close(rig);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -224,6 +253,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(without_umem_only_umem_is_refused),
 		cmocka_unit_test(an_event_that_is_never_acknowledged_keeps_its_queue_busy),
 		cmocka_unit_test(the_last_close_leaves_no_descriptor_or_thread),
+		cmocka_unit_test(a_dead_card_lets_a_cq_be_armed_in_the_midst_of_a_poll),
 	};
 
 	return run_tests_matching(argc, argv, tests, NULL, NULL);
