@@ -122,6 +122,8 @@ static int write_gid(const struct roce *roce, struct hca *hca, unsigned int inde
 	struct prm_roce_addr_layout *address = prm_child(set_roce_address_in, &in, roce_address);
 
 	prm_set(set_roce_address_in, &in, roce_address_index, index);
+	if (hca_cap(hca, num_vhca_ports))
+		prm_set(set_roce_address_in, &in, vhca_port_num, PORT_NUMBER);
 	memcpy(prm_bytes(roce_addr_layout, address, source_l3_address), gid->prefix.gid,
 	       sizeof(gid->prefix.gid));
 	prm_set(roce_addr_layout, address, source_mac_47_32, mac_high(roce->mac));

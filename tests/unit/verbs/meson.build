@@ -1,3 +1,10 @@
 foreach name : ['devx_undo', 'inet']
   test(name, executable(name, name + '.c', dependencies: [driver, cmocka]), suite: 'unit')
 endforeach
+
+other_cards = executable('other_cards', 'other_cards.c',
+  link_args: ['-Wl,--wrap=hca_open', '-Wl,--wrap=hca_exec'],
+  link_with: support_lib,
+  dependencies: [bareverbs_static, helpers, cmocka],
+)
+test('other_cards', other_cards, suite: 'unit')

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: MIT */
+/* Cards that differ from the model, made by changing what the driver hears from it. */
+#include <stdlib.h>
+
+#include "hca/hca.h"
+#include "tests/support/check.h"
+
+static struct card {
+	void (*change_caps)(struct prm_cmd_hca_cap *caps);
+	uint32_t address_port; /* in the latest SET_ROCE_ADDRESS */
+} card;
+
+typeof(hca_open) __real_hca_open, __wrap_hca_open;
+typeof(hca_exec) __real_hca_exec, __wrap_hca_exec;
+
+int __wrap_hca_open(const struct bus_card *which, unsigned int flags, struct hca_listener *listener,
+		    struct hca **hca)
+{
+	int error = __real_hca_open(which, flags, listener, hca);
+
+	if (!error && card.change_caps)
+		card.change_caps(&(*hca)->caps.general);
+	return error;
+}
+
+int __wrap_hca_exec(struct hca *hca, enum prm_command opcode, void *in, size_t inlen, void *out,
+		    size_t outlen)
+{
+	int error = __real_hca_exec(hca, opcode, in, inlen, out, outlen);
+
+	if (opcode == PRM_CMD_OP_SET_ROCE_ADDRESS)
+		card.address_port = prm_get(set_roce_address_in,
+					    (struct prm_set_roce_address_in *)in, vhca_port_num);
+	return error;
+}
+
+static struct rig *open_card(const char *link, struct card wanted)
+{
+	must(setenv("BAREVERBS_LINK", link, 1));
+	card = wanted;
+	return rig_open();
+}
+
+static void count_ports(struct prm_cmd_hca_cap *caps)
+{
+	prm_set(cmd_hca_cap, caps, num_vhca_ports, 2);
+}
+
+static void a_card_that_counts_its_ports_is_told_whose_address_it_is(void **state)
+{
+	rig_close(open_card("roce", (struct card){ .change_caps = count_ports }));
+	assert_int_equal(card.address_port, PORT);
+	rig_close(open_card("roce", (struct card){ 0 }));
+	assert_int_equal(card.address_port, 0);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_card_that_counts_its_ports_is_told_whose_address_it_is),
+	};
+
+	return run_tests_matching(argc, argv, tests, NULL, NULL);
+}
