@@ -31,6 +31,7 @@ struct adapter {
 	struct hca_uar uar; /* for every queue outside a thread domain */
 	unsigned int open_contexts;
 	bool inherited; /* through fork: the card is the parent's */
+	bool grh_required; /* in every path from the port */
 	__be64 node_guid, system_guid;
 
 	/* Guards each context's list of objects. It is held across fork(), as the next cannot be.

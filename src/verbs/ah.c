@@ -55,8 +55,6 @@ static int resolve_ethernet(struct adapter *adapter, const struct ibv_ah_attr *a
 	const struct ibv_global_route *grh = &attr->grh;
 	struct ibv_gid_entry source;
 
-	if (!attr->is_global)
-		return refuse(EINVAL, "a RoCE address needs is_global and a GID");
 	if (roce_query_gid(adapter->roce, grh->sgid_index, &source))
 		return refuse(ENODATA, "GID index %u is empty", grh->sgid_index);
 	if (source.gid_type == IBV_GID_TYPE_ROCE_V2) {
@@ -83,6 +81,8 @@ static int resolve(struct adapter *adapter, const struct ibv_ah_attr *attr, uint
 		return refuse(EINVAL, "service level %u is above %d", attr->sl, MAX_SERVICE_LEVEL);
 	if (attr->static_rate > IBV_RATE_1200_GBPS)
 		return refuse(EINVAL, "unknown static rate %u", attr->static_rate);
+	if (adapter->grh_required && !attr->is_global)
+		return refuse(EINVAL, "an address on this port needs is_global and a GID");
 	if (attr->is_global && attr->grh.sgid_index >= port_gid_count(adapter))
 		return refuse(EINVAL, "GID index %u is past the table of %u", attr->grh.sgid_index,
 			      port_gid_count(adapter));

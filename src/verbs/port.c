@@ -64,6 +64,7 @@ static int identify_infiniband(struct adapter *adapter)
 
 	adapter->node_guid = htobe64(prm_get64(hca_vport_context, &vport, node_guid));
 	adapter->system_guid = htobe64(prm_get64(hca_vport_context, &vport, system_image_guid));
+	adapter->grh_required = prm_get(hca_vport_context, &vport, grh_required);
 	return error;
 }
 
@@ -79,6 +80,7 @@ static int identify_ethernet(struct adapter *adapter)
 		return error;
 	adapter->node_guid = htobe64(prm_get64(nic_vport_context, &vport, node_guid));
 	adapter->system_guid = htobe64(prm_get64(nic_vport_context, &vport, system_image_guid));
+	adapter->grh_required = true;
 	mac_join(mac, prm_get(mac_address_layout, address, mac_addr_47_32),
 		 prm_get(mac_address_layout, address, mac_addr_31_0));
 	return roce_create(adapter->hca, mac, &adapter->roce);
@@ -165,8 +167,6 @@ static int query_infiniband(struct hca *hca, struct ibv_port_attr *attr)
 	attr->qkey_viol_cntr = prm_get(hca_vport_context, &vport, qkey_violation_counter);
 	if (attr->port_cap_flags & IBV_PORT_CAP_MASK2_SUP)
 		attr->port_cap_flags2 = prm_get(hca_vport_context, &vport, cap_mask2);
-	if (prm_get(hca_vport_context, &vport, grh_required))
-		attr->flags = IBV_QPF_GRH_REQUIRED;
 
 	attr->active_speed = prm_get(ptys_reg, &ptys, ib_proto_oper);
 	for (size_t bit = 0; bit < ARRAY_SIZE(widths); bit++)
@@ -196,7 +196,6 @@ static int query_ethernet(struct hca *hca, struct ibv_port_attr *attr)
 	attr->phys_state = up ? PHYSICAL_STATE_LINK_UP : PHYSICAL_STATE_DISABLED;
 	attr->port_cap_flags = IBV_PORT_IP_BASED_GIDS;
 	attr->max_vl_num = 1; /* lane 0 alone */
-	attr->flags = IBV_QPF_GRH_REQUIRED;
 	attr->qkey_viol_cntr = prm_get(nic_vport_context, &vport, qkey_violation_counter);
 
 	attr->active_width = WIDTH_1X;
@@ -223,6 +222,7 @@ int port_query(struct adapter *adapter, unsigned int port, struct ibv_port_attr 
 		.pkey_tbl_len = port_pkey_count(adapter),
 		.max_msg_sz = 1U << hca_cap(adapter->hca, log_max_msg),
 		.link_layer = adapter->roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
+		.flags = adapter->grh_required ? IBV_QPF_GRH_REQUIRED : 0,
 	};
 	if (adapter->roce)
 		return query_ethernet(adapter->hca, attr);
