@@ -38,7 +38,7 @@ static unsigned int feature_flags(const struct hca *hca)
 		flags |= IBV_DEVICE_BAD_PKEY_CNTR;
 	if (hca_cap(hca, qkv))
 		flags |= IBV_DEVICE_BAD_QKEY_CNTR;
-	if (hca_cap(hca, imaicl))
+	if (device_has_windows(hca))
 		flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
 			 IBV_DEVICE_MEM_MGT_EXTENSIONS;
 	return flags;
@@ -68,7 +68,7 @@ void device_query(struct adapter *adapter, struct ibv_device_attr *attr)
 		.max_cqe = (int)cq_max_entries(hca),
 		.max_mr = (int)min_u64(
 			keys, hca->bus->mapping_limit), /* a pinned region is one mapping */
-		.max_mw = hca_cap(hca, imaicl) ? keys : 0,
+		.max_mw = device_has_windows(hca) ? keys : 0,
 		.max_pd = count_of(hca_cap(hca, log_max_pd)),
 		.max_qp_rd_atom = (int)device_responder_depth(hca),
 		.max_res_rd_atom =

@@ -11,6 +11,11 @@ void device_query_ex(struct adapter *adapter, struct ibv_device_attr_ex *attr);
 /* Whether it has both 8-byte atomics, with results in the host's byte order. */
 bool device_has_atomics(const struct hca *hca);
 
+static inline bool device_has_windows(const struct hca *hca)
+{
+	return hca_cap(hca, imaicl) && !hca_cap(hca, umr_indirect_mkey_disabled);
+}
+
 /* The reads and atomics that one QP may have under way. */
 static inline uint32_t device_requester_depth(const struct hca *hca)
 {

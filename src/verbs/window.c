@@ -4,6 +4,7 @@
 
 #include "hca/mkey.h"
 #include "util/heap.h"
+#include "verbs/query.h"
 
 static uint64_t bit_of(const struct mr *region)
 {
@@ -89,7 +90,7 @@ static int create(struct pd *pd, uint32_t entries, bool remote_invalidate, struc
 	struct window *window;
 	int error;
 
-	if (!hca_cap(context->hca, imaicl) || hca_cap(context->hca, umr_indirect_mkey_disabled))
+	if (!device_has_windows(context->hca))
 		return refuse(EOPNOTSUPP, "the card has no memory windows or indirect keys");
 	window = heap_alloc(sizeof(*window));
 	if (!window)

@@ -82,11 +82,27 @@ static void a_port_that_requires_a_grh_refuses_a_path_without_one(void **state)
 	rig_close(rig);
 }
 
+static void disable_indirect_keys(struct prm_cmd_hca_cap *caps)
+{
+	prm_set(cmd_hca_cap, caps, umr_indirect_mkey_disabled, 1);
+}
+
+static void a_card_without_indirect_keys_reports_no_windows(void **state)
+{
+	struct rig *rig = open_card("ib", (struct card){ .change_caps = disable_indirect_keys });
+
+	assert_refused(ibv_alloc_mw(rig->pd, IBV_MW_TYPE_1), EOPNOTSUPP);
+	assert_int_equal(rig->device.max_mw, 0);
+	assert_false(rig->device.device_cap_flags & IBV_DEVICE_MEM_WINDOW);
+	rig_close(rig);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_card_that_counts_its_ports_is_told_whose_address_it_is),
 		cmocka_unit_test(a_port_that_requires_a_grh_refuses_a_path_without_one),
+		cmocka_unit_test(a_card_without_indirect_keys_reports_no_windows),
 	};
 
 	return run_tests_matching(argc, argv, tests, NULL, NULL);
