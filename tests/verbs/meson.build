@@ -15,7 +15,9 @@ foreach name : [
 endforeach
 
 # These choose their own link type and faults.
-test('roce', executable('roce', 'roce.c', dependencies: scene), suite: 'unit', timeout: 300)
+foreach name : ['roce', 'subnet']
+  test(name, executable(name, name + '.c', dependencies: scene), suite: 'unit', timeout: 300)
+endforeach
 failure = executable('failure', 'failure.c', dependencies: scene)
 test('failure', failure, suite: 'unit', timeout: 300)
 test('failure-on-vfio', cli,
