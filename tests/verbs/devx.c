@@ -413,6 +413,57 @@ static void a_queue_pair_names_a_real_srq_that_it_does_not_use(void **state)
 	end_free(&end);
 }
 
+static void move_by_devx(struct end *end, enum prm_command opcode)
+{
+	struct prm_query_qp_in in = { 0 }; /* these commands all take only the number */
+	struct prm_mbox_out out;
+
+	prm_set(query_qp_in, &in, qpn, end->qp->qp_num);
+	must(mlx5dv_devx_qp_modify(end->qp, command(&in, opcode, 0), sizeof(in), &out,
+				   sizeof(out)));
+}
+
+static void verbs_follow_a_queue_pair_that_devx_moves(void **state)
+{
+	struct scene s = scene_make(*state, NULL, PAGE);
+
+	scene_check_alive(&s);
+	move_by_devx(&s.a, PRM_CMD_OP_2ERR_QP);
+	assert_int_equal(s.a.qp->state, IBV_QPS_ERR);
+	assert_int_equal(run_work(&s.a, scene_work(&s, IBV_WR_SEND, 0, 8)), IBV_WC_WR_FLUSH_ERR);
+	move_by_devx(&s.a, PRM_CMD_OP_2RST_QP);
+	assert_int_equal(s.a.qp->state, IBV_QPS_RESET);
+	pair_connect(&s.pair);
+	scene_check_alive(&s);
+	scene_free(&s);
+}
+
+static void moderation_reaches_the_context_of_a_cq(void **state)
+{
+	struct ibv_cq *cq = ibv_cq_ex_to_cq(must_make(mlx5dv_create_cq(
+		context_of(state), &(struct ibv_cq_init_attr_ex){ .cqe = 8 },
+		&(struct mlx5dv_cq_init_attr){ .comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE,
+					       .cqe_size = 64 })));
+	struct ibv_modify_cq_attr attr = { IBV_CQ_ATTR_MODERATE,
+					   { .cq_count = 5, .cq_period = 70 } };
+	struct mlx5dv_cq layout = { 0 };
+	struct prm_query_cq_in in = { 0 };
+	struct prm_query_cq_out out;
+	const struct prm_cqc *cqc = prm_child(query_cq_out, &out, cq_context);
+
+	must(ibv_modify_cq(cq, &attr));
+	attr.moderate.cq_period = UINT16_MAX;
+	assert_int_equal(ibv_modify_cq(cq, &attr), EINVAL);
+
+	must(mlx5dv_init_obj(&(struct mlx5dv_obj){ .cq = { cq, &layout } }, MLX5DV_OBJ_CQ));
+	prm_set(query_cq_in, &in, cqn, layout.cqn);
+	must(mlx5dv_devx_cq_query(cq, command(&in, PRM_CMD_OP_QUERY_CQ, 0), sizeof(in), &out,
+				  sizeof(out)));
+	assert_int_equal(prm_get(cqc, cqc, cq_max_count), 5);
+	assert_int_equal(prm_get(cqc, cqc, cq_period), 70);
+	must(ibv_destroy_cq(cq));
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -431,6 +482,8 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_devx_object_has_no_handle_of_the_kernel),
 		cmocka_unit_test(a_cq_that_the_program_polls_itself_is_not_resized),
 		cmocka_unit_test(a_queue_pair_names_a_real_srq_that_it_does_not_use),
+		cmocka_unit_test(verbs_follow_a_queue_pair_that_devx_moves),
+		cmocka_unit_test(moderation_reaches_the_context_of_a_cq),
 	};
 
 	return run_tests_matching(argc, argv, tests, rig_setup, rig_teardown);
