@@ -95,8 +95,7 @@ static inline void copy_sized(void *theirs, size_t their_size, const void *ours,
 /* Opens one of our devices, with every operation filled in. */
 struct ibv_context *open_context(struct ibv_device *device);
 
-/* Ends in NULL, and is freed by ibv_free_device_list(). @theirs, which may be NULL, goes with it.
- */
+/* Ends in NULL. ibv_free_device_list() frees it, with @theirs, which may be NULL. */
 struct ibv_device **make_device_list(struct device **ours, int count, struct ibv_device **theirs,
 				     int *total);
 

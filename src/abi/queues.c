@@ -9,11 +9,6 @@
 /* What ibv_resolve_eth_l2_from_gid() gives for no VLAN. */
 #define NO_VLAN 0xffff
 
-static struct channel *to_channel(struct ibv_comp_channel *ibv)
-{
-	return container_of(ibv, struct channel, ibv);
-}
-
 exported struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
 	struct channel *channel;

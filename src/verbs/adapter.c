@@ -90,7 +90,7 @@ static int adapter_open(const struct device *device, struct adapter **result)
 	int error;
 
 	if (!adapter)
-		return refuse(ENOMEM, "out of memory");
+		return out_of_memory();
 	pthread_mutex_init(&adapter->objects_lock, NULL);
 	pthread_mutex_init(&adapter->lock, NULL);
 	pthread_mutex_init(&adapter->setup_lock, NULL);
@@ -110,8 +110,7 @@ static int adapter_open(const struct device *device, struct adapter **result)
 
 static void adapter_close(struct adapter *adapter)
 {
-	/* Contexts still here hold objects that firmware would not destroy. A stopped card lets go.
-	 */
+	/* Any context still here has objects that firmware would not destroy, until it stops. */
 	if (!list_empty(&adapter->contexts))
 		hca_stop(adapter->hca);
 	list_for_each(context, &adapter->contexts, struct context, link)
@@ -178,7 +177,7 @@ static int insert(struct adapter *adapter, struct table *table, uint32_t number,
 	pthread_mutex_unlock(&adapter->lock);
 	if (error == -EEXIST)
 		return refuse(EIO, "firmware gave out the number %#x twice", number);
-	return error ? refuse(ENOMEM, "out of memory") : 0;
+	return error ? out_of_memory() : 0;
 }
 
 int adapter_list(struct adapter *adapter, struct table *table, uint32_t number, void *object,

@@ -34,12 +34,10 @@ struct adapter {
 	bool grh_required; /* in every path from the port */
 	__be64 node_guid, system_guid;
 
-	/* Guards each context's list of objects. It is held across fork(), as the next cannot be.
-	 */
+	/* Guards each context's list of objects. Unlike the next, it is held across fork(). */
 	pthread_mutex_t objects_lock;
 
-	/* Guards event queues, each CQ's list of QPs, and table changes. No command runs under it.
-	 */
+	/* Guards event queues, CQs' lists of QPs, and table changes. Never held over a command. */
 	pthread_mutex_t lock;
 	struct list contexts; /* changed under both locks */
 	struct table cqs, qps, srqs, windows;

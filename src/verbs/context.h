@@ -66,8 +66,7 @@ void object_add(struct object *object, struct context *context, const struct obj
 /* -EBUSY while it has users. */
 int object_destroy(struct object *object);
 
-/* Refuses the @what whose context is @owner, which may be any provider's, unless that is @context.
- */
+/* Refuses the @what unless its @owner, which may be any provider's, is @context. */
 int context_check(const struct context *context, const struct ibv_context *owner, const char *what);
 
 static inline void object_get(struct object *object)

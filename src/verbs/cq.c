@@ -39,14 +39,11 @@ int cq_ring_alloc(struct cq *cq, uint32_t entries, uint32_t first, struct queue_
 static int await_acks(struct cq *cq)
 {
 	struct context *context = cq->object.context;
-	int error;
+	int error = events_await_acks(context, &cq->completion_event, 1,
+				      event_acks_of(&cq->ibv, comp_events_completed));
 
-	if (context->closing)
-		return 0;
-	error = events_await_acks(context->adapter, &cq->completion_event, 1,
-				  event_acks_of(&cq->ibv, comp_events_completed));
 	return error ? error
-		     : events_await_acks(context->adapter, &cq->error_event, 1,
+		     : events_await_acks(context, &cq->error_event, 1,
 					 event_acks_of(&cq->ibv, async_events_completed));
 }
 
@@ -63,7 +60,7 @@ static void cq_free(struct cq *cq)
 
 static struct channel *channel_of(const struct cq *cq)
 {
-	return cq->ibv.channel ? container_of(cq->ibv.channel, struct channel, ibv) : NULL;
+	return cq->ibv.channel ? to_channel(cq->ibv.channel) : NULL;
 }
 
 static int cq_destroy(struct object *object)

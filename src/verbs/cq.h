@@ -55,6 +55,11 @@ struct cq_user {
 	struct qp *qp;
 };
 
+static inline struct channel *to_channel(const struct ibv_comp_channel *ibv)
+{
+	return container_of(ibv, struct channel, ibv);
+}
+
 static inline struct cq *to_cq(const struct ibv_cq *ibv)
 {
 	return container_of(ibv, struct cq, ibv);

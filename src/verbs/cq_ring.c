@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The rare changes to a CQ's ring: resizing it, purging a QP from it, and flushing for a dead card.
- */
+/* The rare changes to a CQ's ring: resizing, purging a QP, and flushing for a dead card. */
 #include "hca/health.h"
 #include "verbs/cq.h"
 #include "verbs/qp.h"

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* DEVX: firmware objects, doorbell pages, memory and interrupts that a program drives for itself.
- */
+/* DEVX: firmware objects, doorbell pages, memory and interrupts that a program drives itself. */
 #ifndef VERBS_DEVX_H
 #define VERBS_DEVX_H
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a DEVX program needs around its objects: doorbell pages, memory, vectors and event queues.
- */
+/* What a DEVX program needs around its objects: doorbell pages, memory, vectors and EQs. */
 #include "util/heap.h"
 #include "verbs/devx.h"
 #include "verbs/mr.h"

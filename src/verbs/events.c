@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "util/clock.h"
+#include "verbs/context.h"
 
 #define ACK_TIMEOUT_S 5
 
@@ -117,14 +118,17 @@ void events_acknowledge(struct event_acks acks, unsigned int count)
 	pthread_mutex_unlock(acks.mutex);
 }
 
-int events_await_acks(struct adapter *adapter, const struct event *events, size_t count,
+int events_await_acks(struct context *context, const struct event *events, size_t count,
 		      struct event_acks acks)
 {
 	struct timespec deadline = clock_timespec(clock_now() + ACK_TIMEOUT_S * NS_PER_S);
+	struct adapter *adapter = context->adapter;
 	uint32_t delivered = 0;
 	int32_t missing;
 	int error = 0;
 
+	if (context->closing)
+		return 0;
 	pthread_mutex_lock(&adapter->lock);
 	for (size_t i = 0; i < count; i++)
 		delivered += events[i].delivered;

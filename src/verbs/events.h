@@ -8,6 +8,8 @@
 
 #include "verbs/adapter.h"
 
+struct context;
+
 struct event_queue {
 	int fd; /* a semaphore: one count for each event */
 	struct list pending;
@@ -52,8 +54,8 @@ void events_withdraw(struct adapter *adapter, struct event *events, size_t count
 
 void events_acknowledge(struct event_acks acks, unsigned int count);
 
-/* Waits for the program to acknowledge what it has read. -EBUSY after five seconds. */
-int events_await_acks(struct adapter *adapter, const struct event *events, size_t count,
+/* Unless @context is closing, waits for what was read to be acknowledged. -EBUSY after 5 s. */
+int events_await_acks(struct context *context, const struct event *events, size_t count,
 		      struct event_acks acks);
 
 /* The adapter's hca_listener. */

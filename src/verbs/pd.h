@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Protection domains, thread domains, and the parent domains that join the two with an allocator.
- */
+/* Protection domains, thread domains, and parent domains, which join them to an allocator. */
 #ifndef VERBS_PD_H
 #define VERBS_PD_H
 

@@ -13,8 +13,7 @@
 #define PHYSICAL_STATE_DISABLED 3
 #define PHYSICAL_STATE_LINK_UP 5
 
-/* What an Ethernet frame holds besides a packet's payload: MAC and VLAN, IPv6, UDP and transport.
- */
+/* What an Ethernet frame holds besides the payload: MAC and VLAN, IPv6, UDP and transport. */
 #define ROCE_FRAME_OVERHEAD (22 + 96)
 
 enum { WIDTH_1X = 1, WIDTH_4X = 2, WIDTH_8X = 4, WIDTH_12X = 8, WIDTH_2X = 16 };

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Posting receives, to a QP's own ring or to a shared queue. Neither has a doorbell, only a record.
- */
+/* Posting receives, to a QP's own ring or to a shared one. Each has a record, and no doorbell. */
 #include "prm/print.h"
 #include "verbs/srq.h"
 #include "verbs/wqe.h"

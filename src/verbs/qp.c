@@ -46,11 +46,8 @@ static void qp_free(struct qp *qp)
 
 static int await_acks(struct qp *qp)
 {
-	struct context *context = qp->object.context;
-
-	return context->closing ? 0
-				: events_await_acks(context->adapter, qp->events, QP_EVENTS,
-						    event_acks_of(&qp->ibv, events_completed));
+	return events_await_acks(qp->object.context, qp->events, QP_EVENTS,
+				 event_acks_of(&qp->ibv, events_completed));
 }
 
 static int qp_destroy(struct object *object)

@@ -56,8 +56,7 @@ static int size_send_queue(struct send_queue *sq, const struct hca *hca,
 			      largest - header - sizeof(struct prm_wqe_inline),
 			      cap->max_inline_data);
 
-	/* Any connected QP may bind a window. An indirect key's entries take the room of inline
-	 * data. */
+	/* Any connected QP may bind a window. A key's entries take the room of inline data. */
 	if (attr->qp_type != IBV_QPT_UD)
 		size = max_u64(size, BIND_WQE_SIZE);
 	if (indirect_keys)

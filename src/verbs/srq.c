@@ -32,11 +32,8 @@ static void srq_free(struct srq *srq)
 
 static int await_acks(struct srq *srq)
 {
-	struct context *context = srq->object.context;
-
-	return context->closing ? 0
-				: events_await_acks(context->adapter, srq->events, SRQ_EVENTS,
-						    event_acks_of(&srq->ibv, events_completed));
+	return events_await_acks(srq->object.context, srq->events, SRQ_EVENTS,
+				 event_acks_of(&srq->ibv, events_completed));
 }
 
 static int srq_destroy(struct object *object)

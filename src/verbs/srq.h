@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Shared receive queues. The card takes entries from a linked list, and finishes them in any order.
- */
+/* Shared receive queues: linked lists, whose entries the card finishes in any order. */
 #ifndef VERBS_SRQ_H
 #define VERBS_SRQ_H
 
