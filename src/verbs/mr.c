@@ -69,14 +69,12 @@ static int mr_destroy(struct object *object)
 
 static const struct object_type mr_type = { .name = "memory region", .destroy = mr_destroy };
 
-/* Shows the program what the backing now is. */
+/* Shows the program what the backing now is, and takes a hold on @pd. */
 static void publish(struct mr *mr, struct pd *pd)
 {
 	const struct mr_backing *backing = &mr->backing;
 
 	object_get(&pd->object);
-	if (mr->ibv.pd)
-		object_put(&to_pd(mr->ibv.pd)->object);
 	mr->ibv = (struct ibv_mr){
 		.context = pd->ibv.context,
 		.pd = &pd->ibv,
@@ -190,7 +188,7 @@ int mr_change(struct mr *mr, unsigned int flags, struct ibv_pd *ibv_pd, void *me
 {
 	struct context *context = mr->object.context;
 	struct mkey_span span = mr->backing.span;
-	struct pd *pd = to_pd(mr->ibv.pd);
+	struct pd *old_pd = to_pd(mr->ibv.pd), *pd = old_pd;
 	int error;
 
 	if (mr->backing.kind == MR_NULL)
@@ -220,7 +218,9 @@ int mr_change(struct mr *mr, unsigned int flags, struct ibv_pd *ibv_pd, void *me
 				: change_in_place(context->adapter, &mr->backing, &span);
 	if (error == -EOPNOTSUPP)
 		error = replace(mr, pd, &span);
-	if (!error)
-		publish(mr, pd);
-	return error;
+	if (error)
+		return error;
+	publish(mr, pd);
+	object_put(&old_pd->object);
+	return 0;
 }
