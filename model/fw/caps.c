@@ -158,8 +158,7 @@ void caps_reset(struct model *model)
 		if (current_page(model, group))
 			memcpy(current_page(model, group), &max[group], sizeof(*max));
 	}
-	for_each_setting(setting)
-	{
+	for_each_setting(setting) {
 		if (setting->initial != AT_MOST)
 			set(current_page(model, setting->group), setting, setting->initial);
 	}
@@ -201,8 +200,7 @@ static int check_fixed_fields(struct model *model, unsigned int group,
 	const uint8_t *current = current_page(model, group);
 	union caps_page fixed = *wanted;
 
-	for_each_setting(setting)
-	{
+	for_each_setting(setting) {
 		if (setting->group == group)
 			set(&fixed, setting, 0);
 	}
@@ -221,8 +219,7 @@ static int check_fixed_fields(struct model *model, unsigned int group,
 
 static int check_settings(struct model *model, unsigned int group, const union caps_page *wanted)
 {
-	for_each_setting(setting)
-	{
+	for_each_setting(setting) {
 		uint32_t most = get(&model->firmware->max_caps[setting->group], setting);
 
 		if (setting->group == group && get(wanted, setting) > most)
@@ -245,8 +242,7 @@ static int set_hca_cap(struct model *model, struct command *command)
 		status = check_settings(model, group, wanted);
 	if (status)
 		return status;
-	for_each_setting(setting)
-	{
+	for_each_setting(setting) {
 		if (setting->group == group)
 			set(current_page(model, group), setting, get(wanted, setting));
 	}

@@ -94,8 +94,7 @@ bool card_post_event(struct model *model, const struct prm_eqe *eqe)
 {
 	bool taken = false;
 
-	for_each_eq(object, model)
-	{
+	for_each_eq(object, model) {
 		if (takes(object->data, prm_get(eqe, eqe, type))) {
 			post(model, object->data, *eqe);
 			taken = true;
@@ -118,8 +117,7 @@ void card_post_completion(struct model *model, uint32_t eqn, uint32_t cqn)
 
 bool eq_subscribed(struct model *model, enum prm_event type)
 {
-	for_each_eq(object, model)
-	{
+	for_each_eq(object, model) {
 		if (takes(object->data, type))
 			return true;
 	}
@@ -128,8 +126,7 @@ bool eq_subscribed(struct model *model, enum prm_event type)
 
 bool eq_crowded(struct model *model, enum prm_event type)
 {
-	for_each_eq(object, model)
-	{
+	for_each_eq(object, model) {
 		const struct eq *eq = object->data;
 
 		if (takes(eq, type) && backlog(eq) >= div_round_up(eq->size, 4))

@@ -120,8 +120,7 @@ static uint32_t handed_over(struct model *model, uint32_t candidates)
 	if (!queue->entries)
 		queue->entries = card_dma_map(model, queue->address,
 					      queue->size * sizeof(struct prm_cmd_entry), false);
-	for_each_slot(index, queue->entries ? candidates : 0)
-	{
+	for_each_slot(index, queue->entries ? candidates : 0) {
 		const uint8_t *entry = queue->entries + index * sizeof(struct prm_cmd_entry);
 		uint32_t word;
 
@@ -340,8 +339,7 @@ void queue_progress(struct model *model)
 	for (uint32_t left = fresh; left; left &= left - 1)
 		fetch(model, __builtin_ctz(left));
 	queue->together = queue->busy;
-	for_each_slot(index, queue->busy & ~queue->starved)
-	{
+	for_each_slot(index, queue->busy & ~queue->starved) {
 		if (!health_dead(model) && advance(model, index, fresh >> index & 1))
 			finished |= 1U << index;
 	}
@@ -354,8 +352,7 @@ bool queue_has_others(const struct model *model)
 	const struct queue *queue = &model->firmware->queue;
 
 	/* The driver may have given up on a command that a fault holds. */
-	for_each_slot(index, queue->together)
-	{
+	for_each_slot(index, queue->together) {
 		if (!queue->slots[index].strikes &&
 		    opcode_of(&queue->slots[index]) != PRM_CMD_OP_CREATE_EQ)
 			return true;
@@ -369,8 +366,8 @@ void queue_wake_starved(struct model *model, bool hopeless)
 
 	if (!queue->starved)
 		return;
-	for_each_slot(index, hopeless ? queue->starved : 0) queue->slots[index].strikes |=
-		1U << STRIKE_NO_PAGES;
+	for_each_slot(index, hopeless ? queue->starved : 0)
+		queue->slots[index].strikes |= 1U << STRIKE_NO_PAGES;
 	queue->starved = 0;
 	firmware_wake(model, 0);
 }

@@ -85,7 +85,7 @@ static int ptys(struct model *model, const struct access *access)
 				   "PTYS of this port takes protocol mask %u", protocol);
 	prm_set(ptys_reg, out, proto_mask, protocol);
 	if (protocol == PRM_PTYS_IB) {
-		prm_set(ptys_reg, out, ib_link_width_oper, PORT_WIDTH_4X);
+		prm_set(ptys_reg, out, ib_link_width_oper, PRM_PTYS_WIDTH_4X);
 		prm_set(ptys_reg, out, ib_proto_oper, PTYS_IB_EDR);
 		return PRM_CMD_STAT_OK;
 	}

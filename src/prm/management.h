@@ -6,10 +6,11 @@
 #include <linux/types.h>
 #include <stdint.h>
 
-/* ptys_reg.proto_mask, and one speed of each protocol. */
+/* ptys_reg.proto_mask, one width, and one speed of each protocol. */
 enum {
 	PRM_PTYS_IB = 1 << 0,
 	PRM_PTYS_EN = 1 << 2,
+	PRM_PTYS_WIDTH_4X = 1 << 2,
 	PTYS_IB_EDR = 1 << 5,
 	PTYS_100GBASE_CR4 = 1 << 20,
 };

@@ -33,6 +33,7 @@ struct adapter {
 	bool inherited; /* through fork: the card is the parent's */
 	bool grh_required; /* in every path from the port */
 	__be64 node_guid, system_guid;
+	_Atomic uint32_t null_key; /* 0 until there is a null region */
 
 	/* Guards each context's list of objects. Unlike the next, it is held across fork(). */
 	pthread_mutex_t objects_lock;

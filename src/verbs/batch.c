@@ -107,7 +107,8 @@ static always_inline void build_send(struct ibv_qp_ex *ex, enum ibv_wr_opcode op
 	if (!wqe)
 		return;
 	if (qp->ibv.qp_type == IBV_QPT_UD) {
-		qp->batch.owed++;
+		if (unlikely(qp->batch.owed++))
+			batch_reject(qp, EINVAL, "a datagram lacks its address");
 		await_data(qp, wqe, (struct prm_av *)(wqe + 1) + 1);
 	} else {
 		await_data(qp, wqe, wqe + 1);

@@ -96,6 +96,8 @@ static int find_null_key(struct adapter *adapter, struct mr_backing *backing)
 		return refuse(EOPNOTSUPP, "the card has no key for the null region");
 	error = hca_run(adapter->hca, QUERY_SPECIAL_CONTEXTS, &in, &out);
 	backing->key = prm_get(query_special_contexts_out, &out, dump_fill_mkey);
+	if (!error)
+		adapter->null_key = backing->key;
 	return error;
 }
 

@@ -84,8 +84,10 @@ static always_inline void retire_send(struct send_queue *sq, const struct prm_cq
 }
 
 /* Copies a payload that came inside the completion to the buffers that were posted for it. */
-static never_inline void scatter(const struct recv_queue *rq, const struct prm_cqe *cqe)
+static never_inline void scatter(const struct qp *qp, const struct prm_cqe *cqe)
 {
+	const uint32_t null_key = qp->object.context->adapter->null_key;
+	const struct recv_queue *rq = &qp->rq;
 	size_t left = min_u64(prm_get(cqe, cqe, byte_cnt), prm_length(cqe, scattered_data));
 	const uint8_t *from = prm_bytes(cqe, cqe, scattered_data);
 	const struct prm_wqe_data *data = rq_entry(rq, rq->tail);
@@ -96,7 +98,9 @@ static never_inline void scatter(const struct recv_queue *rq, const struct prm_c
 		uint32_t room = prm_get(wqe_data, &data[i], byte_count);
 		size_t length = room ? min_u64(left, room) : left;
 
-		memcpy((void *)(uintptr_t)prm_get64(wqe_data, &data[i], addr), from, length);
+		if (!null_key || prm_get(wqe_data, &data[i], lkey) != null_key)
+			memcpy((void *)(uintptr_t)prm_get64(wqe_data, &data[i], addr), from,
+			       length);
 		from += length;
 		left -= length;
 	}
@@ -124,7 +128,7 @@ static always_inline int retire_receive(const struct cq *cq, struct qp *qp,
 	if (unlikely(!rq->entries))
 		return refuse_completion(cq, cqe);
 	if (unlikely(qp->scatter_to_cqe) && prm_get(cqe, cqe, format) == PRM_INLINE_DATA32_SEG)
-		scatter(rq, cqe);
+		scatter(qp, cqe);
 	*outcome.wr_id = rq->wr_ids[rq->tail & (rq->entries - 1)];
 	__atomic_store_n(&rq->tail, rq->tail + 1, __ATOMIC_RELEASE);
 	return 0;
@@ -273,8 +277,7 @@ static always_inline int poll_cq(struct cq *cq, int count, struct ibv_wc *wc, bo
 			polled++;
 			wc++;
 		} else if (result != HIDDEN) {
-			/* The good completions go out first; the next poll meets the bad one again.
-			 */
+			/* The good ones go out first; the next poll meets the bad one again. */
 			if (polled)
 				cq->consumed--;
 			else

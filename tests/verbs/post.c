@@ -381,6 +381,26 @@ static void data_carried_in_completions_reaches_its_buffer(void **state)
 	scene_free(&s);
 }
 
+static void the_null_region_drops_its_share_of_a_completions_data(void **state)
+{
+	const struct qp_options options = { .signal_all = true };
+	struct scene s = { .a = scattering_end(*state, &options),
+			   .b = scattering_end(*state, &options) };
+	struct ibv_mr *null = must_make(ibv_alloc_null_mr(((struct rig *)*state)->pd));
+	struct ibv_sge sges[2] = { { .length = 10, .lkey = null->lkey } };
+	struct ibv_recv_wr wr = { .sg_list = sges, .num_sge = 2 }, *bad;
+
+	scene_complete(&s, PAGE);
+	sges[1] = buffer_sge(&s.remote, 0, 100);
+	must(ibv_post_recv(s.b.qp, &wr, &bad));
+	assert_int_equal(run_work(&s.a, scene_work(&s, IBV_WR_SEND, 0, 30)), IBV_WC_SUCCESS);
+	expect_completion(s.b.recv_cq, 0, IBV_WC_SUCCESS);
+	assert_memory_equal(s.remote.data, s.local.data + 10, 20);
+	bytes_check(s.remote.data + 20, 80, 0);
+	must(ibv_dereg_mr(null));
+	scene_free(&s);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -397,6 +417,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(an_aborted_or_faulty_batch_posts_nothing),
 		cmocka_unit_test(the_interfaces_take_turns_on_one_ring),
 		cmocka_unit_test(data_carried_in_completions_reaches_its_buffer),
+		cmocka_unit_test(the_null_region_drops_its_share_of_a_completions_data),
 	};
 
 	return run_tests_matching(argc, argv, tests, rig_setup, rig_teardown);

@@ -4,8 +4,6 @@
 
 #include "tests/verbs/scene.h"
 
-#define WIDTH_4X 2
-
 /* Each model has a LID and GUIDs of its own, so these are kept relative to the port's GUID. */
 struct answers {
 	struct ibv_port_attr port;
@@ -36,7 +34,6 @@ static void it_gives_the_answers_of_a_virtual_port(void **state)
 {
 	struct answers usual = ask_port(""), asked = ask_port("no-ib-virt");
 
-	usual.port.active_width = WIDTH_4X;
 	assert_memory_equal(&asked.port, &usual.port, sizeof(usual.port));
 	assert_int_equal(asked.node_guid, usual.node_guid);
 	assert_int_equal(asked.system_guid, usual.system_guid);

@@ -201,6 +201,22 @@ static void one_sender_reaches_many_by_the_new_interface(void **state)
 	scene_free(&s);
 }
 
+static void a_later_address_does_not_make_up_for_a_missing_one(void **state)
+{
+	struct qp_options options = { .type = IBV_QPT_UD, .send_ops = IBV_QP_EX_WITH_SEND };
+	struct scene s = scene_make(*state, &options, PAGE);
+
+	ibv_wr_start(s.a.qpx);
+	s.a.qpx->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_send(s.a.qpx);
+	ibv_wr_send(s.a.qpx);
+	for (int i = 0; i < 2; i++)
+		ibv_wr_set_ud_addr(s.a.qpx, s.a.ah, s.b.qp->qp_num, QKEY);
+	assert_int_equal(ibv_wr_complete(s.a.qpx), EINVAL);
+	expect_no_completion(s.a.send_cq);
+	scene_free(&s);
+}
+
 static void a_datagram_over_the_mtu_stops_only_the_send_queue(void **state)
 {
 	struct scene s = scene_make(*state, &ud, 2 * PAGE);
@@ -271,6 +287,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_completion_and_its_grh_are_enough_to_reply),
 		cmocka_unit_test(only_the_right_qkey_is_admitted),
 		cmocka_unit_test(one_sender_reaches_many_by_the_new_interface),
+		cmocka_unit_test(a_later_address_does_not_make_up_for_a_missing_one),
 		cmocka_unit_test(a_datagram_over_the_mtu_stops_only_the_send_queue),
 		cmocka_unit_test(a_stopped_send_queue_restarts_only_when_asked),
 		cmocka_unit_test(a_datagram_never_overruns_its_receive),
