@@ -69,29 +69,34 @@ static void dispatch(struct hca *hca, const struct prm_eqe *eqe)
 		hca->listener->event(hca->listener, eqe);
 }
 
-/* At most one lap, so that a card that never stops cannot keep the lock. True if it found any. */
-static bool drain(struct hca *hca, struct eq *eq)
+/*
+ * At most one lap, so that a card that never stops cannot keep the lock. True if it found any.
+ * An interrupt disarms its queue, even if the event was taken before it came.
+ */
+static bool drain(struct hca *hca, struct eq *eq, bool interrupted)
 {
 	struct prm_eqe eqe;
 	uint32_t count = 0;
 
-	for (; exists(eq) && count < eq->entries && eq_pop(eq, &eqe); count++)
+	if (!exists(eq))
+		return false;
+	for (; count < eq->entries && eq_pop(eq, &eqe); count++)
 		dispatch(hca, &eqe);
-	if (count)
+	if (count || interrupted)
 		eq_arm(eq);
 	return count;
 }
 
 /* True if there was more than completions. */
-static bool deliver(struct hca *hca)
+static bool deliver(struct hca *hca, bool interrupted)
 {
 	struct events *events = hca->events;
 	bool news;
 
 	pthread_mutex_lock(&events->lock);
 	for (unsigned int i = 0; i < COMP_VECTORS; i++)
-		drain(hca, &events->comp[i]);
-	news = drain(hca, &events->async);
+		drain(hca, &events->comp[i], interrupted);
+	news = drain(hca, &events->async, interrupted);
 	if (health_died(hca) && !events->death_told) {
 		events->death_told = true;
 		hca->listener->fatal(hca->listener);
@@ -130,10 +135,10 @@ static void *run_events(void *argument)
 		}
 		if (hca_dead(hca))
 			break;
-		if (deliver(hca))
+		if (deliver(hca, fds[INTERRUPT].revents))
 			eventfd_write(events->notice, 1);
 	}
-	deliver(hca);
+	deliver(hca, false);
 	return NULL;
 }
 
@@ -142,7 +147,7 @@ void hca_flush_events(struct hca *hca)
 	hold_cancellation();
 
 	if (!bus_inherited(hca->bus))
-		deliver(hca);
+		deliver(hca, false);
 }
 
 int hca_events_fd(struct hca *hca)
@@ -155,7 +160,7 @@ static int process_events(struct hca *hca)
 	hold_cancellation();
 
 	health_check(hca);
-	deliver(hca);
+	deliver(hca, false);
 	return hca_dead(hca) ? health_refuse(hca) : 0;
 }
 

@@ -29,6 +29,8 @@ static const struct bus_ops *real_ops;
 static struct bus_ops spied_ops;
 
 static const struct eq *_Atomic async_eq;
+static unsigned int async_vector;
+static int interrupts[BUS_MAX_VECTORS];
 static _Thread_local const struct prm_eqe *forged_event;
 static _Thread_local long buffers;
 static atomic_long countdown[SPY_CALL_KINDS];
@@ -175,6 +177,12 @@ static int spied_config_write(struct bus *bus, uint32_t offset, const void *data
 	return error;
 }
 
+static int spied_set_interrupt(struct bus *bus, unsigned int vector, int eventfd)
+{
+	interrupts[vector] = eventfd;
+	return real_ops->set_interrupt(bus, vector, eventfd);
+}
+
 static int spied_reset(struct bus *bus)
 {
 	record((struct deed){ .opcode = DEED_RESET });
@@ -193,6 +201,7 @@ int __wrap_hca_open(const struct bus_card *card, unsigned int flags, struct hca_
 	spied_ops.map = spied_map;
 	spied_ops.unmap = spied_unmap;
 	spied_ops.config_write = spied_config_write;
+	spied_ops.set_interrupt = spied_set_interrupt;
 	spied_ops.reset = spied_reset;
 	spied.ops = &spied_ops;
 	spy_forget();
@@ -261,8 +270,10 @@ int __wrap_eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32
 
 	if (!error)
 		buffers = before;
-	if (events >> PRM_EVENT_TYPE_PAGE_REQUEST & 1)
+	if (events >> PRM_EVENT_TYPE_PAGE_REQUEST & 1) {
 		async_eq = eq;
+		async_vector = vector;
+	}
 	return error;
 }
 
@@ -284,6 +295,18 @@ bool __wrap_eq_pop(struct eq *eq, struct prm_eqe *eqe)
 	*eqe = *forged_event;
 	forged_event = NULL;
 	return true;
+}
+
+WRAP(eq_arm);
+void __wrap_eq_arm(struct eq *eq)
+{
+	__real_eq_arm(eq);
+	spy.arms++;
+}
+
+void spy_forge_interrupt(void)
+{
+	eventfd_write(interrupts[async_vector], 1);
 }
 
 void spy_forge_event(const struct prm_eqe *eqe)

@@ -47,6 +47,7 @@ long spy_buffers(void);
 struct spy {
 	struct hca *hca; /* while one is open */
 	long page_size; /* if not 0, the host's */
+	atomic_uint arms; /* of all event queues */
 
 	/* Mappings of this memory are only written in the journal, since pinning would fill it. */
 	const uint8_t *imaginary;
@@ -65,6 +66,9 @@ uint8_t *spy_reply_byte(const struct slot *slot, size_t offset);
 
 /* Has the driver take @eqe from its queue of asynchronous events, and returns when it has. */
 void spy_forge_event(const struct prm_eqe *eqe);
+
+/* Signals the vector of that queue, with nothing new in it. */
+void spy_forge_interrupt(void);
 
 enum spy_call { SPY_ALLOCATION, SPY_SYSTEM_CALL, SPY_CALL_KINDS };
 

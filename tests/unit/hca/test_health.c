@@ -136,6 +136,21 @@ static void no_event_is_lost_as_the_queue_wraps(void **state)
 	}
 }
 
+/* A card disarms a queue as it interrupts, which may be after the event has been taken. */
+static void an_interrupt_rearms_queues_that_are_empty(void **state)
+{
+	struct hca *hca = lab_open("link-down");
+	unsigned int before;
+	uint32_t eqn;
+
+	must(hca_comp_eqn(hca, 0, &eqn));
+	must(hca_comp_eqn(hca, 1, &eqn));
+	hca_flush_events(hca);
+	before = spy.arms;
+	spy_forge_interrupt();
+	await(spy.arms >= before + 3);
+}
+
 static void events_of_unknown_types_are_dropped(void **state)
 {
 	struct prm_eqe eqe = { 0 };
@@ -173,6 +188,7 @@ int main(int argc, char **argv)
 		lab_test(a_crash_during_bring_up_is_the_reason_given_and_is_not_logged),
 		lab_test(events_reach_the_listener_and_the_descriptor_unasked),
 		lab_test(no_event_is_lost_as_the_queue_wraps),
+		lab_test(an_interrupt_rearms_queues_that_are_empty),
 		lab_test(events_of_unknown_types_are_dropped),
 		lab_test(each_completion_vector_has_one_queue_of_its_own),
 	};
