@@ -240,7 +240,7 @@ static int set_up(struct hca *hca, struct events *events)
 	if (!error)
 		error = eq_create(hca, &events->async, events->vector, QUEUE_ENTRIES,
 				  LISTENER_EVENTS | EVENT(PAGE_REQUEST));
-	return error ? error : thread_start(&events->thread, "bv-events", run_events, hca);
+	return error ? error : thread_start(&events->thread, "bareverbs-event", run_events, hca);
 }
 
 int events_start(struct hca *hca)

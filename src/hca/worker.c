@@ -176,7 +176,7 @@ int worker_start(struct hca *hca)
 	list_init(&worker->jobs);
 	list_init(&worker->spare.link);
 	hca->worker = worker;
-	error = thread_start(&worker->thread, "bv-worker", run_worker, hca);
+	error = thread_start(&worker->thread, "bareverbs-work", run_worker, hca);
 	if (error)
 		release(hca);
 	return error;

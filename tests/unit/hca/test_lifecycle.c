@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "bus/sysfs.h"
 #include "tests/unit/hca/lab.h"
 
 static void assert_in_order(size_t from, const int *opcodes, size_t count)
@@ -254,6 +255,24 @@ static void an_observer_sees_each_step_and_the_one_that_failed(void **state)
 				   "detach from the PCI function=0;");
 }
 
+static int count_named_thread(const char *task, void *count)
+{
+	char name[32];
+
+	sysfs_read(name, sizeof(name), "/proc/self/task/%s/comm", task);
+	*(int *)count += !strcmp(name, "bareverbs-event") || !strcmp(name, "bareverbs-work");
+	return 0;
+}
+
+static void the_drivers_threads_bear_its_name(void **state)
+{
+	int named = 0;
+
+	lab_open("");
+	sysfs_each(count_named_thread, &named, "/proc/self/task");
+	assert_int_equal(named, 2);
+}
+
 static void the_clock_runs_forward(void **state)
 {
 	struct hca *hca = lab_open("");
@@ -282,6 +301,7 @@ int main(int argc, char **argv)
 		lab_test(a_failed_teardown_stops_the_card_before_its_pages_go),
 		lab_test(a_stopped_card_lets_go_of_everything_quietly),
 		lab_test(an_observer_sees_each_step_and_the_one_that_failed),
+		lab_test(the_drivers_threads_bear_its_name),
 		lab_test(the_clock_runs_forward),
 	};
 
