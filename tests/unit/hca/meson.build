@@ -20,6 +20,7 @@ lab = declare_dependency(
 )
 
 test('hca-space', executable('test_space', 'test_space.c', dependencies: lab), suite: 'unit')
+test('hca-trace', executable('test_trace', 'test_trace.c', dependencies: lab), suite: 'unit')
 
 programs = {}
 foreach name : ['bus', 'commands', 'health', 'lifecycle', 'pages']
