@@ -150,7 +150,7 @@ static int decline(struct hca *hca, const struct page_demand *demand, int error)
 	snprintf(reason, sizeof(reason), "%s", log_reason());
 	prepare(&in, PRM_PAGES_CANT_GIVE, demand, 0);
 	command_exec_urgent(hca, PRM_CMD_OP_MANAGE_PAGES, &in, sizeof(in), NULL, 0);
-	return refuse(-error, "no memory for the %" PRId64 " pages that firmware wants: %s",
+	return refuse(-error, "cannot give firmware the %" PRId64 " pages that it wants: %s",
 		      demand->count, reason);
 }
 
@@ -184,21 +184,27 @@ static int give(struct hca *hca, struct page_demand *demand)
 {
 	struct pages *pages = hca->pages;
 	uint32_t count = min_u64(demand->count, PAGES_BATCH);
+	struct prm_mbox_out out = { 0 };
 	int error = gather(hca, demand, count);
 
 	if (error)
 		return decline(hca, demand, error);
 	prepare(&pages->batch.in, PRM_PAGES_GIVE, demand, count);
 	error = command_exec_urgent(hca, PRM_CMD_OP_MANAGE_PAGES, &pages->batch,
-				    sizeof(pages->batch.in) + count * sizeof(be64), NULL, 0);
+				    sizeof(pages->batch.in) + count * sizeof(be64), &out,
+				    sizeof(out));
 
 	/* Firmware may yet accept a batch that it is late to answer for. */
-	if (error && error != -ETIMEDOUT)
-		take_back_batch(hca, demand, count);
-	else
+	if (!error || error == -ETIMEDOUT) {
 		atomic_fetch_add(&pages->lent, count);
-	demand->count -= count;
-	return error;
+		demand->count -= count;
+		return error;
+	}
+	take_back_batch(hca, demand, count);
+
+	/* Unless it refused the batch itself, firmware has heard nothing yet. */
+	return prm_get(mbox_out, &out, status) || hca_dead(hca) ? error
+								: decline(hca, demand, error);
 }
 
 static int accept_batch(struct hca *hca, const struct page_demand *demand, uint32_t asked,

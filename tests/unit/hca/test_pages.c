@@ -161,6 +161,14 @@ static void a_demand_that_memory_cannot_meet_is_rolled_back_and_declined(void **
 	assert_books_balance();
 }
 
+static void a_gift_that_never_reaches_firmware_is_followed_by_a_refusal(void **state)
+{
+	lab_open("cmd-undelivered=MANAGE_PAGES:3");
+	demand(0, 100);
+	await(answers_to(0, PRM_PAGES_CANT_GIVE));
+	assert_books_balance();
+}
+
 static void rejected_pages_are_freed_and_the_next_demand_is_served(void **state)
 {
 	struct hca *hca = lab_open("page-reject");
@@ -168,6 +176,7 @@ static void rejected_pages_are_freed_and_the_next_demand_is_served(void **state)
 	demand(1, 3000);
 	demand(2, 3000);
 	await(answers_to(2, PRM_PAGES_GIVE));
+	assert_int_equal(answers_to(1, PRM_PAGES_CANT_GIVE), 0);
 	assert_books_balance();
 	assert_true(hca->bus->mapped_bytes < 6 * MIB);
 }
@@ -241,6 +250,7 @@ int main(int argc, char **argv)
 		lab_test(a_huge_offer_accepts_short_replies),
 		lab_test(many_pages_move_in_bounded_batches_and_their_memory_is_freed),
 		lab_test(a_demand_that_memory_cannot_meet_is_rolled_back_and_declined),
+		lab_test(a_gift_that_never_reaches_firmware_is_followed_by_a_refusal),
 		lab_test(rejected_pages_are_freed_and_the_next_demand_is_served),
 		lab_test(a_demand_is_answered_even_if_it_cannot_be_queued),
 		lab_test(a_page_that_firmware_never_had_is_a_fault_of_the_card),
