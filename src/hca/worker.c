@@ -37,17 +37,39 @@ static void drop_job(struct worker *worker, struct job *job)
 		heap_free(job);
 }
 
+/* The one that waits for the same function, in the same direction. */
+static struct job *find_job(struct worker *worker, const struct page_demand *demand)
+{
+	list_for_each(job, &worker->jobs, struct job, link)
+		if (same_function(&job->demand, demand) &&
+		    (job->demand.count > 0) == (demand->count > 0))
+			return job;
+	return NULL;
+}
+
+/*
+ * Firmware that is answered in part may ask for the rest. So what comes while a demand is being
+ * served restates that one, and does not add to it.
+ */
+static void take_job(struct worker *worker, struct page_demand *demand)
+{
+	struct job *job = demand->count ? find_job(worker, demand)
+					: list_first(&worker->jobs, struct job, link);
+
+	if (!job)
+		return;
+	if (llabs(job->demand.count) > llabs(demand->count))
+		*demand = job->demand;
+	drop_job(worker, job);
+}
+
 /* Drops the lock while it runs commands. True if there is a quarantine to come back to. */
 static bool work(struct hca *hca, struct page_demand *demand)
 {
 	struct worker *worker = hca->worker;
-	struct job *job = list_first(&worker->jobs, struct job, link);
 	bool come_back;
 
-	if (job && !demand->count) {
-		*demand = job->demand;
-		drop_job(worker, job);
-	}
+	take_job(worker, demand);
 	worker->woken = false;
 	worker->busy = true;
 	pthread_mutex_unlock(&worker->lock);
@@ -85,20 +107,6 @@ static void *run_worker(void *argument)
 	return NULL;
 }
 
-/* So the queue holds at most two jobs for each function, however fast the demands come. */
-static bool merge(struct worker *worker, const struct page_demand *demand)
-{
-	list_for_each(job, &worker->jobs, struct job, link) {
-		if (same_function(&job->demand, demand) &&
-		    (job->demand.count > 0) == (demand->count > 0)) {
-			if (llabs(job->demand.count) <= PAGES_LIMIT)
-				job->demand.count += demand->count;
-			return true;
-		}
-	}
-	return false;
-}
-
 static void append(struct worker *worker, const struct page_demand *demand)
 {
 	struct job *job = heap_alloc(sizeof(*job));
@@ -111,13 +119,18 @@ static void append(struct worker *worker, const struct page_demand *demand)
 	}
 }
 
+/* The queue holds at most two jobs for each function, however fast the demands come. */
 void worker_queue(struct hca *hca, const struct page_demand *demand)
 {
 	struct worker *worker = hca->worker;
+	struct job *job;
 
 	pthread_mutex_lock(&worker->lock);
-	if (!merge(worker, demand))
+	job = find_job(worker, demand);
+	if (!job)
 		append(worker, demand);
+	else if (llabs(job->demand.count) <= PAGES_LIMIT)
+		job->demand.count += demand->count;
 	pthread_cond_broadcast(&worker->changed);
 	pthread_mutex_unlock(&worker->lock);
 }

@@ -151,6 +151,34 @@ static void many_pages_move_in_bounded_batches_and_their_memory_is_freed(void **
 	assert_true(hca->bus->mapped_bytes < 16 * MIB);
 }
 
+static int32_t shortfall;
+
+/* Each answer lets firmware make its next request, which is for all that it still lacks. */
+static void ask_for_the_rest(struct slot *slot, int opcode, int op_mod)
+{
+	const struct prm_manage_pages_in *in = prm_bytes(cmd_entry, slot->entry, in);
+
+	if (opcode != MANAGE || op_mod != PRM_PAGES_GIVE || shortfall <= 0)
+		return;
+	shortfall -= (int32_t)prm_get(manage_pages_in, in, input_num_entries);
+	demand(shortfall > 0 ? 0 : 1, shortfall > 0 ? shortfall : 1);
+}
+
+static void a_demand_that_is_restated_after_each_batch_is_met_once(void **state)
+{
+	const int32_t wanted = 4 * PAGES_BATCH + 100;
+	long before;
+
+	lab_open("");
+	before = pages_moved(PRM_PAGES_GIVE);
+	shortfall = wanted;
+	spy.forge_reply = ask_for_the_rest;
+	demand(0, wanted);
+	await(answers_to(1, PRM_PAGES_GIVE));
+	assert_in_range(pages_moved(PRM_PAGES_GIVE) - before, wanted, wanted + PAGES_BATCH / 2);
+	assert_books_balance();
+}
+
 static void a_demand_that_memory_cannot_meet_is_rolled_back_and_declined(void **state)
 {
 	struct hca *hca = lab_open("memlock-kib=12000,page-request=4000");
@@ -249,6 +277,7 @@ int main(int argc, char **argv)
 		lab_test(the_most_negative_offer_is_taken_in_batches),
 		lab_test(a_huge_offer_accepts_short_replies),
 		lab_test(many_pages_move_in_bounded_batches_and_their_memory_is_freed),
+		lab_test(a_demand_that_is_restated_after_each_batch_is_met_once),
 		lab_test(a_demand_that_memory_cannot_meet_is_rolled_back_and_declined),
 		lab_test(a_gift_that_never_reaches_firmware_is_followed_by_a_refusal),
 		lab_test(rejected_pages_are_freed_and_the_next_demand_is_served),
