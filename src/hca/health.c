@@ -15,7 +15,6 @@
 
 /* In health periods. Samples are counted, not time, as this process may have been stopped too. */
 #define FROZEN_SAMPLES 40
-#define FROZEN_SAMPLES_WITH_SYNDROME 10
 
 /* The bit of health_buffer.rfr_severity by which firmware asks for a reset. */
 #define RESET_REQUESTED 0x80
@@ -158,8 +157,7 @@ static bool counter_is_frozen(struct hca *hca)
 	counter = init_seg_get(hca, health_counter);
 	health->frozen = counter == health->counter ? health->frozen + 1 : 0;
 	health->counter = counter;
-	return health->frozen >=
-	       (health_get(hca, synd) ? FROZEN_SAMPLES_WITH_SYNDROME : FROZEN_SAMPLES);
+	return health->frozen >= FROZEN_SAMPLES;
 }
 
 static bool interface_is_down(struct hca *hca)

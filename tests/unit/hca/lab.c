@@ -220,6 +220,7 @@ int lab_teardown(void **state)
 	for (int kind = 0; kind < SPY_CALL_KINDS; kind++)
 		spy_fail(kind, 0);
 	spy.forge_reply = NULL;
+	spy.forge_register = NULL;
 	spy.opened = spy.closing = NULL;
 	if (spy.hca)
 		lab_close();

@@ -261,6 +261,15 @@ int __wrap_slot_run(struct hca *hca, struct slot *slot, uint64_t deadline)
 	return error;
 }
 
+WRAP(bus_read32);
+uint32_t __wrap_bus_read32(struct bus *bus, size_t offset)
+{
+	uint32_t (*forge)(size_t, uint32_t) = spy.forge_register;
+	uint32_t value = __real_bus_read32(bus, offset);
+
+	return forge ? forge(offset, value) : value;
+}
+
 WRAP(eq_create);
 int __wrap_eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32_t entries,
 		     uint64_t events)

@@ -57,6 +57,7 @@ struct spy {
 	void (*opened)(struct hca *hca);
 	void (*closing)(struct hca *hca);
 	void (*_Atomic forge_reply)(struct slot *slot, int opcode, int op_mod);
+	uint32_t (*_Atomic forge_register)(size_t offset, uint32_t value);
 };
 
 extern struct spy spy;

@@ -2,6 +2,7 @@
 /* Events, and each way in which a card can die. */
 #include <sys/eventfd.h>
 
+#include "hca/health.h"
 #include "tests/unit/hca/lab.h"
 
 #define WAITERS 8
@@ -73,6 +74,29 @@ static void a_frozen_health_counter_is_noticed_with_no_help_from_the_program(voi
 	lab_capture_begin();
 	must(lab_ping(hca));
 	check_death(hca, "health counter has stopped");
+}
+
+static atomic_uint samples;
+
+/* The counter moves every two seconds, which is as often as Linux looks. */
+static uint32_t be_hot_and_slow(size_t offset, uint32_t value)
+{
+	const unsigned int too_hot = 0x10;
+
+	if (offset == prm_offset(init_seg, health) + prm_offset(health_buffer, synd))
+		return prm_bits(health_buffer, synd, too_hot);
+	if (offset == prm_offset(init_seg, health_counter))
+		return 1 + samples++ / (2 * NS_PER_S / HEALTH_PERIOD);
+	return value;
+}
+
+static void a_warning_does_not_end_a_card_that_still_counts(void **state)
+{
+	struct hca *hca = lab_open("");
+
+	spy.forge_register = be_hot_and_slow;
+	await(samples > 2 * NS_PER_S / HEALTH_PERIOD || hca_dead(hca));
+	must(lab_ping(hca));
 }
 
 static void a_crash_during_bring_up_is_the_reason_given_and_is_not_logged(void **state)
@@ -185,6 +209,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		lab_test(a_crash_fails_every_waiter_and_logs_the_health_buffer_once),
 		lab_test(a_card_that_vanishes_fails_every_waiter),
+		lab_test(a_warning_does_not_end_a_card_that_still_counts),
 		lab_test(a_crash_during_bring_up_is_the_reason_given_and_is_not_logged),
 		lab_test(events_reach_the_listener_and_the_descriptor_unasked),
 		lab_test(no_event_is_lost_as_the_queue_wraps),
