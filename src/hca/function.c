@@ -21,10 +21,13 @@ int function_enable(struct hca *hca)
 {
 	struct prm_enable_hca_in in = { 0 };
 	struct prm_enable_hca_out out;
+	uint32_t state = bus_read32(hca->bus, prm_offset(initial_seg, embedded_cpu));
 
+	hca->embedded_cpu = prm_from(initial_seg, state, embedded_cpu);
 	hca->fw_major = init_seg_get(hca, fw_rev_major);
 	hca->fw_minor = init_seg_get(hca, fw_rev_minor);
 	hca->fw_subminor = init_seg_get(hca, fw_rev_subminor);
+	prm_set(enable_hca_in, &in, embedded_cpu_function, hca->embedded_cpu);
 	return hca_run(hca, ENABLE_HCA, &in, &out);
 }
 
@@ -33,6 +36,7 @@ int function_disable(struct hca *hca)
 	struct prm_disable_hca_in in = { 0 };
 	struct prm_disable_hca_out out;
 
+	prm_set(disable_hca_in, &in, embedded_cpu_function, hca->embedded_cpu);
 	return hca_dead(hca) ? 0 : hca_run(hca, DISABLE_HCA, &in, &out);
 }
 

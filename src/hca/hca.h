@@ -36,6 +36,7 @@ struct hca {
 	struct bus_card card;
 	unsigned int flags;
 	bool abandoned;
+	bool embedded_cpu; /* the driver runs on a BlueField's own cores */
 	_Atomic uint64_t timeout; /* of a command, in nanoseconds */
 	struct hca_listener *listener;
 	struct hca_uar eq_uar;

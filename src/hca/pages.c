@@ -266,12 +266,13 @@ static int give_for_startup(struct hca *hca, uint16_t stage)
 	int error;
 
 	hca_set_op_mod(&in, stage);
+	prm_set(query_pages_in, &in, embedded_cpu_function, hca->embedded_cpu);
 	error = hca_run(hca, QUERY_PAGES, &in, &out);
 	if (error)
 		return error;
 	demand = (struct page_demand){
 		.function = prm_get(query_pages_out, &out, function_id),
-		.embedded_cpu = prm_get(query_pages_out, &out, embedded_cpu_function),
+		.embedded_cpu = hca->embedded_cpu,
 		.count = (int32_t)prm_get(query_pages_out, &out, num_pages),
 	};
 	while (demand.count)

@@ -224,6 +224,7 @@ int lab_teardown(void **state)
 	spy.opened = spy.closing = NULL;
 	if (spy.hca)
 		lab_close();
+	spy.forge_command = NULL;
 	spy.page_size = 0;
 	return !lab_census_is(&at_start);
 }

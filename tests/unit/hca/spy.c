@@ -247,9 +247,13 @@ int __wrap_slot_run(struct hca *hca, struct slot *slot, uint64_t deadline)
 		.argument = load_be32(&in->dword[2]),
 		.count = load_be32(&in->dword[3]),
 	};
-	int error = __real_slot_run(hca, slot, deadline);
-	void (*forge)(struct slot *, int, int) = spy.forge_reply;
+	void (*forge)(struct slot *, int, int);
+	int error;
 
+	if (spy.forge_command)
+		spy.forge_command(slot, deed.opcode);
+	error = __real_slot_run(hca, slot, deadline);
+	forge = spy.forge_reply;
 	if (!error) {
 		if (forge)
 			forge(slot, deed.opcode, deed.op_mod);

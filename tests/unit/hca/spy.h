@@ -53,9 +53,10 @@ struct spy {
 	const uint8_t *imaginary;
 	size_t imaginary_size;
 
-	/* Each may be NULL. forge_reply() may change the reply of a command that has just ended. */
+	/* Each may be NULL. The journal has a command as it was, and a reply as it was forged. */
 	void (*opened)(struct hca *hca);
 	void (*closing)(struct hca *hca);
+	void (*forge_command)(struct slot *slot, int opcode);
 	void (*_Atomic forge_reply)(struct slot *slot, int opcode, int op_mod);
 	uint32_t (*_Atomic forge_register)(size_t offset, uint32_t value);
 };

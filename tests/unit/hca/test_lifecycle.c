@@ -126,6 +126,40 @@ static void a_host_with_64_kib_pages_finds_its_doorbells(void **state)
 	check_large_host_pages(64 * KIB);
 }
 
+static uint32_t be_a_bluefield(size_t offset, uint32_t value)
+{
+	if (offset == prm_offset(initial_seg, embedded_cpu))
+		value |= prm_bits(initial_seg, embedded_cpu, 1);
+	return value;
+}
+
+static bool names_a_function(int opcode)
+{
+	return opcode == PRM_CMD_OP_ENABLE_HCA || opcode == PRM_CMD_OP_DISABLE_HCA ||
+	       opcode == PRM_CMD_OP_QUERY_PAGES || opcode == PRM_CMD_OP_MANAGE_PAGES;
+}
+
+/* The model has only the host's function. All four commands have the bit in one place. */
+static void name_the_hosts_function(struct slot *slot, int opcode)
+{
+	struct prm_enable_hca_in *in = prm_bytes(cmd_entry, slot->entry, in);
+
+	if (names_a_function(opcode))
+		prm_set(enable_hca_in, in, embedded_cpu_function, 0);
+}
+
+static void a_bluefields_own_cores_name_their_function(void **state)
+{
+	spy.forge_register = be_a_bluefield;
+	spy.forge_command = name_the_hosts_function;
+	open_and_close("no-fast-teardown");
+	assert_int_equal(spy_count(PRM_CMD_OP_DISABLE_HCA, ANY), 1);
+	for (size_t i = 0; i < spy_deeds(); i++)
+		if (names_a_function(spy_deed(i).opcode))
+			assert_int_equal(spy_deed(i).argument,
+					 prm_bits(enable_hca_in, embedded_cpu_function, 1));
+}
+
 static void a_slow_boot_is_waited_for(void **state)
 {
 	must(lab_ping(lab_open("boot-delay-ms=60")));
@@ -290,6 +324,7 @@ int main(int argc, char **argv)
 		lab_test(the_link_is_held_down_on_request),
 		lab_test(a_card_without_user_memory_opens),
 		lab_test(a_host_with_64_kib_pages_finds_its_doorbells),
+		lab_test(a_bluefields_own_cores_name_their_function),
 		lab_test(a_slow_boot_is_waited_for),
 		lab_test(a_boot_that_never_ends_is_given_up),
 		lab_test(a_senseless_deadline_is_refused_by_name),
