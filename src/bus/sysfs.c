@@ -31,6 +31,8 @@ static const struct {
 	{ 0x101f, "ConnectX-6 Lx" },
 	{ 0x1021, "ConnectX-7" },
 	{ 0x1023, "ConnectX-8" },
+	{ 0x1025, "ConnectX-9" },
+	{ 0x1027, "ConnectX-10" },
 	{ 0xa2d2, "BlueField ConnectX-5" },
 	{ 0xa2d3, "BlueField ConnectX-5 VF" },
 	{ 0xa2d6, "BlueField-2 ConnectX-6 Dx" },

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "bus/sysfs.h"
 #include "hca/eq.h"
 #include "hca/mkey.h"
 #include "tests/unit/hca/lab.h"
@@ -41,6 +42,19 @@ static void cards_are_listed_as_people_name_them(void **state)
 
 	assert_int_equal(list("model,mlx5_0"), -EINVAL);
 	assert_contains(log_reason(), "BAREVERBS_DEVICE: \"mlx5_0\"");
+}
+
+static void the_newest_cards_are_known(void **state)
+{
+	struct sysfs_function function = { .vendor = PCI_VENDOR_MELLANOX, .device = 0x1025 };
+
+	assert_non_null(sysfs_product(&function));
+	function.device = 0x1027;
+	assert_non_null(sysfs_product(&function));
+
+	/* A ConnectX-3 has another interface. */
+	function.device = 0x1003;
+	assert_null(sysfs_product(&function));
 }
 
 static void the_model_is_listed_only_on_request(void **state)
@@ -282,6 +296,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		lab_test(cards_are_listed_as_people_name_them),
+		lab_test(the_newest_cards_are_known),
 		lab_test(the_model_is_listed_only_on_request),
 		lab_test(a_missing_card_is_not_replaced_by_the_model),
 		lab_test(a_host_without_an_iommu_is_named_as_the_cause),
