@@ -110,7 +110,9 @@ static int create_qp(struct umr *umr)
 	struct prm_create_qp_in in = { 0 };
 	struct prm_create_qp_out out = { 0 };
 	struct prm_qpc *qpc = prm_child(create_qp_in, &in, qpc);
-	unsigned int clocks = prm_get(roce_cap, &umr->hca->caps.roce, qp_ts_format);
+	unsigned int clocks = hca_cap(umr->hca, roce)
+				      ? prm_get(roce_cap, &umr->hca->caps.roce, qp_ts_format)
+				      : hca_cap(umr->hca, sq_ts_format);
 	int error;
 
 	describe_qp(umr, qpc);
@@ -121,8 +123,9 @@ static int create_qp(struct umr *umr)
 	prm_set(qpc, qpc, uar_page, umr->uar.index);
 	prm_set(qpc, qpc, log_page_size, hca_ring_log_page_size(&umr->send_ring));
 
-	/* A card with a real-time clock may lack the free-running one: 1 asks for its default. */
-	prm_set(qpc, qpc, ts_format, clocks != 0);
+	/* A card with a real-time clock may lack the free-running one. */
+	prm_set(qpc, qpc, ts_format,
+		clocks ? PRM_TIMESTAMP_FORMAT_DEFAULT : PRM_TIMESTAMP_FORMAT_FREE_RUNNING);
 	error = hca_exec_ring(umr->hca, PRM_CMD_OP_CREATE_QP, &in, sizeof(in), &umr->send_ring,
 			      &out, sizeof(out));
 	umr->qpn = prm_get(create_qp_out, &out, qpn);

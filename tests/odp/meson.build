@@ -16,7 +16,10 @@ foreach name, suites : {
 endforeach
 
 test('odp-insides',
-  executable('test_odp_insides', 'test_insides.c', dependencies: [driver, cmocka]),
+  executable('test_odp_insides', 'test_insides.c',
+    dependencies: [driver, cmocka],
+    link_args: ['-Wl,--wrap=hca_exec_ring'],
+  ),
   suite: 'unit',
   timeout: 120,
 )

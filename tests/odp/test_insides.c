@@ -25,6 +25,18 @@ struct bench {
 	size_t blocks;
 };
 
+static struct prm_qpc last_qp; /* as it was created */
+
+__typeof__(hca_exec_ring) __real_hca_exec_ring, __wrap_hca_exec_ring;
+
+int __wrap_hca_exec_ring(struct hca *hca, enum prm_command opcode, void *in, size_t inlen,
+			 const struct dma_buffer *ring, void *out, size_t outlen)
+{
+	if (opcode == PRM_CMD_OP_CREATE_QP)
+		last_qp = *prm_child(create_qp_in, (struct prm_create_qp_in *)in, qpc);
+	return __real_hca_exec_ring(hca, opcode, in, inlen, ring, out, outlen);
+}
+
 static void ignore_event(struct hca_listener *listener, const struct prm_eqe *eqe)
 {
 }
@@ -225,6 +237,19 @@ static void rings_of_noise_map_nothing(void **state)
 	assert_int_equal(take_resident(bench), 0);
 }
 
+static void the_umr_queue_asks_for_a_clock_that_the_card_has(void **state)
+{
+	struct hca *hca = ((struct bench *)*state)->hca;
+	struct umr *umr;
+
+	assert_int_equal(prm_get(qpc, &last_qp, ts_format), PRM_TIMESTAMP_FORMAT_FREE_RUNNING);
+	prm_set(cmd_hca_cap, &hca->caps.general, roce, 0);
+	prm_set(cmd_hca_cap, &hca->caps.general, sq_ts_format, PRM_TIMESTAMP_FORMAT_CAP_REAL_TIME);
+	assert_int_equal(umr_create(hca, &umr), 0);
+	assert_int_equal(prm_get(qpc, &last_qp, ts_format), PRM_TIMESTAMP_FORMAT_DEFAULT);
+	umr_destroy(umr);
+}
+
 static void the_umr_queue_recovers_from_an_error(void **state)
 {
 	struct bench *bench = *state;
@@ -259,6 +284,7 @@ int main(void)
 		bench_test(the_walk_goes_as_deep_as_the_card_and_no_deeper),
 		bench_test(committed_bytes_and_inline_data_are_passed_over),
 		bench_test(rings_of_noise_map_nothing),
+		bench_test(the_umr_queue_asks_for_a_clock_that_the_card_has),
 		bench_test(the_umr_queue_recovers_from_an_error),
 		bench_test(the_umr_queue_outlasts_its_16_bit_counter),
 	};
