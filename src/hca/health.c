@@ -9,6 +9,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "hca/cancel.h"
 #include "prm/print.h"
 #include "util/heap.h"
 #include "util/log.h"
@@ -115,6 +116,7 @@ static void declare_dead(struct hca *hca, const char *cause)
 
 void health_fail(struct hca *hca, const char *format, ...)
 {
+	hold_cancellation();
 	char cause[128];
 	va_list args;
 

@@ -2,6 +2,9 @@
 /*
  * The UMR queue pair. It has no peer and no receive queue, and carries one request at a time, so
  * an error flushes nobody else's work: the queue pair is restarted and the request tried again.
+ *
+ * A request that gets no answer ends the card, as does a restart that fails. The card could
+ * otherwise keep translations to pages that have gone, or read a list that is by now another key's.
  */
 #include "hca/umr.h"
 
@@ -11,6 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "hca/health.h"
 #include "prm/umr.h"
 #include "util/clock.h"
 #include "util/heap.h"
@@ -22,7 +26,6 @@
 #define ATTEMPTS 2
 #define SPIN_NS (50 * NS_PER_US)
 #define NAP_NS (20 * NS_PER_US)
-#define DEADLINE_NS (30 * NS_PER_S)
 
 /* Without extended offsets, a list ends before this many entries. */
 #define SHORT_LIST_LIMIT (1U << 16)
@@ -291,11 +294,10 @@ static int await_completion(struct umr *umr)
 	struct prm_cqe cqe;
 
 	for (uint64_t waited = 0; !pop_completion(umr, &cqe); waited = clock_now() - began) {
+		if (waited > umr->hca->timeout)
+			health_fail(umr->hca, "it did not answer a change to a memory key");
 		if (hca_dead(umr->hca))
-			return refuse(EIO, "the card is dead");
-		if (waited > DEADLINE_NS)
-			return refuse(ETIMEDOUT,
-				      "the card did not answer a change to a memory key");
+			return health_refuse(umr->hca);
 		bus_idle(umr->hca->bus);
 
 		/* Unlike nanosleep(), this is no cancellation point. */
@@ -313,10 +315,10 @@ static int execute(struct umr *umr, struct request *request)
 	int error = 0;
 
 	for (unsigned int attempt = 0; attempt < ATTEMPTS; attempt++) {
+		if (!umr->running && restart_qp(umr))
+			health_fail(umr->hca, "%s", log_reason());
 		if (hca_dead(umr->hca))
-			return refuse(EIO, "the card is dead");
-		if (!umr->running && (error = restart_qp(umr)))
-			return error;
+			return health_refuse(umr->hca);
 		post(umr, request);
 		error = await_completion(umr);
 		if (!error)

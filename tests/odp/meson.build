@@ -18,7 +18,7 @@ endforeach
 test('odp-insides',
   executable('test_odp_insides', 'test_insides.c',
     dependencies: [driver, cmocka],
-    link_args: ['-Wl,--wrap=hca_exec_ring'],
+    link_args: ['-Wl,--wrap=bus_write64', '-Wl,--wrap=hca_exec_ring'],
   ),
   suite: 'unit',
   timeout: 120,

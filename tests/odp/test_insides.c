@@ -7,6 +7,7 @@
 
 #include "odp/card.h"
 #include "tests/support/check.h"
+#include "util/clock.h"
 #include "util/heap.h"
 #include "util/log.h"
 #include "util/rng.h"
@@ -25,9 +26,17 @@ struct bench {
 	size_t blocks;
 };
 
+static atomic_bool deaf; /* doorbells go astray */
 static struct prm_qpc last_qp; /* as it was created */
 
+__typeof__(bus_write64) __real_bus_write64, __wrap_bus_write64;
 __typeof__(hca_exec_ring) __real_hca_exec_ring, __wrap_hca_exec_ring;
+
+void __wrap_bus_write64(struct bus *bus, size_t offset, uint32_t first, uint32_t second)
+{
+	if (!deaf)
+		__real_bus_write64(bus, offset, first, second);
+}
 
 int __wrap_hca_exec_ring(struct hca *hca, enum prm_command opcode, void *in, size_t inlen,
 			 const struct dma_buffer *ring, void *out, size_t outlen)
@@ -52,6 +61,7 @@ static int open_bench(void **state)
 	static struct bench bench;
 
 	setenv("BAREVERBS_DEVICE", "model", true);
+	deaf = false;
 	bench = (struct bench){ .blocks = heap_blocks() };
 	bench.span = (struct mkey_span){ .length = PAGES * PAGE, .access = IBV_ACCESS_LOCAL_WRITE };
 	bench.span.memory = mmap(NULL, bench.span.length, PROT_READ | PROT_WRITE,
@@ -266,6 +276,36 @@ static void the_umr_queue_recovers_from_an_error(void **state)
 	assert_int_equal(take_resident(bench), 0x3);
 }
 
+/* The card would go on using the old translations, and the IOMMU would drop its writes. */
+static void a_card_that_does_not_answer_an_invalidation_is_dead(void **state)
+{
+	struct bench *bench = *state;
+
+	assert_int_equal(walk_once(bench, bench->key, 0, PAGE), 0);
+	bench->hca->timeout = 50 * NS_PER_MS;
+	deaf = true;
+	assert_int_equal(odp_invalidate(bench->odp, bench->span.memory, PAGE), 0);
+	assert_true(hca_dead(bench->hca));
+}
+
+static int open_bench_that_cannot_reset_a_queue(void **state)
+{
+	setenv("BAREVERBS_FAULT", "cmd-fail=2RST_QP", true);
+	return open_bench(state) || unsetenv("BAREVERBS_FAULT");
+}
+
+static void a_card_whose_umr_queue_cannot_be_restarted_is_dead(void **state)
+{
+	struct bench *bench = *state;
+	const struct umr_list list = { .key = bench->key + (1000 << MKEY_TAG_BITS),
+				       .entry_size = sizeof(be64),
+				       .count = 8 };
+
+	assert_int_equal(umr_write(bench->odp->client.umr, &list), -EIO);
+	assert_true(hca_dead(bench->hca));
+	assert_non_null(strstr(log_reason(), "2RST_QP"));
+}
+
 static void the_umr_queue_outlasts_its_16_bit_counter(void **state)
 {
 	struct bench *bench = *state;
@@ -286,6 +326,9 @@ int main(void)
 		bench_test(rings_of_noise_map_nothing),
 		bench_test(the_umr_queue_asks_for_a_clock_that_the_card_has),
 		bench_test(the_umr_queue_recovers_from_an_error),
+		bench_test(a_card_that_does_not_answer_an_invalidation_is_dead),
+		cmocka_unit_test_setup_teardown(a_card_whose_umr_queue_cannot_be_restarted_is_dead,
+						open_bench_that_cannot_reset_a_queue, close_bench),
 		bench_test(the_umr_queue_outlasts_its_16_bit_counter),
 	};
 
