@@ -263,7 +263,8 @@ static void post(struct umr *umr, struct request *request)
 {
 	const bool has_list = prm_get(wqe_umr, &request->umr, xlt_octowords);
 	const size_t size = has_list ? sizeof(*request) : offsetof(struct request, list);
-	const size_t half = ((size_t)1 << hca_cap(umr->hca, log_bf_reg_size)) / 2;
+	const size_t half =
+		((size_t)1 << hca_cap(umr->hca, log_bf_reg_size)) / 2 % prm_length(uar, blueflame);
 	struct prm_qp_record *record = umr->qp_record.memory;
 	const uint8_t *bytes = (const uint8_t *)request;
 

@@ -306,6 +306,18 @@ static void a_card_whose_umr_queue_cannot_be_restarted_is_dead(void **state)
 	assert_non_null(strstr(log_reason(), "2RST_QP"));
 }
 
+static void no_capability_sends_a_doorbell_out_of_its_page(void **state)
+{
+	struct bench *bench = *state;
+	const struct umr_list list = { .key = bench->key, .entry_size = sizeof(be64), .count = 8 };
+
+	prm_set(cmd_hca_cap, &bench->hca->caps.general, log_bf_reg_size,
+		prm_max(cmd_hca_cap, log_bf_reg_size));
+	bench->hca->timeout = 5 * NS_PER_S;
+	for (unsigned int round = 0; round < 2; round++)
+		assert_int_equal(umr_write(bench->odp->client.umr, &list), 0);
+}
+
 static void the_umr_queue_outlasts_its_16_bit_counter(void **state)
 {
 	struct bench *bench = *state;
@@ -329,6 +341,7 @@ int main(void)
 		bench_test(a_card_that_does_not_answer_an_invalidation_is_dead),
 		cmocka_unit_test_setup_teardown(a_card_whose_umr_queue_cannot_be_restarted_is_dead,
 						open_bench_that_cannot_reset_a_queue, close_bench),
+		bench_test(no_capability_sends_a_doorbell_out_of_its_page),
 		bench_test(the_umr_queue_outlasts_its_16_bit_counter),
 	};
 
