@@ -31,6 +31,7 @@ static atomic_uint members;
 static struct {
 	pthread_t thread;
 	int stop; /* an eventfd */
+	atomic_bool manual;
 
 	/* The thread's own: a queue, oldest first. */
 	struct suspect {
@@ -154,6 +155,7 @@ static int start_monitor(void)
 	if (error)
 		return error;
 	runs_reset(settings.budget);
+	monitor.manual = settings.manual;
 	monitor.stop = eventfd(0, EFD_CLOEXEC);
 	if (monitor.stop < 0)
 		error = refuse(errno, "cannot make an eventfd: %s", strerror(errno));
@@ -234,7 +236,9 @@ void odp_change_end(struct odp_change *change, bool still_mapped)
 {
 	const int saved_errno = errno;
 
-	if (change->announced && runs_mark_settled(&change->range) && still_mapped)
+	/* A fault may have come since the beginning. Only an event would tell of an unmapping. */
+	if (change->announced && runs_mark_settled(&change->range) &&
+	    (still_mapped || monitor.manual))
 		pager_invalidate(change->range.start, change->range.end);
 	errno = saved_errno;
 }

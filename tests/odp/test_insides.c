@@ -247,6 +247,23 @@ static void rings_of_noise_map_nothing(void **state)
 	assert_int_equal(take_resident(bench), 0);
 }
 
+static int open_bench_without_userfaultfd(void **state)
+{
+	setenv("BAREVERBS_ODP", "manual", true);
+	return open_bench(state) || unsetenv("BAREVERBS_ODP");
+}
+
+static void a_page_that_faults_as_it_is_unmapped_does_not_stay(void **state)
+{
+	struct bench *bench = *state;
+	struct odp_change change;
+
+	odp_change_begin(&change, bench->span.memory, PAGE);
+	assert_int_equal(walk_once(bench, bench->key, 0, 2 * PAGE), 0);
+	odp_change_end(&change, false);
+	assert_int_equal(take_resident(bench), 0);
+}
+
 static void the_umr_queue_asks_for_a_clock_that_the_card_has(void **state)
 {
 	struct hca *hca = ((struct bench *)*state)->hca;
@@ -336,6 +353,8 @@ int main(void)
 		bench_test(the_walk_goes_as_deep_as_the_card_and_no_deeper),
 		bench_test(committed_bytes_and_inline_data_are_passed_over),
 		bench_test(rings_of_noise_map_nothing),
+		cmocka_unit_test_setup_teardown(a_page_that_faults_as_it_is_unmapped_does_not_stay,
+						open_bench_without_userfaultfd, close_bench),
 		bench_test(the_umr_queue_asks_for_a_clock_that_the_card_has),
 		bench_test(the_umr_queue_recovers_from_an_error),
 		bench_test(a_card_that_does_not_answer_an_invalidation_is_dead),
