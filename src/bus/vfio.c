@@ -47,7 +47,7 @@ static int control(int fd, unsigned long request, void *argument)
 static int refuse_to(const struct vfio *vfio, int error, const char *action)
 {
 	return refuse(-error, "%s: cannot %s: %s", vfio->bus.card.pci.text, action,
-		      strerror(-error));
+		      strerrordesc_np(-error));
 }
 
 static int open_container(struct vfio *vfio)

@@ -32,7 +32,8 @@ int maps_open(void)
 {
 	int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
 
-	return maps < 0 ? refuse(errno, "cannot open /proc/self/maps: %s", strerror(errno)) : maps;
+	return maps < 0 ? refuse(errno, "cannot open /proc/self/maps: %s", strerrordesc_np(errno))
+			: maps;
 }
 
 static int query_next(int maps, uint64_t address, struct area *area)
@@ -102,7 +103,7 @@ static int visit_text(int maps, uint64_t start, uint64_t end,
 				return result;
 		}
 	}
-	return got ? refuse(errno, "cannot read /proc/self/maps: %s", strerror(errno)) : 0;
+	return got ? refuse(errno, "cannot read /proc/self/maps: %s", strerrordesc_np(errno)) : 0;
 }
 
 int maps_visit(int maps, uint64_t start, uint64_t end, int (*visit)(const struct area *, void *),

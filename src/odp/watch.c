@@ -70,7 +70,7 @@ bool watch_holds(const struct watched *watched)
 
 static int refuse_area(int error, const struct area *area)
 {
-	const char *why = strerror(-error);
+	const char *why = strerrordesc_np(-error);
 
 	if (error == -EBUSY)
 		why = "another userfaultfd has it";

@@ -7,6 +7,8 @@
  */
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
+#include <locale.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -256,11 +258,18 @@ static void memory_that_another_library_watches_is_refused(void **state)
 					  0 };
 	uint64_t features;
 	int uffd = own_userfaultfd(&features);
+	size_t allocated;
 
 	must(ioctl(uffd, UFFDIO_REGISTER, &theirs));
+
+	/* The refusal is worded under the pager's lock, where a translation would call malloc. */
+	must_make(setlocale(LC_MESSAGES, "C.UTF-8"));
+	allocated = mallinfo2().uordblks;
 	assert_int_equal(advise(odp.mr, IBV_ADVISE_MR_ADVICE_PREFETCH, IBV_ADVISE_MR_FLAG_FLUSH,
 				(uintptr_t)odp.data, SIZE),
 			 EOPNOTSUPP);
+	assert_int_equal(mallinfo2().uordblks, allocated);
+	setlocale(LC_MESSAGES, "C");
 	assert_non_null(strstr(bareverbs_last_error(), "another userfaultfd"));
 	assert_int_equal(rdma(stage, IBV_WR_RDMA_WRITE, odp.mr->rkey, (uintptr_t)odp.data, 8),
 			 IBV_WC_REM_ACCESS_ERR);
