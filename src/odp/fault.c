@@ -4,13 +4,25 @@
 #include <sys/eventfd.h>
 
 #include "odp/card.h"
+#include "util/heap.h"
 #include "util/log.h"
 
-#define BATCH 64
+#define BATCH 64 /* faults that share the budget between them */
 #define RESUME_ATTEMPTS 3
 
 /* A lost interrupt delays a fault by no more than this. */
 #define IDLE_MS 1000
+
+struct fault {
+	struct list link;
+	struct prm_eqe eqe;
+};
+
+/* Faults that have left the EQ and wait their turn. Only the thread touches it. */
+struct backlog {
+	struct list faults;
+	size_t length;
+};
 
 static int walk_rdma(struct walk *walk, const struct prm_eqe_rdma_fault *fault)
 {
@@ -89,20 +101,48 @@ static void serve(struct odp *odp, const struct prm_eqe *eqe, unsigned int rival
 	resume(odp, eqe, error);
 }
 
-static bool serve_batch(struct odp *odp)
+/* Every queue pair may fault at once, and an EQ that overruns ends the card. So it is kept empty.
+ */
+static void collect(struct odp *odp, struct backlog *backlog)
 {
-	struct prm_eqe batch[BATCH];
-	unsigned int count = 0;
+	struct prm_eqe eqe;
+	uint32_t count = 0;
 
-	if (hca_dead(odp->hca))
-		return false;
-	while (count < BATCH && eq_pop(&odp->eq, &batch[count]))
-		count++;
+	for (; count < odp->eq.entries && eq_pop(&odp->eq, &eqe); count++) {
+		struct fault *fault;
+
+		if (prm_get(eqe, &eqe, type) != PRM_EVENT_TYPE_PAGE_FAULT)
+			continue;
+		fault = heap_alloc(sizeof(*fault));
+		if (!fault) {
+			serve(odp, &eqe, 0);
+			continue;
+		}
+		fault->eqe = eqe;
+		list_append(&backlog->faults, &fault->link);
+		backlog->length++;
+	}
 	if (count)
 		eq_arm(&odp->eq);
-	for (unsigned int i = 0; i < count && !odp->stopping; i++)
-		if (prm_get(eqe, &batch[i], type) == PRM_EVENT_TYPE_PAGE_FAULT)
-			serve(odp, &batch[i], count - 1);
+}
+
+static bool serve_batch(struct odp *odp, struct backlog *backlog)
+{
+	unsigned int count;
+
+	collect(odp, backlog);
+	count = min_u64(backlog->length, BATCH);
+	for (unsigned int i = 0; i < count; i++) {
+		struct fault *fault = list_first(&backlog->faults, struct fault, link);
+
+		if (odp->stopping || hca_dead(odp->hca))
+			return false;
+		list_remove(&fault->link);
+		backlog->length--;
+		serve(odp, &fault->eqe, count - 1);
+		heap_free(fault);
+		collect(odp, backlog);
+	}
 	return count;
 }
 
@@ -111,9 +151,10 @@ void *fault_main(void *argument)
 	struct odp *odp = argument;
 	struct pollfd polled[] = { { .fd = odp->interrupt, .events = POLLIN },
 				   { .fd = odp->wake, .events = POLLIN } };
+	struct backlog backlog = { .faults = LIST_INITIALIZER(backlog.faults) };
 
 	while (!odp->stopping) {
-		bool busy = serve_batch(odp);
+		bool busy = serve_batch(odp, &backlog);
 		eventfd_t count;
 
 		busy |= advice_step(odp);
@@ -125,8 +166,10 @@ void *fault_main(void *argument)
 				polled[i].fd = -1; /* the program has closed it */
 
 		/* An interrupt disarms the queue, even if its event was taken before it came. */
-		if (polled[0].revents && !hca_dead(odp->hca))
+		if (polled[0].revents)
 			eq_arm(&odp->eq);
 	}
+	list_for_each(fault, &backlog.faults, struct fault, link)
+		heap_free(fault);
 	return NULL;
 }

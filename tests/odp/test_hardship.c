@@ -103,6 +103,48 @@ static void a_fault_survives_the_loss_of_its_interrupt(void **state)
 	stage_close(stage);
 }
 
+/* Faults come faster than they are served, and the queue of their events holds 8,192. */
+static void more_faults_may_wait_than_their_queue_holds(void **state)
+{
+	const size_t count = 12000, wave = 2000;
+	struct stage *stage = stage_open("BAREVERBS_ODP_BUDGET", "256M");
+	struct buffer odp = buffer_make(stage->rig->pd, 2 * count * PAGE, ACCESS_ODP);
+	struct ibv_cq *cq = must_make(ibv_create_cq(stage->rig->context, count, NULL, NULL, 0));
+	const struct qp_options options = { .send_cq = cq, .recv_cq = cq, .depth = 1, .sges = 1 };
+	struct end *ends = must_make(calloc(count, sizeof(*ends)));
+
+	for (size_t i = 0; i < count; i++) {
+		ends[i] = end_make(stage->rig, &options);
+		end_connect(&ends[i], end_address(&ends[i]));
+		odp.data[2 * i * PAGE] = 1;
+	}
+	for (size_t i = 0; i < count; i++) {
+		struct work work = work_between(IBV_WR_RDMA_WRITE, &odp, &stage->scratch, 0, 1);
+		struct wait wait = { 0 };
+
+		work.local.addr += 2 * i * PAGE;
+		work.remote += i;
+		post_work(&ends[i], work);
+
+		/* However busy the machine, the driver gets a turn after each wave. */
+		if (i % wave != wave - 1)
+			continue;
+		stage_mark(stage);
+		while (since_mark(stage, faults) < min_u64(2, i + 1 - stage->mark.faults))
+			keep_waiting(&wait, "a fault to be served");
+	}
+	for (size_t i = 0; i < count; i++)
+		expect_completion(cq, 0, IBV_WC_SUCCESS);
+	bytes_check(stage->scratch.data, count, 1);
+
+	for (size_t i = 0; i < count; i++)
+		end_free(&ends[i]);
+	free(ends);
+	must(ibv_destroy_cq(cq));
+	buffer_free(&odp);
+	stage_close(stage);
+}
+
 static size_t entries_in(const char *path)
 {
 	DIR *folder = must_make(opendir(path));
@@ -221,6 +263,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(running_out_of_mappings_evicts),
 		cmocka_unit_test(running_out_of_locked_memory_evicts),
 		cmocka_unit_test(a_fault_survives_the_loss_of_its_interrupt),
+		cmocka_unit_test(more_faults_may_wait_than_their_queue_holds),
 		cmocka_unit_test(a_start_that_fails_can_be_tried_again),
 		cmocka_unit_test(a_failed_resume_is_sent_again),
 		cmocka_unit_test(memory_can_be_unmapped_when_the_card_dies_in_mid_fault),
