@@ -16,6 +16,8 @@
 /* A pattern of tiny blocks is served in instalments, so that other faults get their turn. */
 #define MOST_STEPS 65536
 
+/* What a window has. Most keys are thus read in one command. */
+#define FEWEST_ENTRIES 4
 #define MOST_ENTRIES (1U << 20)
 
 /* What one entry of a key stands for. */
@@ -61,12 +63,11 @@ static void forget(struct frame *frame)
 	frame->key = NULL;
 }
 
-/* Reads a key's context and its first @entries, of which the shortest reply has room for two. */
+/* Reads a key's context and its first @entries. */
 static int query(struct walk *walk, struct frame *frame, uint32_t entries)
 {
 	const size_t size =
-		max_u64(sizeof(*frame->key), prm_offset(query_mkey_out, bsf0_klm0_pas_mtt0_1) +
-						     (size_t)entries * UMR_OCTWORD);
+		prm_offset(query_mkey_out, bsf0_klm0_pas_mtt0_1) + (size_t)entries * UMR_OCTWORD;
 	struct prm_query_mkey_in in = { 0 };
 	int error;
 
@@ -87,25 +88,17 @@ static int query(struct walk *walk, struct frame *frame, uint32_t entries)
 /* By index alone: binding changes the rest of a key, and the card has checked that already. */
 static int load(struct walk *walk, struct frame *frame, uint32_t key)
 {
-	const struct prm_wqe_data *first;
 	uint32_t entries;
 	int error;
 
 	if (frame->key && frame->index == key >> MKEY_TAG_BITS)
 		return 0;
 	frame->index = key >> MKEY_TAG_BITS;
-	error = query(walk, frame, 2);
+	error = query(walk, frame, FEWEST_ENTRIES);
 	if (error || !is_indirect(frame))
 		return error;
-
-	/* A window's first entry is all of it. */
-	first = entry_of(frame, 0);
 	entries = prm_get(mkc, context_of(frame), translations_octword_size);
-	if (entries <= frame->entries ||
-	    (mode_of(frame) == PRM_MKC_ACCESS_MODE_KLMS && !is_interleaved(frame) &&
-	     prm_get(wqe_data, first, byte_count) >= prm_get64(mkc, context_of(frame), len)))
-		return 0;
-	return query(walk, frame, min_u64(entries, MOST_ENTRIES));
+	return entries > frame->entries ? query(walk, frame, min_u64(entries, MOST_ENTRIES)) : 0;
 }
 
 static bool next_in_list(struct frame *frame, struct piece *piece)
