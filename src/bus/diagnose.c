@@ -3,17 +3,16 @@
 #include "bus/diagnose.h"
 
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <linux/userfaultfd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "bus/sysfs.h"
 #include "util/log.h"
+#include "util/memlock.h"
 
 #define VFIO_CONTAINER "/dev/vfio/vfio"
 #define CURE_IOMMU                                                                        \
@@ -222,27 +221,17 @@ static void check_host_iommu(struct finding *finding)
 	warn(finding, CURE_IOMMU);
 }
 
-static bool may_lock_all(void)
-{
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-	return !syscall(SYS_capget, &header, sets) &&
-	       sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK);
-}
-
 static void check_memlock(struct finding *finding)
 {
-	struct rlimit limit = { 0 };
+	uint64_t limit = memlock_limit();
 
-	getrlimit(RLIMIT_MEMLOCK, &limit);
-	if (limit.rlim_cur == RLIM_INFINITY || may_lock_all()) {
+	if (limit == MEMLOCK_UNLIMITED) {
 		say(finding, "locked memory is unlimited");
 		return;
 	}
 	say(finding, "RLIMIT_MEMLOCK is %llu KiB, for all regions, queues and firmware pages",
-	    (unsigned long long)(limit.rlim_cur / KIB));
-	if (limit.rlim_cur < MEMLOCK_LEAST)
+	    (unsigned long long)(limit / KIB));
+	if (limit < MEMLOCK_LEAST)
 		fail(finding, ENOMEM, CURE_MEMLOCK);
 	else
 		warn(finding, CURE_MEMLOCK);

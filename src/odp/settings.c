@@ -3,34 +3,20 @@
 #include "odp/settings.h"
 
 #include <ctype.h>
-#include <linux/capability.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "util/env.h"
 #include "util/log.h"
+#include "util/memlock.h"
 
 #define LEAST_PAGES 16
 
-static bool may_exceed_memlock(void)
-{
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-	return !syscall(SYS_capget, &header, sets) &&
-	       sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK);
-}
-
 static uint64_t default_budget(uint64_t page)
 {
-	uint64_t limit = (uint64_t)sysconf(_SC_PHYS_PAGES) * page;
-	struct rlimit memlock;
+	uint64_t limit = min_u64((uint64_t)sysconf(_SC_PHYS_PAGES) * page, memlock_limit());
 
-	if (!may_exceed_memlock() && !getrlimit(RLIMIT_MEMLOCK, &memlock))
-		limit = min_u64(limit, memlock.rlim_cur);
 	return max_u64(limit / 2, LEAST_PAGES * page);
 }
 
