@@ -15,7 +15,7 @@ struct odp_region;
 /* Cheap: threads, queues and descriptors wait for the first region. */
 int odp_create(struct hca *hca, struct odp **odp);
 
-/* Frees any regions that are left, so it may follow a failed odp_region_destroy(). */
+/* Frees any regions whose keys are still live. */
 void odp_destroy(struct odp *odp);
 
 /* In the child of a fork. */
@@ -27,6 +27,8 @@ void odp_query_caps(struct odp *odp, struct ibv_odp_caps *caps);
 /* A span from NULL with length SIZE_MAX is the implicit region. */
 int odp_region_create(struct odp *odp, const struct mkey_span *span, struct odp_region **region,
 		      uint32_t *key);
+
+/* After a failure, only another try may follow. On a dead card it succeeds. */
 int odp_region_destroy(struct odp_region *region);
 
 int odp_advise(struct odp *odp, uint32_t pd, enum ibv_advise_mr_advice advice, uint32_t flags,

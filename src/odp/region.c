@@ -285,6 +285,27 @@ int odp_region_create(struct odp *odp, const struct mkey_span *span, struct odp_
 	return error;
 }
 
+/* Goes on from where an earlier try failed. */
+static int destroy_keys(struct odp_region *region)
+{
+	struct odp *odp = region->odp;
+	int error = 0;
+
+	if (region_find(odp, region->key) == region) {
+		error = mkey_destroy(odp->hca, region->key);
+		if (!error)
+			table_remove(&odp->regions, region->key >> MKEY_TAG_BITS);
+	}
+	while (!error && region->two_levels && region->slots.root) {
+		struct slot *slot = slot_of(region->slots.root);
+
+		error = mkey_destroy(odp->hca, slot->leaf.key);
+		if (!error)
+			free_slot(region, slot);
+	}
+	return error;
+}
+
 int odp_region_destroy(struct odp_region *region)
 {
 	struct odp *odp = region->odp;
@@ -296,13 +317,9 @@ int odp_region_destroy(struct odp_region *region)
 
 	/* First, so that no invalidation can write to a key that is gone. */
 	empty_leaves(region);
-	error = mkey_destroy(odp->hca, region->key);
-	if (!error) {
-		for (struct range *range = tree_first(&region->slots, 0, UINT64_MAX);
-		     range && region->two_levels; range = tree_next(range, 0, UINT64_MAX))
-			mkey_destroy(odp->hca, slot_of(range)->leaf.key);
+	error = destroy_keys(region);
+	if (!error)
 		region_free(region);
-	}
 	fair_unlock(&odp->region_lock);
 	return error;
 }
