@@ -127,6 +127,7 @@ static void unpin(struct run *run, bool stale)
 	struct bareverbs_odp_counters *counters = &run->leaf->client->counters;
 	const uint64_t length = length_of(run);
 
+	stale = stale && !hca_dead(run->leaf->client->hca);
 	if (!bus_unmap(bus_of(run), run->iova, length) && !stale)
 		bus_iova_free(bus_of(run), run->iova, length);
 	resident.bytes -= length;
