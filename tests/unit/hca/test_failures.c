@@ -207,5 +207,6 @@ int main(int argc, char **argv)
 		lab_test(the_card_may_vanish_at_each_command),
 	};
 
+	workload_pages = true;
 	return run_tests_matching(argc, argv, tests, NULL, NULL);
 }

@@ -9,6 +9,9 @@
 
 #define PORT 1
 #define RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
+#define PAGED (RIGHTS | IBV_ACCESS_ON_DEMAND)
+
+bool workload_pages;
 
 static _Alignas(64 * KIB) uint8_t memory[64 * KIB];
 
@@ -19,7 +22,7 @@ static struct {
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
-	struct ibv_mr *mr, *shifted_mr;
+	struct ibv_mr *mr, *shifted_mr, *paged_mr, *implicit_mr;
 	struct ibv_srq *srq;
 	struct ibv_qp *qp;
 	struct ibv_mw *mw;
@@ -118,6 +121,18 @@ static int query_port(void)
 	return ibv_query_port(my.context, PORT, &my.port);
 }
 
+/* Unlike static data, a stack can be watched on any kernel. */
+static uint8_t *stack_memory;
+
+static int prefetch(void)
+{
+	struct ibv_sge ranges[] = { { (uintptr_t)stack_memory, 1, my.paged_mr->lkey },
+				    { (uintptr_t)stack_memory, 1, my.implicit_mr->lkey } };
+
+	return ibv_advise_mr(my.pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH,
+			     ranges, ARRAY_SIZE(ranges));
+}
+
 /* clang-format off */
 #define STEPS(OBJECT, CALL) \
 	OBJECT(list, ibv_get_device_list(NULL), free_list) \
@@ -136,7 +151,11 @@ static int query_port(void)
 	OBJECT(umem, mlx5dv_devx_umem_reg(my.context, memory, 64, RIGHTS), mlx5dv_devx_umem_dereg) \
 	OBJECT(object, create_object(), mlx5dv_devx_obj_destroy) \
 	OBJECT(vector, mlx5dv_devx_alloc_msi_vector(my.context), mlx5dv_devx_free_msi_vector) \
-	OBJECT(eq, create_eq(), mlx5dv_devx_destroy_eq)
+	OBJECT(eq, create_eq(), mlx5dv_devx_destroy_eq) \
+	OBJECT(paged_mr, ibv_reg_mr(my.pd, stack_memory, 1, PAGED), ibv_dereg_mr) \
+	OBJECT(implicit_mr, ibv_reg_mr(my.pd, NULL, SIZE_MAX, PAGED), ibv_dereg_mr) \
+	CALL(prefetch)
+#define PAGING_STEPS 3 /* the last */
 
 #define FUNCTIONS(name, make, destroy) \
 	static int make_##name(void) { return (my.name = (make)) ? 0 : -1; } \
@@ -170,12 +189,14 @@ static bool attempt(const struct step *step, int (*call)(void), struct outcome *
 struct outcome workload_run(void (*midway)(void))
 {
 	struct outcome outcome = { 0 };
+	const size_t count = ARRAY_SIZE(steps) - (workload_pages ? 0 : PAGING_STEPS);
 	size_t done = 0;
 
+	stack_memory = __builtin_frame_address(0);
 	memset(&my, 0, sizeof(my));
-	while (done < ARRAY_SIZE(steps) && attempt(&steps[done], steps[done].make, &outcome))
+	while (done < count && attempt(&steps[done], steps[done].make, &outcome))
 		done++;
-	if (done == ARRAY_SIZE(steps) && midway)
+	if (done == count && midway)
 		midway();
 	while (done--) {
 		const struct step *step = &steps[done];

@@ -4,6 +4,11 @@
 #ifndef TESTS_UNIT_HCA_WORKLOAD_H
 #define TESTS_UNIT_HCA_WORKLOAD_H
 
+#include <stdbool.h>
+
+/* Whether it uses on-demand paging too. */
+extern bool workload_pages;
+
 struct outcome {
 	const char *failed; /* the first call that did, or NULL */
 	int error;
