@@ -16,7 +16,8 @@ struct odp {
 
 	pthread_mutex_t start_lock; /* guards the making of what is down to @thread */
 	_Atomic bool started;
-	uint32_t null_key; /* 0 if the card has none */
+	uint32_t null_key; /* faults at any access; 0 if the card has none */
+	uint32_t dump_key; /* that of ibv_alloc_null_mr(), which never faults; or 0 */
 	unsigned int vector;
 	int interrupt, wake; /* eventfds */
 	struct eq eq;

@@ -54,15 +54,16 @@ static void leave_pager(struct odp *odp)
 	pager_leave();
 }
 
-static int query_null_key(struct odp *odp)
+static int query_special_keys(struct odp *odp)
 {
 	struct prm_query_special_contexts_in in = { 0 };
 	struct prm_query_special_contexts_out out = { 0 };
 	int error = 0;
 
-	if (hca_cap(odp->hca, null_mkey))
+	if (hca_cap(odp->hca, null_mkey) || hca_cap(odp->hca, dump_fill_mkey))
 		error = hca_run(odp->hca, QUERY_SPECIAL_CONTEXTS, &in, &out);
 	odp->null_key = prm_get(query_special_contexts_out, &out, null_mkey);
+	odp->dump_key = prm_get(query_special_contexts_out, &out, dump_fill_mkey);
 	return error;
 }
 
@@ -134,8 +135,8 @@ static const struct {
 	int (*up)(struct odp *odp);
 	void (*down)(struct odp *odp);
 } steps[] = {
-	{ join_pager, leave_pager },   { query_null_key, NULL },  { create_umr, destroy_umr },
-	{ alloc_vector, free_vector }, { create_eq, destroy_eq }, { open_wake, close_wake },
+	{ join_pager, leave_pager },   { query_special_keys, NULL }, { create_umr, destroy_umr },
+	{ alloc_vector, free_vector }, { create_eq, destroy_eq },    { open_wake, close_wake },
 	{ start_thread, stop_thread },
 };
 

@@ -210,7 +210,7 @@ static bool needs_nothing(const struct walk *walk, uint32_t key)
 	for (unsigned int i = 0; i < min_u64(walk->pinned_count, WALK_MEMORY); i++)
 		if (walk->pinned[i] == key)
 			return true;
-	return walk->odp->null_key && key == walk->odp->null_key;
+	return walk->odp->dump_key && key == walk->odp->dump_key;
 }
 
 static int fill(struct walk *walk, struct odp_region *region, const struct piece *piece)

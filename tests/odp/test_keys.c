@@ -103,6 +103,28 @@ static void pinned_entries_do_not_hide_their_neighbours(void **state)
 	buffer_free(&pinned);
 }
 
+static void the_null_region_may_stand_beside_cold_memory(void **state)
+{
+	struct stage *stage = *state;
+	struct buffer odp = buffer_make(stage->rig->pd, PAGE, ACCESS_ODP);
+	struct ibv_mr *null = must_make(ibv_alloc_null_mr(stage->rig->pd));
+	struct ibv_sge list[] = { { .length = 100, .lkey = null->lkey }, buffer_sge(&odp, 0, 200) };
+	struct ibv_send_wr *bad, read = {
+		.opcode = IBV_WR_RDMA_READ,
+		.send_flags = IBV_SEND_SIGNALED,
+		.sg_list = list,
+		.num_sge = ARRAY_SIZE(list),
+		.wr.rdma = { (uintptr_t)stage->scratch.data, stage->scratch.mr->rkey },
+	};
+
+	pattern_fill(stage->scratch.data + 100, 200, 1);
+	must(ibv_post_send(stage->pair.a.qp, &read, &bad));
+	expect_completion(stage->pair.a.send_cq, 0, IBV_WC_SUCCESS);
+	pattern_check(odp.data, 200, 1);
+	must(ibv_dereg_mr(null));
+	buffer_free(&odp);
+}
+
 static void entries_that_lead_nowhere_fail_the_work(void **state)
 {
 	struct stage *stage = *state;
@@ -387,6 +409,7 @@ int main(int argc, char **argv)
 		binder_test(a_rebound_window_faults_under_its_new_key_only),
 		binder_test(entries_after_the_first_are_faulted_from_their_start),
 		binder_test(pinned_entries_do_not_hide_their_neighbours),
+		binder_test(the_null_region_may_stand_beside_cold_memory),
 		binder_test(entries_that_lead_nowhere_fail_the_work),
 		binder_test(keys_may_be_destroyed_in_mid_fault),
 		binder_test(random_trees_fault_exactly_the_pages_touched),
