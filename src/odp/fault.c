@@ -37,6 +37,15 @@ static int walk_rdma(struct walk *walk, const struct prm_eqe_rdma_fault *fault)
 			prm_get64(eqe_rdma_fault, fault, rdma_va) + committed, length);
 }
 
+/* The card sets such an entry aside, and by now it may hold another receive. */
+static bool is_on_shared_receive(const struct prm_eqe *eqe)
+{
+	const struct prm_eqe_wqe_fault *fault = prm_bytes(eqe, eqe, data);
+
+	return prm_get(eqe, eqe, sub_type) == PRM_PFAULT_SUBTYPE_WQE &&
+	       prm_get(eqe_wqe_fault, fault, type) == PRM_WQE_PF_TYPE_RMP;
+}
+
 static int resolve(struct odp *odp, const struct prm_eqe *eqe, unsigned int rivals)
 {
 	const unsigned int kind = prm_get(eqe, eqe, sub_type);
@@ -50,6 +59,10 @@ static int resolve(struct odp *odp, const struct prm_eqe *eqe, unsigned int riva
 		error = walk_rdma(&walk, prm_bytes(eqe, eqe, data));
 	else
 		error = refuse(EINVAL, "the card raised a page fault of unknown kind %u", kind);
+
+	/* With nothing to map, the queue would only fault again. */
+	if (!error && !walk.covered && !is_on_shared_receive(eqe))
+		error = refuse(EFAULT, "the fault leads to no on-demand region");
 	if (!error)
 		pager_fill_ahead(&walk.demand);
 	fair_unlock(&odp->region_lock);

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Faults through windows and indirect keys reach exactly the pages beneath. */
+#include <infiniband/mlx5dv.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "prm/prm.h"
 #include "tests/odp/binder.h"
 #include "util/rng.h"
 
@@ -148,6 +150,44 @@ static void entries_that_lead_nowhere_fail_the_work(void **state)
 		must(mlx5dv_destroy_mkey(keys[i]));
 	}
 	buffer_free(&odp);
+}
+
+/* Its translations are absent, and the driver knows of no memory to put there. */
+static void a_fault_on_a_key_made_with_devx_fails_the_work(void **state)
+{
+	struct stage *stage = *state;
+	struct mlx5dv_pd domain = { 0 };
+	struct mlx5dv_obj objects = { .pd = { stage->rig->pd, &domain } };
+	struct {
+		struct prm_create_mkey_in header;
+		be64 absent[2];
+	} in = { 0 };
+	struct prm_mkc *mkc = prm_child(create_mkey_in, &in.header, memory_key_mkey_entry);
+	struct prm_create_mkey_out out;
+	struct mlx5dv_devx_obj *key;
+
+	/* The driver listens for faults from the first on-demand region on. */
+	must(ibv_dereg_mr(implicit_make(stage->rig->pd)));
+	must(mlx5dv_init_obj(&objects, MLX5DV_OBJ_PD));
+	prm_set(mbox_in, (struct prm_mbox_in *)&in, opcode, PRM_CMD_OP_CREATE_MKEY);
+	prm_set(create_mkey_in, &in.header, pg_access, 1);
+	prm_set(create_mkey_in, &in.header, translations_octword_actual_size, 1);
+	prm_set(mkc, mkc, access_mode_1_0, PRM_MKC_ACCESS_MODE_MTT);
+	prm_set(mkc, mkc, lr, 1);
+	prm_set(mkc, mkc, rr, 1);
+	prm_set(mkc, mkc, pd, domain.pdn);
+	prm_set(mkc, mkc, qpn, prm_max(mkc, qpn));
+	prm_set(mkc, mkc, log_page_size, PRM_ADAPTER_PAGE_SHIFT);
+	prm_set(mkc, mkc, translations_octword_size, 1);
+	prm_set64(mkc, mkc, len, PRM_ADAPTER_PAGE_SIZE);
+	key = must_make(
+		mlx5dv_devx_obj_create(stage->rig->context, &in, sizeof(in), &out, sizeof(out)));
+
+	assert_int_equal(rdma(stage, IBV_WR_RDMA_READ,
+			      prm_get(create_mkey_out, &out, mkey_index) << 8, 0, 8),
+			 IBV_WC_REM_ACCESS_ERR);
+	assert_int_equal(since_mark(stage, failed_faults), 1);
+	must(mlx5dv_devx_obj_destroy(key));
 }
 
 static void keys_may_be_destroyed_in_mid_fault(void **state)
@@ -411,6 +451,7 @@ int main(int argc, char **argv)
 		binder_test(pinned_entries_do_not_hide_their_neighbours),
 		binder_test(the_null_region_may_stand_beside_cold_memory),
 		binder_test(entries_that_lead_nowhere_fail_the_work),
+		binder_test(a_fault_on_a_key_made_with_devx_fails_the_work),
 		binder_test(keys_may_be_destroyed_in_mid_fault),
 		binder_test(random_trees_fault_exactly_the_pages_touched),
 	};
