@@ -19,6 +19,8 @@ int table_insert(struct table *table, uint32_t index, void *value)
 	}
 	if (leaf[index % TABLE_LEAF_SIZE])
 		return -EEXIST;
+	if (index >= table->end)
+		__atomic_store_n(&table->end, index + 1, __ATOMIC_RELAXED);
 	__atomic_store_n(&leaf[index % TABLE_LEAF_SIZE], value, __ATOMIC_RELEASE);
 	return 0;
 }
@@ -32,7 +34,7 @@ void table_remove(struct table *table, uint32_t index)
 
 void *table_next(const struct table *table, uint32_t *index)
 {
-	while (*index < TABLE_LIMIT) {
+	while (*index < __atomic_load_n(&table->end, __ATOMIC_RELAXED)) {
 		void *value = table_get(table, *index);
 
 		if (value)
@@ -47,10 +49,9 @@ void *table_next(const struct table *table, uint32_t *index)
 
 void table_release(struct table *table)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(table->leaves); i++) {
-		if (table->leaves[i]) {
-			heap_free(table->leaves[i]);
-			table->leaves[i] = NULL;
-		}
+	for (size_t i = 0; i < div_round_up(table->end, TABLE_LEAF_SIZE); i++) {
+		heap_free(table->leaves[i]);
+		table->leaves[i] = NULL;
 	}
+	table->end = 0;
 }

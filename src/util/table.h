@@ -13,6 +13,7 @@
 
 struct table {
 	void **leaves[TABLE_LIMIT / TABLE_LEAF_SIZE];
+	uint32_t end; /* above every index that was ever used */
 };
 
 static always_inline void *table_get(const struct table *table, uint32_t index)
