@@ -111,22 +111,22 @@ static int move_to(struct move *move, const char *driver, const char *override)
 	return err;
 }
 
-/* Whether the driver is there afterwards. */
-static bool load_driver(const struct move *move, const char *driver)
+/* Whether the module is there afterwards, which its name in the folder @listing shows. */
+static bool load_module(const struct move *move, const char *listing, const char *module)
 {
-	char *const command[] = { "modprobe", (char *)driver, NULL };
+	char *const command[] = { "modprobe", (char *)module, NULL };
 	pid_t pid;
 
-	if (sysfs_exists(SYSFS_PCI "/drivers/%s", driver))
+	if (sysfs_exists("%s/%s", listing, module))
 		return true;
-	printf("modprobe %s\n", driver);
+	printf("modprobe %s\n", module);
 	fflush(stdout);
 	if (move->dry_run)
 		return true;
 	if (!posix_spawnp(&pid, "modprobe", NULL, NULL, command, environ) ||
 	    !posix_spawn(&pid, "/sbin/modprobe", NULL, NULL, command, environ))
 		waitpid(pid, NULL, 0);
-	return sysfs_exists(SYSFS_PCI "/drivers/%s", driver);
+	return sysfs_exists("%s/%s", listing, module);
 }
 
 static int check_interface(const char *name, void *context)
@@ -176,8 +176,11 @@ static int bind_card(struct move *move)
 	err = (move->force ? 0 : check_idle(&move->card)) ?: check_privilege(move);
 	if (err)
 		return err;
-	if (!load_driver(move, SYSFS_VFIO_DRIVER))
-		return refuse(ENODEV, "cannot load the vfio-pci module; %s is as it was",
+
+	/* Not every modprobe knows that the first is of no use without the second. */
+	if (!load_module(move, SYSFS_PCI "/drivers", SYSFS_VFIO_DRIVER) ||
+	    !load_module(move, "/sys/module", SYSFS_IOMMU_MODULE))
+		return refuse(ENODEV, "cannot load the modules of VFIO; %s is as it was",
 			      move->card.pci.text);
 	return move_to(move, SYSFS_VFIO_DRIVER, SYSFS_VFIO_DRIVER);
 }
@@ -202,7 +205,7 @@ static int unbind_card(struct move *move)
 		return err;
 
 	/* A driver that loads takes an unbound card by itself. */
-	loaded = load_driver(move, KERNEL_DRIVER);
+	loaded = load_module(move, SYSFS_PCI "/drivers", KERNEL_DRIVER);
 	return sysfs_function(&card->pci, card) ?: move_to(move, loaded ? KERNEL_DRIVER : "", "");
 }
 

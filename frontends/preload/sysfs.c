@@ -44,6 +44,7 @@ static const struct node nodes[] = {
 	{ DRIVER, NODE_FOLDER, NULL },
 	{ DRIVER "/" PCI_MODEL_ADDRESS, NODE_LINK, "../../../../" CARD_IN_SYS },
 	{ "/sys/module/vfio_pci", NODE_SHARED_FOLDER, NULL },
+	{ "/sys/module/vfio_iommu_type1", NODE_SHARED_FOLDER, NULL },
 
 	{ "/sys/kernel/iommu_groups", NODE_SHARED_FOLDER, NULL },
 	{ GROUP, NODE_FOLDER, NULL },

@@ -78,12 +78,16 @@ static void check_iommu(const struct sysfs_function *function, struct finding *f
 
 static void check_module(const struct sysfs_function *function, struct finding *finding)
 {
-	if (on_vfio(function) || sysfs_exists(SYSFS_PCI "/drivers/" SYSFS_VFIO_DRIVER)) {
-		say(finding, "vfio-pci is loaded");
+	const bool has_driver =
+		on_vfio(function) || sysfs_exists(SYSFS_PCI "/drivers/" SYSFS_VFIO_DRIVER);
+	const char *missing = has_driver ? SYSFS_IOMMU_MODULE : SYSFS_VFIO_DRIVER;
+
+	if (has_driver && sysfs_exists("/sys/module/" SYSFS_IOMMU_MODULE)) {
+		say(finding, SYSFS_VFIO_DRIVER " and " SYSFS_IOMMU_MODULE " are loaded");
 		return;
 	}
-	say(finding, "the vfio-pci module is not loaded");
-	fail(finding, ENODEV, "run `sudo modprobe vfio-pci`");
+	say(finding, "the %s module is not loaded", missing);
+	fail(finding, ENODEV, "run `sudo modprobe %s`", missing);
 }
 
 static void check_binding(const struct sysfs_function *function, struct finding *finding)

@@ -8,6 +8,7 @@
 #define SYSFS_PCI "/sys/bus/pci"
 #define SYSFS_DEVICES SYSFS_PCI "/devices"
 #define SYSFS_VFIO_DRIVER "vfio-pci"
+#define SYSFS_IOMMU_MODULE "vfio_iommu_type1"
 
 /* Room for any path that is made of a folder above, an address and an attribute or two. */
 #define SYSFS_PATH_MAX 512

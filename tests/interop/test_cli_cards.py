@@ -18,6 +18,7 @@ class Machine:
         self.bareverbs, self.program, self.root = bareverbs, build / "cli/bareverbs", root
         self.pci = root / "sys/bus/pci"
         self.write("dev/vfio/vfio", "")
+        self.write("sys/module/vfio_iommu_type1/uevent", "")
         (root / "dev/fd").symlink_to("/proc/self/fd")
         for driver in ("vfio-pci", "mlx5_core"):
             for action in ("bind", "unbind"):
@@ -148,11 +149,13 @@ def test_doctor_names_a_missing_iommu(machine):
     assert "no-IOMMU mode" in machine.failures(SIBLING)["iommu"]
 
 
-def test_doctor_names_a_missing_module(machine):
+@pytest.mark.parametrize("folder, module",
+                         [("sys/bus/pci/drivers", "vfio-pci"), ("sys/module", "vfio_iommu_type1")])
+def test_doctor_names_a_missing_module(machine, folder, module):
     machine.add(CARD, driver=None)
-    (machine.pci / "drivers/vfio-pci").rename(machine.root / "away")
-    assert "modprobe vfio-pci" in machine.failures()["module"]
-    assert machine.cli("bind", "--dry-run", CARD).stdout.startswith("modprobe vfio-pci\n")
+    (machine.root / folder / module).rename(machine.root / "away")
+    assert f"modprobe {module}" in machine.failures()["module"]
+    assert machine.cli("bind", "--dry-run", CARD).stdout.startswith(f"modprobe {module}\n")
 
 
 @pytest.mark.parametrize("ids, driver, cure", [
