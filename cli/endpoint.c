@@ -31,6 +31,7 @@ static uint64_t deadline(void)
 int endpoint_open(struct endpoint *endpoint)
 {
 	struct ibv_device **list = ibv_get_device_list(NULL), **device = list;
+	struct ibv_context *context;
 	int err;
 
 	*endpoint = (struct endpoint){ 0 };
@@ -39,13 +40,13 @@ int endpoint_open(struct endpoint *endpoint)
 	while (*device && !bareverbs_owns(*device))
 		device++;
 	errno = ENODEV;
-	if (*device)
-		endpoint->context = ibv_open_device(*device);
-	err = endpoint->context ? 0 : endpoint_refuse("ibv_open_device", errno);
+	context = *device ? ibv_open_device(*device) : NULL;
+	err = context ? 0 : endpoint_refuse("ibv_open_device", errno);
 	ibv_free_device_list(list);
-	if (!endpoint->context)
+	if (!context)
 		return err;
-	err = ibv_query_device_ex(endpoint->context, NULL, &endpoint->device);
+	endpoint->context = context;
+	err = ibv_query_device_ex(context, NULL, &endpoint->device);
 	return err ? endpoint_refuse("ibv_query_device_ex", err) : 0;
 }
 

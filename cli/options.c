@@ -10,6 +10,7 @@
 
 #include "bus/bus.h"
 #include "cli/cli.h"
+#include "hca/hca.h"
 #include "model/host/host.h"
 #include "model/wire/capture.h"
 #include "model/wire/netdev.h"
@@ -18,7 +19,6 @@
 #include "util/log.h"
 
 /* The most that hca_open() takes: a day. */
-#define LONGEST_TIMEOUT_MS 86400000
 
 struct option_row {
 	const char *name;
@@ -126,7 +126,7 @@ static int check_timeout(char **value)
 {
 	uint64_t ms;
 
-	return env_number("BAREVERBS_CMD_TIMEOUT_MS", 1, LONGEST_TIMEOUT_MS, &ms);
+	return hca_read_timeout(&ms);
 }
 
 static int check_writable(const char *path)

@@ -84,9 +84,10 @@ class Process:
         """Waits for a listening TCP socket in the program's network namespace."""
         def listening():
             try:
+                # In this order, since it may enter its namespace between the two.
+                own = os.path.samefile(f"/proc/{self.pid}/ns/net", "/proc/self/ns/net")
                 rows = [line.split() for table in ("tcp", "tcp6") for line in
                         Path(f"/proc/{self.pid}/net/{table}").read_text().splitlines()]
-                own = os.path.samefile(f"/proc/{self.pid}/ns/net", "/proc/self/ns/net")
             except OSError:
                 return False
             return not own and any(

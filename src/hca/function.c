@@ -21,9 +21,8 @@ int function_enable(struct hca *hca)
 {
 	struct prm_enable_hca_in in = { 0 };
 	struct prm_enable_hca_out out;
-	uint32_t state = bus_read32(hca->bus, prm_offset(initial_seg, embedded_cpu));
 
-	hca->embedded_cpu = prm_from(initial_seg, state, embedded_cpu);
+	hca->embedded_cpu = init_seg_get(hca, embedded_cpu);
 	hca->fw_major = init_seg_get(hca, fw_rev_major);
 	hca->fw_minor = init_seg_get(hca, fw_rev_minor);
 	hca->fw_subminor = init_seg_get(hca, fw_rev_subminor);

@@ -152,12 +152,18 @@ static int ascend(struct hca *hca)
 	return 0;
 }
 
+int hca_read_timeout(uint64_t *ms)
+{
+	*ms = DEFAULT_TIMEOUT_MS;
+	return env_number("BAREVERBS_CMD_TIMEOUT_MS", 1, LONGEST_TIMEOUT_MS, ms);
+}
+
 int hca_open(const struct bus_card *card, unsigned int flags, struct hca_listener *listener,
 	     struct hca **result)
 {
 	hold_cancellation();
-	uint64_t timeout_ms = DEFAULT_TIMEOUT_MS;
-	int error = env_number("BAREVERBS_CMD_TIMEOUT_MS", 1, LONGEST_TIMEOUT_MS, &timeout_ms);
+	uint64_t timeout_ms;
+	int error = hca_read_timeout(&timeout_ms);
 	struct hca *hca;
 
 	if (error)

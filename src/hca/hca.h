@@ -53,6 +53,9 @@ struct hca {
 
 enum hca_open_flags { HCA_OPEN_LINK_DOWN = 1 << 0 };
 
+/* How long a command may take, as the environment says. */
+int hca_read_timeout(uint64_t *ms);
+
 /* A failure leaves its cause in log_reason(). */
 int hca_open(const struct bus_card *card, unsigned int flags, struct hca_listener *listener,
 	     struct hca **hca);

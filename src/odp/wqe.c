@@ -106,8 +106,8 @@ static int copy(struct odp *odp, const struct prm_eqe_wqe_fault *fault, struct w
 
 	pthread_mutex_lock(&odp->queue_lock);
 	queue = table_get(table_of(odp, type == PRM_WQE_PF_TYPE_RMP), number);
-	copied = queue &&
-		 (type & PRM_PFAULT_REQUESTOR ? copy_send : copy_receive)(queue, index, wqe);
+	copied = queue && (type & PRM_PFAULT_REQUESTOR ? copy_send(queue, index, wqe)
+						       : copy_receive(queue, index, wqe));
 	pthread_mutex_unlock(&odp->queue_lock);
 	if (!copied || wqe->first >= wqe->end)
 		return refuse(EFAULT, "queue %#x is unknown, or has no data at index %u", number,

@@ -304,8 +304,9 @@ static void a_child_takes_neither_the_card_nor_the_pages(void **state)
 	write_and_check(&writer, paged_mr, paged, 1);
 	fflush(NULL);
 	sleeper = fork();
-	while (!sleeper)
-		pause();
+	if (!sleeper)
+		for (;;)
+			pause();
 	child = fork();
 	if (!child)
 		in_child(&writer);

@@ -18,6 +18,7 @@ IFC(init_seg, log_cmdq_size, initial_seg, log_cmdq_size)
 IFC(init_seg, log_cmdq_stride, initial_seg, log_cmdq_stride)
 IFC(init_seg, cmd_doorbell, initial_seg, command_doorbell_vector)
 IFC(init_seg, initializing, initial_seg, initializing)
+IFC(init_seg, embedded_cpu, initial_seg, embedded_cpu)
 IFC(init_seg, health_counter, initial_seg, health_counter)
 
 LIKE(health_buffer, health_buffer)

@@ -10,25 +10,7 @@
 #include "util/heap.h"
 #include "util/log.h"
 
-#define MOST_OPTIONS 64
-
-int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
-/* Each input costs a whole bring-up, so there is no time for inputs to grow slowly. */
-int LLVMFuzzerInitialize(int *argc, char ***argv)
-{
-	static char *options[MOST_OPTIONS + 2] = { NULL, "-len_control=0" };
-
-	if (*argc > MOST_OPTIONS)
-		return 0;
-	options[0] = (*argv)[0];
-	for (int i = 1; i < *argc; i++)
-		options[i + 1] = (*argv)[i];
-	*argv = options;
-	++*argc;
-	return 0;
-}
 
 /* The model rightly complains of a driver that was lied to. */
 __typeof__(log_line) __wrap_log_line;

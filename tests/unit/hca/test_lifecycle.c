@@ -128,8 +128,8 @@ static void a_host_with_64_kib_pages_finds_its_doorbells(void **state)
 
 static uint32_t be_a_bluefield(size_t offset, uint32_t value)
 {
-	if (offset == prm_offset(initial_seg, embedded_cpu))
-		value |= prm_bits(initial_seg, embedded_cpu, 1);
+	if (offset == prm_offset(init_seg, embedded_cpu))
+		value |= prm_bits(init_seg, embedded_cpu, 1);
 	return value;
 }
 

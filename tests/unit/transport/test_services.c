@@ -95,7 +95,7 @@ static void forced_loopback_needs_no_address_and_no_link(void **state)
 	rig_context(qp, qp, &context);
 	prm_set(ads, path, rlid, 0);
 	prm_set(ads, path, fl, 1);
-	for (uint16_t step = PRM_CMD_OP_RST2INIT_QP; step <= PRM_CMD_OP_RTR2RTS_QP; step++)
+	for (int step = PRM_CMD_OP_RST2INIT_QP; step <= PRM_CMD_OP_RTR2RTS_QP; step++)
 		expect_ok(rig_modify(qp, step, 0, &context));
 	rig.a->model->port.active = false;
 	rig_post(qp, WORK(RDMA_WRITE, .local = { part(region, 0, 100) },
