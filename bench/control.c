@@ -5,6 +5,7 @@
  */
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -71,7 +72,7 @@ static double command_rate(uint64_t threads)
 	return (double)commands / seconds / 1000;
 }
 
-/* Registers regions of one page each, then deregisters them in a seeded random order. */
+/* Registers regions of one resident page each, then deregisters them in a seeded random order. */
 static double region_rate(uint64_t count)
 {
 	struct ibv_context *context = open_card();
@@ -79,9 +80,11 @@ static double region_rate(uint64_t count)
 	struct ibv_mr **regions = must_make(calloc(count, sizeof(*regions)));
 	uint8_t *memory = pages_make(count * 4 * KIB);
 	struct rng rng = { 1 };
-	uint64_t start = clock_now();
+	uint64_t start;
 	double seconds;
 
+	memset(memory, 1, count * 4 * KIB);
+	start = clock_now();
 	for (uint64_t i = 0; i < count; i++)
 		regions[i] = must_make(
 			ibv_reg_mr(pd, memory + i * 4 * KIB, 4 * KIB, IBV_ACCESS_LOCAL_WRITE));

@@ -125,16 +125,13 @@ static int map(void *argument)
 				    (request.flags & VFIO_DMA_MAP_FLAG_WRITE ? HOST_DMA_WRITE : 0));
 }
 
+/* The host checks a range, but would take the longest for a request to unmap all. */
 static bool is_valid_unmap(const struct vfio_iommu_type1_dma_unmap *request)
 {
-	struct host_iommu_info facts;
-
 	if (request->flags)
 		return request->flags == VFIO_DMA_UNMAP_FLAG_ALL && !request->iova &&
 		       !request->size;
-	host_iommu_info(host, &facts);
-	return request->size && !((request->iova | request->size) & (facts.page_size - 1)) &&
-	       request->iova + request->size - 1 >= request->iova;
+	return request->size != UINT64_MAX;
 }
 
 static int unmap(void *argument)

@@ -10,7 +10,10 @@
 #include "model/host/host.h"
 #include "model/host/iommu.h"
 #include "model/wire/wire.h"
+#include "util/barrier.h"
 #include "util/list.h"
+
+#define LOCK_SPINS 100
 
 struct host {
 	/*
@@ -47,12 +50,23 @@ struct host {
 	struct list link; /* among the hosts of the process, under their own lock */
 };
 
+/* Most turns are shorter than the two system calls that a sleep on the lock costs. */
+static inline void host_take_lock(struct host *host)
+{
+	for (int spins = 0; spins < LOCK_SPINS; spins++) {
+		if (!pthread_mutex_trylock(&host->lock))
+			return;
+		cpu_relax();
+	}
+	pthread_mutex_lock(&host->lock);
+}
+
 static inline void host_lock(struct host *host)
 {
 	if (likely(!pthread_mutex_trylock(&host->lock)))
 		return;
 	atomic_fetch_add_explicit(&host->waiters, 1, memory_order_relaxed);
-	pthread_mutex_lock(&host->lock);
+	host_take_lock(host);
 	atomic_fetch_sub_explicit(&host->waiters, 1, memory_order_relaxed);
 }
 

@@ -151,15 +151,14 @@ static bool program_polls(const struct host *host)
 	       host->now;
 }
 
-/* Lets others have the lock, and the core too if @idle. */
+/* Lets others have the lock, and now and then the core too if @idle. */
 static void breathe(struct host *host, bool idle)
 {
 	host_unlock(host);
-	if (idle)
-		sched_yield();
+	pace(!idle);
 	while (atomic_load_explicit(&host->waiters, memory_order_relaxed))
 		sched_yield();
-	pthread_mutex_lock(&host->lock);
+	host_take_lock(host);
 }
 
 static uint64_t choose_alarm(const struct host *host, const struct habits *habits)

@@ -47,11 +47,16 @@ static void remove_hole(struct space *space, struct range *hole)
 
 static void cut(struct space *space, struct range *hole, uint64_t start, uint64_t end)
 {
-	uint64_t hole_start = hole->start, hole_end = hole->end;
+	uint64_t hole_end = hole->end;
 
-	remove_hole(space, hole);
-	add_hole(space, hole_start, start);
-	add_hole(space, end, hole_end);
+	if (hole->start < start) {
+		tree_resize(hole, hole->start, start);
+		add_hole(space, end, hole_end);
+	} else if (end < hole_end) {
+		tree_resize(hole, end, hole_end);
+	} else {
+		remove_hole(space, hole);
+	}
 }
 
 /* Makes a hole, and merges it with those that it touches. */
@@ -60,15 +65,16 @@ static void join(struct space *space, uint64_t start, uint64_t end)
 	struct range *before = start ? tree_first(&space->holes, start - 1, start) : NULL;
 	struct range *after = tree_first(&space->holes, end, end + 1);
 
-	if (before) {
-		start = before->start;
-		remove_hole(space, before);
-	}
-	if (after) {
+	if (after)
 		end = after->end;
+	if (before && after)
 		remove_hole(space, after);
-	}
-	add_hole(space, start, end);
+	if (before)
+		tree_resize(before, before->start, end);
+	else if (after)
+		tree_resize(after, start, end);
+	else
+		add_hole(space, start, end);
 }
 
 int space_add_area(struct space *space, uint64_t start, uint64_t end)

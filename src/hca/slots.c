@@ -19,7 +19,7 @@
 #include "util/log.h"
 
 #define SPIN_TIME (100 * NS_PER_US)
-#define SPINS_PER_YIELD 8
+#define SPINS_PER_YIELD 64
 
 /* How long a sleeper trusts the interrupt and the card's health, and its nap without an EQ. */
 #define SLICE (10 * NS_PER_MS)

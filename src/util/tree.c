@@ -112,6 +112,14 @@ void tree_remove(struct tree *tree, struct range *range)
 	rebalance(tree, lowest_changed);
 }
 
+void tree_resize(struct range *range, uint64_t start, uint64_t end)
+{
+	range->start = start;
+	range->end = end;
+	for (; range; range = range->parent)
+		summarize(range);
+}
+
 static struct range *first_below(struct range *node, uint64_t start, uint64_t end)
 {
 	while (node && node->last_end > start) {

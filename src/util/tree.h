@@ -10,7 +10,7 @@
 #include "util/base.h"
 
 struct range {
-	uint64_t start, end; /* fixed while the range is in a tree */
+	uint64_t start, end; /* in a tree, only tree_resize() may change them */
 
 	struct range *parent, *child[2];
 	uint64_t last_end, longest; /* over the subtree */
@@ -23,6 +23,9 @@ struct tree {
 
 void tree_insert(struct tree *tree, struct range *range);
 void tree_remove(struct tree *tree, struct range *range);
+
+/* Moves the ends of a range, which must keep its place in the order. */
+void tree_resize(struct range *range, uint64_t start, uint64_t end);
 
 /* The ranges that overlap [@start, @end), lowest first; NULL after the last. */
 struct range *tree_first(const struct tree *tree, uint64_t start, uint64_t end);
