@@ -22,8 +22,12 @@
 #define WATCH_LEAST (50 * NS_PER_US)
 #define WATCH_MOST NS_PER_MS
 
-/* If the program leaves packets to a watching thread, it listens too, for so many sleeps. */
-#define WARY_SLEEPS 64
+/*
+ * If the program leaves packets to a watching thread again and again, each time this soon after the
+ * last, the thread listens too, for ever more sleeps. Once is only a hiccup of the scheduler.
+ */
+#define NEGLECT_MEMORY (100 * NS_PER_US)
+#define WARY_SLEEPS_MOST 255
 
 /* After so many packets in a row more are likely, and the thread waits for them awake. */
 #define STREAM_PACKETS 4
@@ -142,7 +146,8 @@ void host_poll(struct host *host)
 struct habits {
 	uint64_t worked_at, watch_period;
 	unsigned int streak; /* packets since it last slept */
-	unsigned int wary;
+	uint64_t needed_at; /* when a packet last woke it although the program polls */
+	unsigned int wary, wariness; /* sleeps to go, and of how many */
 };
 
 static bool program_polls(const struct host *host)
@@ -173,6 +178,18 @@ static uint64_t choose_alarm(const struct host *host, const struct habits *habit
 	return quiet < AFTERTHOUGHT ? min_u64(alarm, host->now + AFTERTHOUGHT) : alarm;
 }
 
+/* Only a sender that has waited in vain wakes a thread that does not listen. */
+static void note_need(struct habits *habits, bool listening)
+{
+	const uint64_t now = clock_now();
+
+	if (!listening) {
+		habits->wariness = now - habits->needed_at < NEGLECT_MEMORY ? min_u64(2 * habits->wariness + 1, WARY_SLEEPS_MOST) : 0;
+		habits->wary = habits->wariness;
+	}
+	habits->needed_at = now;
+}
+
 static void rest(struct host *host, struct habits *habits, bool polling)
 {
 	struct wire *wire = host->wire;
@@ -197,9 +214,8 @@ static void rest(struct host *host, struct habits *habits, bool polling)
 	host_lock(host);
 	host->alarm = 0;
 
-	/* Only a sender that has waited in vain wakes a thread that does not listen. */
-	if (!listening && clock_now() < alarm)
-		habits->wary = WARY_SLEEPS;
+	if (polling && clock_now() < alarm)
+		note_need(habits, listening);
 }
 
 static void *stand_in(void *argument)
