@@ -72,6 +72,9 @@ struct rendezvous bench_fork(void (*partner)(struct rendezvous *meeting, uint64_
 /* Waits for that child, and fails if it did. */
 void bench_join(void);
 
+/* Gives each of two processes a CPU of its own. Threads that already run keep their freedom. */
+void bench_take_cpu(unsigned int side);
+
 /* The folder that the project was built in. */
 const char *bench_build_folder(void);
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
 /* The model's bandwidth and latency, each beside what the machine allows. */
-#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -18,21 +17,6 @@
 static double gigabytes_per_second(uint64_t messages, uint64_t start)
 {
 	return (double)(messages * MESSAGE) / seconds_since(start) / 1e9;
-}
-
-/* Gives each of two processes a CPU of its own. Threads that already run keep their freedom. */
-static void take_cpu(unsigned int side)
-{
-	cpu_set_t allowed, chosen;
-
-	must(sched_getaffinity(0, sizeof(allowed), &allowed));
-	if (CPU_COUNT(&allowed) < 2)
-		support_fail("this row needs two CPUs");
-	CPU_ZERO(&chosen);
-	for (int cpu = 0; !CPU_COUNT(&chosen); cpu++)
-		if (CPU_ISSET(cpu, &allowed) && !side--)
-			CPU_SET(cpu, &chosen);
-	must(sched_setaffinity(0, sizeof(chosen), &chosen));
 }
 
 static int poll_successes(struct ibv_cq *cq)
@@ -119,9 +103,16 @@ static struct half join_peer(struct rendezvous *meeting)
 	return half;
 }
 
+/* As in the bare ring, each process keeps to one CPU, with all its threads. */
+static struct half join_peer_from_own_cpu(struct rendezvous *meeting)
+{
+	bench_take_cpu(meeting->side);
+	return join_peer(meeting);
+}
+
 static void be_passive_target(struct rendezvous *meeting, uint64_t unused)
 {
-	struct half half = join_peer(meeting);
+	struct half half = join_peer_from_own_cpu(meeting);
 
 	rendezvous_barrier(meeting);
 	pattern_check(half.buffer.data, MESSAGE, 1);
@@ -130,7 +121,7 @@ static void be_passive_target(struct rendezvous *meeting, uint64_t unused)
 static double write_between_processes(uint64_t unused)
 {
 	struct rendezvous meeting = bench_fork(be_passive_target, 0);
-	struct half half = join_peer(&meeting);
+	struct half half = join_peer_from_own_cpu(&meeting);
 	double rate;
 
 	pattern_fill(half.buffer.data, MESSAGE, 1);
@@ -159,7 +150,7 @@ static struct rendezvous share_ring_with(void (*partner)(struct rendezvous *, ui
 		    MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 	must(ring == MAP_FAILED ? errno : 0);
 	meeting = bench_fork(partner, 0);
-	take_cpu(0);
+	bench_take_cpu(0);
 	rendezvous_barrier(&meeting);
 	return meeting;
 }
@@ -177,7 +168,7 @@ static void drain_ring(struct rendezvous *meeting, uint64_t unused)
 {
 	uint8_t *target = pages_make(MESSAGE);
 
-	take_cpu(1);
+	bench_take_cpu(1);
 	rendezvous_barrier(meeting);
 	for (uint64_t n = 0, produced; (produced = wait_for_count(&ring->produced, n + 1)) > n;) {
 		for (; n < produced; n++) {
@@ -226,7 +217,7 @@ static double bounce_sends(struct rendezvous *meeting)
 	struct ibv_sge inbox = buffer_sge(&half.buffer, PIECE, 8);
 	uint64_t start;
 
-	take_cpu(meeting->side);
+	bench_take_cpu(meeting->side);
 	for (int i = 0; i < DEPTH; i++)
 		post_receive(&half.end, 0, inbox);
 	rendezvous_barrier(meeting);
@@ -265,7 +256,7 @@ static double send_latency(uint64_t unused)
 
 static void answer_hops(struct rendezvous *meeting, uint64_t unused)
 {
-	take_cpu(1);
+	bench_take_cpu(1);
 	rendezvous_barrier(meeting);
 	for (uint64_t trip = 1; trip <= TRIPS; trip++) {
 		wait_for_count(&ring->produced, trip);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <math.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -80,6 +81,20 @@ void bench_join(void)
 {
 	if (!succeeds(partner_pid))
 		support_fail("the partner process failed");
+}
+
+void bench_take_cpu(unsigned int side)
+{
+	cpu_set_t allowed, chosen;
+
+	must(sched_getaffinity(0, sizeof(allowed), &allowed));
+	if (CPU_COUNT(&allowed) < 2)
+		support_fail("this row needs two CPUs");
+	CPU_ZERO(&chosen);
+	for (int cpu = 0; !CPU_COUNT(&chosen); cpu++)
+		if (CPU_ISSET(cpu, &allowed) && !side--)
+			CPU_SET(cpu, &chosen);
+	must(sched_setaffinity(0, sizeof(chosen), &chosen));
 }
 
 static void enter_stack(const struct bench_side *side)

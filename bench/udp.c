@@ -50,6 +50,7 @@ static struct card connect_card(struct rendezvous *meeting, int side)
 	struct card card;
 	struct rig *rig;
 
+	bench_take_cpu(side);
 	must(setenv("BAREVERBS_NETDEV", addresses[side], 1));
 	rig = rig_open();
 	card.end = end_make(rig, NULL);
@@ -120,6 +121,7 @@ static int open_socket(struct rendezvous *meeting, int side, uint64_t *room)
 	int size = 4 * MIB;
 	socklen_t length = sizeof(size);
 
+	bench_take_cpu(side);
 	if (setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)))
 		set_option(fd, SOL_SOCKET, SO_RCVBUF, size);
 	must(getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, &length));
