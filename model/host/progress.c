@@ -26,7 +26,7 @@
  * If the program leaves packets to a watching thread again and again, each time this soon after the
  * last, the thread listens too, for ever more sleeps. Once is only a hiccup of the scheduler.
  */
-#define NEGLECT_MEMORY (100 * NS_PER_US)
+#define NEGLECT_MEMORY (250 * NS_PER_US)
 #define WARY_SLEEPS_MOST 255
 
 /* After so many packets in a row more are likely, and the thread waits for them awake. */
@@ -184,7 +184,9 @@ static void note_need(struct habits *habits, bool listening)
 	const uint64_t now = clock_now();
 
 	if (!listening) {
-		habits->wariness = now - habits->needed_at < NEGLECT_MEMORY ? min_u64(2 * habits->wariness + 1, WARY_SLEEPS_MOST) : 0;
+		habits->wariness = now - habits->needed_at < NEGLECT_MEMORY
+					   ? min_u64(2 * habits->wariness + 1, WARY_SLEEPS_MOST)
+					   : 0;
 		habits->wary = habits->wariness;
 	}
 	habits->needed_at = now;

@@ -16,7 +16,7 @@
 #define RECEIVE_BATCH 16 /* from each ring, in one call */
 
 /* A card that was polling is woken if it leaves packets lying for this long. */
-#define REMINDER_PERIOD (10 * NS_PER_US)
+#define REMINDER_PERIOD (50 * NS_PER_US)
 
 /* How often a full ring makes a sender ask whether its card lives. */
 #define PROBE_PERIOD (20 * NS_PER_MS)
@@ -282,6 +282,8 @@ static bool fabric_flush(struct wire *wire, uint64_t now)
 	struct fabric *fabric = fabric_of(wire);
 
 	fabric->now = now;
+	list_for_each(outlet, &fabric->written, struct outlet, written)
+		ring_publish(&outlet->writer);
 	if (!list_empty(&fabric->written))
 		__sync_synchronize();
 	list_for_each(outlet, &fabric->written, struct outlet, written) {

@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 
 #define BULK_LEAST 256
+#define LONGEST_RUN (32 * KIB)
+#define SHORTEST_LAP (64 * KIB)
 
 _Static_assert(sizeof(struct ring) == RING_SIZE, "a ring fills its pages");
 
@@ -36,11 +38,28 @@ static void advance(struct ring_end *end, size_t length)
 	end->offset = end->offset + length == RING_CAPACITY ? 0 : end->offset + length;
 }
 
-static void publish(struct ring_end *end, size_t length)
+void ring_publish(struct ring_writer *writer)
 {
-	atomic_store_explicit(&ring_record(end)->stamp, end->key + end->position,
-			      memory_order_release);
+	if (writer->withheld)
+		atomic_store_explicit(&writer->withheld->stamp,
+				      writer->end.key + writer->withheld_at, memory_order_release);
+	writer->withheld = NULL;
+}
+
+static void end_record(struct ring_writer *writer, size_t length)
+{
+	struct ring_end *end = &writer->end;
+
+	if (writer->withheld) {
+		atomic_store_explicit(&ring_record(end)->stamp, end->key + end->position,
+				      memory_order_relaxed);
+	} else {
+		writer->withheld = ring_record(end);
+		writer->withheld_at = end->position;
+	}
 	advance(end, length);
+	if (end->position - writer->withheld_at >= LONGEST_RUN)
+		ring_publish(writer);
 }
 
 static bool fits(const struct ring_writer *writer, size_t length)
@@ -58,11 +77,30 @@ static bool has_room(struct ring_writer *writer, size_t length)
 	if (fits(writer, length))
 		return true;
 
+	writer->cramped = true;
+
 	/* Either the reader sees the request, or the writer sees the room. */
 	if (!atomic_load_explicit(&ring->wants_room, memory_order_relaxed))
 		atomic_store(&ring->wants_room, true);
 	writer->consumed = atomic_load(&ring->consumed);
 	return fits(writer, length);
+}
+
+/*
+ * At the end of the pages that the ring has. It gets more only if they were too few, and makes do
+ * if there are none. Gives 1 to start the next lap here, 0 to go on, or -ENOSPC.
+ */
+static never_inline int turn_or_grow(struct ring_writer *writer, size_t size, size_t reach)
+{
+	const struct ring_end *end = &writer->end;
+
+	if (writer->backed >= SHORTEST_LAP && !writer->cramped &&
+	    has_room(writer, RING_CAPACITY - end->offset + size))
+		return 1;
+	writer->cramped = false;
+	if (!back(writer, reach))
+		return 0;
+	return size <= end->offset ? 1 : -ENOSPC;
 }
 
 int ring_reserve(struct ring_writer *writer, const struct model_route *route, size_t length,
@@ -73,15 +111,17 @@ int ring_reserve(struct ring_writer *writer, const struct model_route *route, si
 	const size_t size = align_up(head + length, RING_LINE);
 	const size_t left = RING_CAPACITY - end->offset;
 	const size_t reach = offsetof(struct ring, records) + end->offset + size + RING_LINE;
+	const int turn =
+		unlikely(reach > writer->backed) ? turn_or_grow(writer, size, reach) : size > left;
 	struct ring_record *record;
 
-	if (unlikely(reach > writer->backed) && back(writer, reach))
-		return -ENOSPC;
-	if (!has_room(writer, size <= left ? size : left + size))
+	if (unlikely(turn < 0))
+		return turn;
+	if (!has_room(writer, turn ? left + size : size))
 		return -EAGAIN;
-	if (size > left) {
+	if (turn) {
 		ring_record(end)->start = 0;
-		publish(end, left);
+		end_record(writer, left);
 	}
 
 	/* The payload comes last, so a full packet that ends on a line is copied in whole lines. */
@@ -101,7 +141,7 @@ void ring_commit(struct ring_writer *writer, size_t length)
 
 	record->start = writer->start;
 	record->length = length;
-	publish(&writer->end, writer->start + length);
+	end_record(writer, writer->start + length);
 }
 
 int ring_take(struct ring_end *reader, struct ring_packet *packet)

@@ -5,6 +5,9 @@
  * A record begins on a cache line, with a stamp that is written last: its position plus a random
  * key. The reader waits on the stamp, so a small packet costs a single cache miss. Each side keeps
  * its position to itself, and takes nothing that it reads from the ring on trust.
+ *
+ * The first stamp of a run of records is written after the others. A reader that kept up with the
+ * writer would take each line away from it while it was still being written.
  */
 #ifndef MODEL_WIRE_RING_H
 #define MODEL_WIRE_RING_H
@@ -14,7 +17,7 @@
 #include "model/model.h"
 
 #define RING_LINE 64
-#define RING_SIZE (256 * KIB) /* with the head; a multiple of every page size */
+#define RING_SIZE MIB /* with the head; a multiple of every page size */
 #define RING_CAPACITY (RING_SIZE - 4 * RING_LINE)
 
 struct ring {
@@ -41,7 +44,12 @@ struct ring_writer {
 	struct ring_end end;
 	uint64_t consumed; /* as last seen */
 	size_t backed; /* how much of the ring has pages behind it */
+	bool cramped; /* it has been full since it last grew */
 	uint16_t start; /* of the reserved packet */
+
+	/* The first record that the reader has not been shown, if any, and its position. */
+	struct ring_record *withheld;
+	uint64_t withheld_at;
 };
 
 /* Gives the ring its first pages. Fails, as ring_reserve() can, with -ENOSPC. */
@@ -51,6 +59,9 @@ int ring_start(struct ring_writer *writer, struct ring *ring, uint64_t key);
 int ring_reserve(struct ring_writer *writer, const struct model_route *route, size_t length,
 		 void **packet);
 void ring_commit(struct ring_writer *writer, size_t length);
+
+/* Shows the reader all that was committed. A long run is shown piece by piece without this. */
+void ring_publish(struct ring_writer *writer);
 
 struct ring_packet {
 	struct model_route route; /* the LIDs are left to the caller */

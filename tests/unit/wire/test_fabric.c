@@ -34,8 +34,8 @@ static bool send_to(struct station *from, uint16_t lid, size_t length)
 
 static void fill_ring(struct station *from, uint16_t lid)
 {
-	while (send_to(from, lid, 4096))
-		assert_true(from->sent < 1000);
+	for (int count = 0; send_to(from, lid, 4096); count++)
+		assert_true(count < 1000);
 }
 
 static const char *file_of(uint16_t lid)
@@ -104,6 +104,7 @@ static void packets_of_every_size_arrive_whole_and_in_order(void **state)
 		route.flow_label = route.global ? length : 0;
 		route.slid = 1; /* the switch knows better */
 		assert_true(station_send(&a, &route, length));
+		station_flush(&a);
 		assert_int_equal(station_receive(&b), 1);
 		assert_int_equal(b.last_length, length);
 		assert_int_equal(b.last_route.slid, a.config.lid);
@@ -111,6 +112,27 @@ static void packets_of_every_size_arrive_whole_and_in_order(void **state)
 		assert_int_equal(b.last_route.sl, 5);
 		assert_int_equal(b.last_route.flow_label, route.flow_label);
 	}
+	assert_int_equal(b.wrong, 0);
+	station_close(&a);
+	station_close(&b);
+}
+
+static void a_ring_grows_only_while_its_reader_lags(void **state)
+{
+	struct station a = join(), b = join();
+
+	for (int i = 0; i < 1000; i++) {
+		assert_true(send_to(&a, b.config.lid, 4096));
+		assert_int_equal(station_receive(&b), 1);
+	}
+	assert_in_range(status_of_file(b.config.lid).st_blocks * S_BLKSIZE, 64 * KIB, 256 * KIB);
+	for (int lap = 0; lap < 8; lap++) {
+		fill_ring(&a, b.config.lid);
+		while (station_receive(&b))
+			continue;
+	}
+	assert_in_range(status_of_file(b.config.lid).st_blocks * S_BLKSIZE, MIB, 2 * MIB);
+	assert_int_equal(b.received, a.sent);
 	assert_int_equal(b.wrong, 0);
 	station_close(&a);
 	station_close(&b);
@@ -124,7 +146,7 @@ static void a_reservation_that_is_not_sent_lapses(void **state)
 	for (int i = 0; i < 10000; i++) {
 		memset(a.wire->ops->reserve(a.wire, &route, 4000), 0xff, 4000);
 		assert_int_equal(station_receive(&b), 0);
-		assert_true(station_send(&a, &route, 100));
+		assert_true(send_to(&a, b.config.lid, 100));
 		assert_int_equal(station_receive(&b), 1);
 	}
 	assert_int_equal(b.wrong, 0);
@@ -139,11 +161,13 @@ static void roce_goes_by_mac(void **state)
 
 	memcpy(route.dmac, b.config.mac, sizeof(route.dmac));
 	assert_true(station_send(&a, &route, 64));
+	station_flush(&a);
 	assert_int_equal(station_receive(&b), 1);
 	assert_memory_equal(b.last_route.dgid, route.dgid, sizeof(route.dgid));
 	assert_int_equal(b.last_route.udp_sport, 50000);
 	route.dmac[0] ^= 4;
 	assert_true(station_send(&a, &route, 64));
+	station_flush(&a);
 	assert_int_equal(station_receive(&b), 0);
 	assert_int_equal(a.wire->counters.wire_dropped, 1);
 	station_close(&a);
@@ -374,6 +398,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(packets_of_every_size_arrive_whole_and_in_order),
+		TEST(a_ring_grows_only_while_its_reader_lags),
 		TEST(a_reservation_that_is_not_sent_lapses),
 		TEST(roce_goes_by_mac),
 		TEST(other_switches_and_links_are_out_of_reach),
