@@ -156,11 +156,12 @@ static bool program_polls(const struct host *host)
 	       host->now;
 }
 
-/* Lets others have the lock, and now and then the core too if @idle. */
+/* Lets others have the lock, and the core too if @idle. */
 static void breathe(struct host *host, bool idle)
 {
 	host_unlock(host);
-	pace(!idle);
+	if (idle)
+		sched_yield();
 	while (atomic_load_explicit(&host->waiters, memory_order_relaxed))
 		sched_yield();
 	host_take_lock(host);
