@@ -23,6 +23,7 @@ struct card_port {
 	bool active; /* packets flow only while it is */
 	bool roce_enabled;
 	bool self_loopback_disabled;
+	uint8_t l2_entry[6]; /* all of the L2 table, where there is one; zeros if it is empty */
 	uint16_t lid;
 	uint16_t pkeys[CARD_PKEYS];
 	struct card_gid gids[CARD_GIDS];

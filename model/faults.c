@@ -211,6 +211,7 @@ static const struct fault known[] = {
 	  "the link is down, or drops N milliseconds after start", 0, DAY_MS, "0" },
 	FLAG("port-init", port_init, "no subnet manager: the InfiniBand port stays in INIT"),
 	FLAG("no-ib-virt", no_ib_virt, "the InfiniBand port answers only management packets"),
+	FLAG("l2-table", l2_table, "the Ethernet port hears only a MAC that is in its L2 table"),
 	CHANCE("loss", loss, "packets are lost"),
 	CHANCE("duplicate", duplicate, "packets arrive twice"),
 	CHANCE("reorder", reorder, "packets are overtaken"),

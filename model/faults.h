@@ -51,7 +51,7 @@ struct faults {
 
 	/* The port. */
 	struct fault_option link_down_ms;
-	bool port_init, no_ib_virt;
+	bool port_init, no_ib_virt, l2_table;
 
 	/* The link: the chance of each, for each packet sent. */
 	double loss, duplicate, reorder;

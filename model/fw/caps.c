@@ -114,6 +114,7 @@ static void describe_port(const struct model *model, struct prm_cmd_hca_cap *cap
 	prm_set(cmd_hca_cap, caps, port_type,
 		ethernet ? PRM_CAP_PORT_TYPE_ETH : PRM_CAP_PORT_TYPE_IB);
 	prm_set(cmd_hca_cap, caps, ib_virt, !ethernet && !model->config.faults.no_ib_virt);
+	prm_set(cmd_hca_cap, caps, eswitch_manager, ethernet && model->config.faults.l2_table);
 	prm_set(cmd_hca_cap, caps, roce, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_local_lb_uc, ethernet);
 	prm_set(cmd_hca_cap, caps, fl_rc_qp_when_roce_disabled, ethernet);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "model/fw/firmware.h"
+#include "util/inet.h"
 
 /* In place of an index: the whole table. */
 #define ALL_ENTRIES 0xffff
@@ -157,8 +158,8 @@ static int query_nic_vport_context(struct model *model, struct command *command)
 	prm_set64(nic_vport_context, context, node_guid, model->config.guid);
 	prm_set(nic_vport_context, context, qkey_violation_counter,
 		min_u64(model->port.qkey_violations, UINT16_MAX));
-	prm_set(mac_address_layout, address, mac_addr_47_32, mac[0] << 8 | mac[1]);
-	prm_set(mac_address_layout, address, mac_addr_31_0, load_be32(mac + 2));
+	prm_set(mac_address_layout, address, mac_addr_47_32, mac_high(mac));
+	prm_set(mac_address_layout, address, mac_addr_31_0, mac_low(mac));
 	return PRM_CMD_STAT_OK;
 }
 
@@ -203,10 +204,7 @@ static int check_address_index(struct model *model, uint32_t index, uint32_t por
 
 static unsigned int l3_type_of(const struct card_gid *gid)
 {
-	static const uint8_t ipv4_prefix[12] = { [10] = 0xff, [11] = 0xff };
-
-	return memcmp(gid->gid, ipv4_prefix, sizeof(ipv4_prefix)) ? PRM_ROCE_L3_TYPE_IPV6
-								  : PRM_ROCE_L3_TYPE_IPV4;
+	return inet_is_ipv4(gid->gid) ? PRM_ROCE_L3_TYPE_IPV4 : PRM_ROCE_L3_TYPE_IPV6;
 }
 
 static int check_address(struct model *model, const struct prm_roce_addr_layout *address,
@@ -231,16 +229,13 @@ static int set_roce_address(struct model *model, struct command *command)
 	const struct prm_roce_addr_layout *address =
 		prm_child(set_roce_address_in, in, roce_address);
 	uint32_t index = prm_get(set_roce_address_in, in, roce_address_index);
-	uint32_t mac_high = prm_get(roce_addr_layout, address, source_mac_47_32);
-	struct card_gid gid = {
-		.roce_version = prm_get(roce_addr_layout, address, roce_version),
-		.mac = { mac_high >> 8, mac_high },
-	};
+	struct card_gid gid = { .roce_version = prm_get(roce_addr_layout, address, roce_version) };
 	int status =
 		check_address_index(model, index, prm_get(set_roce_address_in, in, vhca_port_num));
 
 	memcpy(gid.gid, prm_bytes(roce_addr_layout, address, source_l3_address), GID_BYTES);
-	store_be32(gid.mac + 2, prm_get(roce_addr_layout, address, source_mac_31_0));
+	mac_join(gid.mac, prm_get(roce_addr_layout, address, source_mac_47_32),
+		 prm_get(roce_addr_layout, address, source_mac_31_0));
 	gid.valid = memcmp(gid.gid, empty.gid, GID_BYTES) != 0;
 	if (!status && gid.valid)
 		status = check_address(model, address, &gid);
@@ -263,11 +258,46 @@ static int query_roce_address(struct model *model, struct command *command)
 		return status;
 	gid = &model->port.gids[index];
 	memcpy(prm_bytes(roce_addr_layout, address, source_l3_address), gid->gid, GID_BYTES);
-	prm_set(roce_addr_layout, address, source_mac_47_32, gid->mac[0] << 8 | gid->mac[1]);
-	prm_set(roce_addr_layout, address, source_mac_31_0, load_be32(gid->mac + 2));
+	prm_set(roce_addr_layout, address, source_mac_47_32, mac_high(gid->mac));
+	prm_set(roce_addr_layout, address, source_mac_31_0, mac_low(gid->mac));
 	prm_set(roce_addr_layout, address, roce_l3_type, l3_type_of(gid));
 	prm_set(roce_addr_layout, address, roce_version, gid->roce_version);
 	return PRM_CMD_STAT_OK;
+}
+
+static int check_l2_index(struct model *model, uint32_t index)
+{
+	if (!prm_get(cmd_hca_cap, &model->caps, eswitch_manager))
+		return card_refuse(model, PRM_CMD_STAT_BAD_OP_ERR, "the function has no L2 table");
+	if (index)
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "the L2 table has one entry");
+	return PRM_CMD_STAT_OK;
+}
+
+static int set_l2_table_entry(struct model *model, struct command *command)
+{
+	const struct prm_set_l2_table_entry_in *in = command->in;
+	const struct prm_mac_address_layout *address =
+		prm_child(set_l2_table_entry_in, in, mac_address);
+	int status = check_l2_index(model, prm_get(set_l2_table_entry_in, in, table_index));
+
+	if (status)
+		return status;
+	if (prm_get(set_l2_table_entry_in, in, vlan_valid))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "VLANs are not offered");
+	mac_join(model->port.l2_entry, prm_get(mac_address_layout, address, mac_addr_47_32),
+		 prm_get(mac_address_layout, address, mac_addr_31_0));
+	return PRM_CMD_STAT_OK;
+}
+
+static int delete_l2_table_entry(struct model *model, struct command *command)
+{
+	const struct prm_delete_l2_table_entry_in *in = command->in;
+	int status = check_l2_index(model, prm_get(delete_l2_table_entry_in, in, table_index));
+
+	if (!status)
+		memset(model->port.l2_entry, 0, sizeof(model->port.l2_entry));
+	return status;
 }
 
 const struct firmware_command vport_commands[] = {
@@ -279,5 +309,7 @@ const struct firmware_command vport_commands[] = {
 	FW_COMMAND(MODIFY_NIC_VPORT_CONTEXT, modify_nic_vport_context, FW_RUNNING),
 	FW_COMMAND(SET_ROCE_ADDRESS, set_roce_address, FW_RUNNING),
 	FW_COMMAND(QUERY_ROCE_ADDRESS, query_roce_address, FW_RUNNING),
+	FW_COMMAND(SET_L2_TABLE_ENTRY, set_l2_table_entry, FW_RUNNING),
+	FW_COMMAND(DELETE_L2_TABLE_ENTRY, delete_l2_table_entry, FW_RUNNING),
 	{},
 };

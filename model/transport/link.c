@@ -157,6 +157,14 @@ static void deliver(struct engine *engine, const struct model_route *route,
 	}
 }
 
+static bool hears(const struct model *model, const struct model_route *route)
+{
+	if (unlikely(model->config.faults.l2_table) && is_roce(model) &&
+	    memcmp(route->dmac, model->port.l2_entry, sizeof(route->dmac)) != 0)
+		return false;
+	return model->running && model->port.active && owns_address(model, route);
+}
+
 void engine_receive(struct model *model, const struct model_route *route, const void *bytes,
 		    size_t length)
 {
@@ -166,7 +174,7 @@ void engine_receive(struct model *model, const struct model_route *route, const 
 	model->counters.rx_bytes += length;
 	if (unlikely(!packet_decode(&packet, bytes, length)))
 		model->counters.rx_malformed++;
-	else if (unlikely(!model->running || !model->port.active || !owns_address(model, route)))
+	else if (unlikely(!hears(model, route)))
 		model->counters.rx_misaddressed++;
 	else
 		deliver(model->engine, route, &packet);

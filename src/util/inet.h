@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "util/base.h"
+#include "util/endian.h"
 
 /* Room for any address, prefix or neighbor as text. */
 #define INET_TEXT_MAX 80
@@ -52,5 +53,23 @@ static inline void inet_from_ipv4(uint8_t gid[16], const void *address)
 /* The link-local address that follows from a MAC, and the reverse; false if there is none. */
 void inet_link_local(const uint8_t mac[6], uint8_t gid[16]);
 bool inet_mac_of(const uint8_t gid[16], uint8_t mac[6]);
+
+/* The card keeps a MAC as two fields, of 16 and 32 bits. */
+static inline void mac_join(uint8_t mac[6], uint32_t high, uint32_t low)
+{
+	mac[0] = high >> 8;
+	mac[1] = high;
+	store_be32(mac + 2, low);
+}
+
+static inline uint32_t mac_high(const uint8_t mac[6])
+{
+	return mac[0] << 8 | mac[1];
+}
+
+static inline uint32_t mac_low(const uint8_t mac[6])
+{
+	return load_be32(mac + 2);
+}
 
 #endif

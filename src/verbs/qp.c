@@ -5,6 +5,7 @@
 #include "util/heap.h"
 #include "verbs/placeholders.h"
 #include "verbs/query.h"
+#include "verbs/roce.h"
 #include "verbs/srq.h"
 
 #define SENDS (1U << IBV_WR_SEND | 1U << IBV_WR_SEND_WITH_IMM)
@@ -278,6 +279,8 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 	struct dma_buffer rings = qp->ring_memory.dma;
 	int error = placeholders_fill(adapter, qpc);
 
+	if (!error && adapter->roce)
+		error = roce_listen(adapter->roce, adapter->hca);
 	if (error)
 		return error;
 

@@ -23,7 +23,7 @@ struct roce_gid {
 struct roce {
 	uint8_t mac[ETHERNET_LL_SIZE];
 	bool routed; /* by the platform, which takes no notice of MACs */
-	atomic_bool complained;
+	atomic_bool listening, complained;
 	unsigned int table_size, gid_count;
 	struct roce_gid gids[MAX_GIDS];
 	size_t neighbor_count;
@@ -172,6 +172,27 @@ int roce_create(struct hca *hca, const uint8_t mac[ETHERNET_LL_SIZE], struct roc
 void roce_destroy(struct roce *roce)
 {
 	heap_free(roce);
+}
+
+/*
+ * Linux enters a physical function's MAC in the L2 table, which sorts the port's packets among its
+ * functions. This waits for the first QP, since a program that uses only DEVX fills the table
+ * itself. Threads that race here write the same entry.
+ */
+int roce_listen(struct roce *roce, struct hca *hca)
+{
+	struct prm_set_l2_table_entry_in in = { 0 };
+	struct prm_mac_address_layout *address = prm_child(set_l2_table_entry_in, &in, mac_address);
+	int error;
+
+	if (roce->listening || !hca_cap(hca, eswitch_manager))
+		return 0;
+	prm_set(mac_address_layout, address, mac_addr_47_32, mac_high(roce->mac));
+	prm_set(mac_address_layout, address, mac_addr_31_0, mac_low(roce->mac));
+	error = hca_exec(hca, PRM_CMD_OP_SET_L2_TABLE_ENTRY, &in, sizeof(in), NULL, 0);
+	if (!error)
+		roce->listening = true;
+	return error;
 }
 
 unsigned int roce_table_size(const struct roce *roce)

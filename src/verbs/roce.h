@@ -6,11 +6,15 @@
 #ifndef VERBS_ROCE_H
 #define VERBS_ROCE_H
 
+#include "util/inet.h"
 #include "verbs/adapter.h"
 
 /* Writes the card's GID table, which does not change afterwards. */
 int roce_create(struct hca *hca, const uint8_t mac[ETHERNET_LL_SIZE], struct roce **roce);
 void roce_destroy(struct roce *roce);
+
+/* Before a QP is made: has the card hand this function the packets for its MAC. */
+int roce_listen(struct roce *roce, struct hca *hca);
 
 unsigned int roce_table_size(const struct roce *roce);
 
@@ -19,23 +23,5 @@ int roce_query_gid(const struct roce *roce, unsigned int index, struct ibv_gid_e
 
 /* The MAC that packets for @gid go to. */
 int roce_resolve(struct roce *roce, const union ibv_gid *gid, uint8_t mac[ETHERNET_LL_SIZE]);
-
-/* The card keeps a MAC as two fields, of 16 and 32 bits. */
-static inline void mac_join(uint8_t mac[ETHERNET_LL_SIZE], uint32_t high, uint32_t low)
-{
-	mac[0] = high >> 8;
-	mac[1] = high;
-	store_be32(mac + 2, low);
-}
-
-static inline uint32_t mac_high(const uint8_t mac[ETHERNET_LL_SIZE])
-{
-	return mac[0] << 8 | mac[1];
-}
-
-static inline uint32_t mac_low(const uint8_t mac[ETHERNET_LL_SIZE])
-{
-	return load_be32(mac + 2);
-}
 
 #endif

@@ -93,7 +93,7 @@ def test_perftest(netns, stats, link, program, variant):
 
 
 @pytest.mark.parametrize("options", [
-    "--link ib", "--link roce", "--device 0000:ff:00.0"])
+    "--link ib", "--link roce", "--link roce --fault l2-table", "--device 0000:ff:00.0"])
 @pytest.mark.parametrize("transport", ["rc", "uc", "ud"])
 def test_two_processes_exchange_verified_bytes(netns, build, options, transport):
     command = [build / "tests/support/exchange", "--transport", transport, "--count", 100,
