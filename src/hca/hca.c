@@ -25,7 +25,10 @@
 #define DEFAULT_TIMEOUT_MS 60000
 #define LONGEST_TIMEOUT_MS (24 * 3600 * 1000)
 
-/* One without a name is bookkeeping, of which observers are not told unless it fails. */
+/*
+ * One without a name is bookkeeping, and so is any on a card that has stopped. Observers are told
+ * of those only if they fail.
+ */
 struct action {
 	int (*run)(struct hca *hca);
 	const char *name;
@@ -113,10 +116,11 @@ void hca_observe_steps(step_observer *new_observer)
 
 static int perform(struct hca *hca, const struct action *action)
 {
+	const bool notable = action->name && !(hca->health && hca_dead(hca));
 	int error = action->run ? action->run(hca) : 0;
 	step_observer *tell = atomic_load(&observer);
 
-	if (tell && (action->name || error))
+	if (tell && (notable || error))
 		tell(action->name ? action->name : "manage the driver's own resources", error);
 	return error;
 }

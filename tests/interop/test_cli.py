@@ -202,6 +202,12 @@ def test_the_demo_moves_what_it_says_between_two_cards(bareverbs, tmp_path, link
     assert max(card["tx_bytes"] for card in cards) >= size <= max(c["rx_bytes"] for c in cards)
 
 
+@pytest.mark.parametrize("fault, orderly", [("seed=1", False), ("no-fast-teardown", True)])
+def test_the_demo_shows_only_the_teardown_that_happened(bareverbs, fault, orderly):
+    report = bareverbs.cli("demo", "--fault", fault).stdout
+    assert ("take back firmware's pages" in report) == orderly
+
+
 def test_the_demo_fails_when_nothing_arrives(bareverbs):
     demo = bareverbs.cli("demo", "--fault", "loss=1", check=False)
     assert demo.returncode == 1 and "retry" in demo.stderr and "verified" not in demo.stdout
