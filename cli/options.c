@@ -178,11 +178,12 @@ static int check_capture(char **value)
 
 /* clang-format off */
 static const struct option_row options[OPTION_COUNT] = {
-	[OPTION_SOCKET] = { "--socket", "PATH", "BAREVERBS_SOCKET", "the UNIX socket to listen on" },
+	[OPTION_SOCKET] = { "--socket", "PATH", "BAREVERBS_SOCKET",
+		"the UNIX socket to listen on", false, NULL },
 	[OPTION_DEVICE] = { "--device", "PCI", "BAREVERBS_DEVICE",
 		"a real card, by address or interface name, or `model`", true, check_devices },
 	[OPTION_STOCK] = { "--stock", NULL, "BAREVERBS_STOCK",
-		"keep the system's rdma-core; show it the model behind /dev/vfio" },
+		"keep the system's rdma-core; show it the model behind /dev/vfio", false, NULL },
 	[OPTION_LINK] = { "--link", "ib|roce", "BAREVERBS_LINK",
 		"the modelled port (default: ib)", false, check_model },
 	[OPTION_FABRIC] = { "--fabric", "NAME", "BAREVERBS_FABRIC",
@@ -202,10 +203,12 @@ static const struct option_row options[OPTION_COUNT] = {
 	[OPTION_STATS] = { "--stats", "FILE", "BAREVERBS_STATS",
 		"add a JSON line of counters for each modelled card", false, check_output },
 	[OPTION_TRACE] = { "--trace", NULL, "BAREVERBS_TRACE",
-		"print commands, work requests, completions and events" },
-	[OPTION_DRY_RUN] = { "--dry-run", NULL, NULL, "print the steps, and change nothing" },
-	[OPTION_FORCE] = { "--force", NULL, NULL, "go on even though the card is in use" },
-	[OPTION_JSON] = { "--json", NULL, NULL, "report in JSON" },
+		"print commands, work requests, completions and events", false, NULL },
+	[OPTION_DRY_RUN] = { "--dry-run", NULL, NULL,
+		"print the steps, and change nothing", false, NULL },
+	[OPTION_FORCE] = { "--force", NULL, NULL,
+		"go on even though the card is in use", false, NULL },
+	[OPTION_JSON] = { "--json", NULL, NULL, "report in JSON", false, NULL },
 };
 /* clang-format on */
 

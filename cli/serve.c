@@ -65,7 +65,8 @@ static int serve_on(const char *path, struct host *host, int stop)
 	if (listener < 0)
 		return listener;
 	lstat(path, &ours);
-	printf("listening on %s\n", path);
+	fputs("listening on ", stdout);
+	puts(path);
 	fflush(stdout);
 	error = vfio_user_serve(listener, host, stop);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Buffers are anonymous mappings. */
+/* Buffers are anonymous mappings, with room for whole pages of the IOMMU. */
 #include "verbs/buffer.h"
 
 #include <sys/mman.h>
@@ -11,7 +11,7 @@ static int buffer_destroy(struct object *object)
 	struct buffer *buffer = container_of(object, struct buffer, handle.object);
 
 	handle_remove(&buffer->handle);
-	munmap(buffer->memory, buffer->size);
+	munmap(buffer->mapping, buffer->mapping_size);
 	heap_free(buffer);
 	return 0;
 }
@@ -20,21 +20,24 @@ static const struct object_type buffer_type = { .name = "buffer", .destroy = buf
 
 int buffer_create(struct pd *pd, size_t size, struct buffer **result)
 {
+	const size_t page = pd->object.context->hca->bus->page_size;
 	struct buffer *buffer;
 
 	if (!size)
 		return refuse(EINVAL, "a buffer cannot be empty");
-	buffer = heap_alloc(sizeof(*buffer));
+	buffer = size <= PTRDIFF_MAX ? heap_alloc(sizeof(*buffer)) : NULL;
 	if (!buffer)
 		return out_of_memory();
 	buffer->pd = pd;
 	buffer->size = size;
-	buffer->memory =
-		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (buffer->memory == MAP_FAILED) {
+	buffer->mapping_size = align_up(size, page) + page;
+	buffer->mapping = mmap(NULL, buffer->mapping_size, PROT_READ | PROT_WRITE,
+			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (buffer->mapping == MAP_FAILED) {
 		heap_free(buffer);
 		return out_of_memory();
 	}
+	buffer->memory = (void *)align_up((uintptr_t)buffer->mapping, page);
 	handle_add(&buffer->handle, buffer, pd->object.context, &buffer_type);
 	*result = buffer;
 	return 0;

@@ -9,8 +9,8 @@
 struct buffer {
 	struct handle handle;
 	const struct pd *pd; /* only to compare: the buffer may outlive it */
-	void *memory;
-	size_t size;
+	void *memory, *mapping; /* what the program gets; all that was mapped for it */
+	size_t size, mapping_size;
 };
 
 int buffer_create(struct pd *pd, size_t size, struct buffer **buffer);
