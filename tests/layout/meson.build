@@ -4,6 +4,11 @@ namesakes = custom_target('namesakes',
   command: [find_program('generate.py'), '@SOURCE_ROOT@', '@OUTDIR@'],
 )
 
-test('layout', executable('layout', 'linux.c', 'rdma_core.c', 'subnet.c', namesakes, dependencies: [common, cmocka]),
+# Linux's headers use an extension that clang warns of.
+test('layout',
+  executable('layout', 'linux.c', 'rdma_core.c', 'subnet.c', namesakes,
+    c_args: cc.get_supported_arguments('-Wno-gnu-variable-sized-type-not-at-end'),
+    dependencies: [common, cmocka],
+  ),
   suite: 'unit',
 )

@@ -220,7 +220,8 @@ static void a_program_may_drive_the_rings_itself(void **state)
 		struct mlx5_wqe_ctrl_seg control;
 		struct mlx5_wqe_raddr_seg remote;
 		struct mlx5_wqe_data_seg data;
-	} wqe = { .remote = { htobe64((uintptr_t)s.remote.data), htobe32(s.remote.mr->rkey) } };
+	} wqe = { .remote = { .raddr = htobe64((uintptr_t)s.remote.data),
+			      .rkey = htobe32(s.remote.mr->rkey) } };
 	uint64_t doorbell;
 
 	must(mlx5dv_init_obj(

@@ -40,8 +40,8 @@ static void assert_orderly_death(const char *fault)
 	struct rig *rig = rig_open_with("ib", fault), *other = rig_open();
 	struct ibv_comp_channel *channel = must_make(ibv_create_comp_channel(rig->context));
 	struct ibv_cq *cq = must_make(ibv_create_cq(rig->context, 64, NULL, channel, 0));
-	struct ibv_srq *srq =
-		must_make(ibv_create_srq(rig->pd, &(struct ibv_srq_init_attr){ .attr = { 4, 1 } }));
+	struct ibv_srq *srq = must_make(ibv_create_srq(
+		rig->pd, &(struct ibv_srq_init_attr){ .attr = { .max_wr = 4, .max_sge = 1 } }));
 	struct ibv_mw *mw = must_make(ibv_alloc_mw(rig->pd, IBV_MW_TYPE_2));
 	struct scene s = scene_make(rig, &(struct qp_options){ .send_cq = cq }, PAGE);
 	struct ibv_qp_init_attr init;
@@ -105,7 +105,7 @@ static void a_failed_command_fails_only_its_own_call(void **state)
 
 	for (size_t i = 0; i < ARRAY_SIZE(faults); i++) {
 		struct rig *rig = rig_open_with("ib", faults[i]);
-		struct ibv_srq_init_attr init = { .attr = { 4, 1 } };
+		struct ibv_srq_init_attr init = { .attr = { .max_wr = 4, .max_sge = 1 } };
 
 		assert_null(ibv_create_srq(rig->pd, &init));
 		assert_non_null(strstr(bareverbs_last_error(), "CREATE_RMP"));
