@@ -73,10 +73,6 @@ extern const struct fixup __stop_guard_fixups[] __attribute__((visibility("hidde
 #define COMPARE_EXCHANGE \
 	"movq (%1), %%rax; movq 8(%1), %%rcx; lock cmpxchgq %%rcx, (%0); movq %%rax, (%1)"
 
-/* From this length on, the string instruction is faster than a loop. */
-#define STRING_MOVE_LEAST 1024
-#define STRING_MOVE "movq %0, %%rdi; movq (%1), %%rsi; movq 8(%1), %%rcx; rep movsb"
-
 #elif defined(__aarch64__)
 
 #define PROGRAM_COUNTER(context) ((context)->uc_mcontext.pc)
@@ -96,19 +92,12 @@ extern const struct fixup __stop_guard_fixups[] __attribute__((visibility("hidde
 #error "bareverbs has guarded access for x86-64 and arm64 only"
 #endif
 
-/* Lowest address first, and no byte twice: programs wait on the last byte of a message. */
+/*
+ * Lowest address first, and no byte twice: programs wait on the last byte of a message. x86's
+ * string move keeps no such order, and is slower on lines that another core holds, and under QEMU.
+ */
 static always_inline bool copy_upwards(char *to, const char *from, size_t length)
 {
-#ifdef STRING_MOVE
-	if (length >= STRING_MOVE_LEAST) {
-		/* The stores of one string move have no order, so it stops short of the end. */
-		const size_t bulk = align_down(length - 1, 64);
-		const uintptr_t operands[] = { (uintptr_t)from, bulk };
-
-		GUARDED(STRING_MOVE, to, operands, "rdi", "rsi", "rcx");
-		to += bulk, from += bulk, length -= bulk;
-	}
-#endif
 	for (; length >= 64; to += 64, from += 64, length -= 64)
 		GUARDED(MOVE_64, to, from, SCRATCH);
 	for (; length >= 16; to += 16, from += 16, length -= 16)
