@@ -31,7 +31,7 @@ BOOT_SECONDS = 300
 JOB_SECONDS = 300
 BOOT_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "overlay", "virtio_console")
 KERNEL_OPTIONS = ("console=ttyS0 quiet panic=-1 intel_iommu=on iommu.strict=1 mitigations=off "
-                  "cryptomgr.notests no_timer_check log_buf_len=4M")
+                  "cryptomgr.notests no_timer_check tsc=reliable log_buf_len=4M")
 PATH = "/run/guest/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 DRIVERS = {
