@@ -18,7 +18,7 @@ add_project_arguments(
   language: 'c',
 )
 
-includes = include_directories('.', 'src', 'include')
+includes = include_directories('.', 'common', 'driver', 'include')
 threads = dependency('threads')
 ibverbs = dependency('libibverbs')
 mlx5 = dependency('libmlx5')
@@ -36,8 +36,8 @@ common_sources = []
 model_sources = []
 driver_sources = []
 
-subdir('src/util')
-subdir('src/prm')
+subdir('common/util')
+subdir('common/prm')
 common_lib = static_library('common', common_sources, include_directories: includes)
 common = declare_dependency(link_with: common_lib, include_directories: includes, dependencies: threads)
 
@@ -47,13 +47,16 @@ endforeach
 model_lib = static_library('model', model_sources, dependencies: [common, deflate])
 model = declare_dependency(link_with: model_lib, dependencies: [common, deflate])
 
-foreach folder : ['src/bus', 'src/hca', 'src/odp', 'src/verbs']
+foreach folder : ['driver/bus', 'driver/hca', 'driver/odp', 'driver/verbs']
   subdir(folder)
 endforeach
-driver_lib = static_library('driver', driver_sources, dependencies: model)
-driver = declare_dependency(link_with: driver_lib, dependencies: model)
+driver_lib = static_library('driver', driver_sources, dependencies: common)
 
-foreach folder : ['src/abi', 'frontends/preload', 'frontends/vfio-user', 'cli', 'examples', 'bench', 'packaging']
+# The driver as programs get it: with the bus that leads to a model in the same process.
+subdir('frontends/embedded')
+driver = declare_dependency(link_with: [driver_lib, embedded_lib], dependencies: model)
+
+foreach folder : ['driver/abi', 'frontends/preload', 'frontends/vfio-user', 'cli', 'examples', 'bench', 'packaging']
   subdir(folder)
 endforeach
 alias_target('product', cli, libbareverbs, vfio_preload)

@@ -15,7 +15,7 @@
 #include "bench/harness.h"
 
 #define SAMPLE_DEADLINE_S 900
-#define DRIVER "src/abi/libbareverbs.so"
+#define DRIVER "driver/abi/libbareverbs.so"
 #define EMULATED_VFIO "frontends/preload/libbareverbs-vfio.so"
 
 static const struct stack {

@@ -21,7 +21,7 @@ struct library {
 	const char *folders[2]; /* from this program's: in the build tree, and once installed */
 };
 
-static const struct library driver = { DRIVER_STEM ".0", { "../src/abi", LIBDIR } };
+static const struct library driver = { DRIVER_STEM ".0", { "../driver/abi", LIBDIR } };
 static const struct library emulation = { "libbareverbs-vfio.so",
 					  { "../frontends/preload", LIBDIR "/bareverbs" } };
 

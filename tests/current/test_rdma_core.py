@@ -41,4 +41,4 @@ def test_bytes_arrive_whole(netns, build, env):
 def test_every_function_of_its_that_can_receive_our_objects_is_ours(build, prefix):
     receivers = abi.receivers(prefix / "include", prefix / "lib")
     assert "ibv_reg_mr" in receivers
-    assert receivers - abi.exports(build / "src/abi/libbareverbs.so") == set()
+    assert receivers - abi.exports(build / "driver/abi/libbareverbs.so") == set()

@@ -8,7 +8,7 @@ import pytest
 
 @pytest.fixture(scope="module")
 def ours(build):
-    return abi.exports(build / "src/abi/libbareverbs.so")
+    return abi.exports(build / "driver/abi/libbareverbs.so")
 
 
 def test_the_exports_are_those_on_record(ours):
@@ -26,6 +26,6 @@ def test_every_function_that_can_receive_our_objects_is_ours(ours):
 
 def test_the_library_needs_few_others(build):
     needed = [line.split()[1].partition(".so")[0] for line in
-              abi.output_of("objdump", "-p", build / "src/abi/libbareverbs.so").splitlines()
+              abi.output_of("objdump", "-p", build / "driver/abi/libbareverbs.so").splitlines()
               if "NEEDED" in line and "ld-linux" not in line]
     assert "libc" in needed and set(needed) <= {"libc", "libdeflate", "libibverbs", "libmlx5"}

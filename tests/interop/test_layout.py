@@ -26,14 +26,14 @@ MISTAKES = {
 
 @pytest.fixture
 def copy(source, tmp_path):
-    for folder in ("src/prm", "src/util", "tests/layout"):
+    for folder in ("common/prm", "common/util", "tests/layout"):
         shutil.copytree(source / folder, tmp_path / folder)
     return tmp_path
 
 
 def compile_check(bareverbs, copy):
     bareverbs.call(sys.executable, copy / "tests/layout/generate.py", copy, copy)
-    return bareverbs.call("cc", "-fsyntax-only", "-I", copy, "-I", copy / "src",
+    return bareverbs.call("cc", "-fsyntax-only", "-I", copy, "-I", copy / "common",
                           copy / "tests/layout/linux.c", check=False)
 
 
@@ -44,7 +44,7 @@ def test_the_tables_compile_as_they_are(bareverbs, copy):
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_a_mistake_fails_the_build_by_name(bareverbs, copy, mistake):
     name, right, wrong, message = MISTAKES[mistake]
-    path = copy / "src/prm" / name
+    path = copy / "common/prm" / name
     assert right in path.read_text()
     path.write_text(path.read_text().replace(right, wrong, 1))
     compiler = compile_check(bareverbs, copy)

@@ -98,7 +98,7 @@ def check_constants(prm: Path, checks: str) -> Iterator[str]:
 
 
 def main(source: Path, output: Path) -> None:
-    prm = source / "src/prm"
+    prm = source / "common/prm"
     checks = "".join(code_of(path) for path in sorted(source.glob("tests/layout/*.c")))
     tables = "".join(code_of(path) for path in sorted(prm.glob("tables/*.def")))
     namesakes = [*check_rows(tables, checks), *check_constants(prm, checks)]

@@ -54,7 +54,10 @@ struct bus_ops {
 	void (*conceal)(struct bus *bus, size_t offset);
 };
 
-extern const struct bus_ops bus_vfio, bus_embedded;
+extern const struct bus_ops bus_vfio;
+
+/* The bus to a model in this process. frontends/embedded defines it. */
+extern const struct bus_ops bus_embedded;
 
 struct bus {
 	const struct bus_ops *ops;

@@ -1,0 +1,1 @@
+embedded_lib = static_library('embedded', 'bus.c', dependencies: model)

@@ -1,3 +1,0 @@
-driver_sources += files(
-  'bus.c', 'diagnose.c', 'dma.c', 'embedded.c', 'list.c', 'space.c', 'sysfs.c', 'vfio.c',
-)
