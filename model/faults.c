@@ -127,8 +127,8 @@ static bool parse_trigger(const struct fault *fault, const char *text, void *mem
 		uint16_t opcode;
 	} commands[] = {
 #define COMMAND(name, opcode, stem) { #name, (opcode) },
+#define OPAQUE(name, opcode) { #name, (opcode) },
 #include "prm/commands.def"
-#undef COMMAND
 	};
 	struct fault_trigger *trigger = member;
 	size_t length = strcspn(text, ":");

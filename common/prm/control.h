@@ -5,8 +5,8 @@
 
 enum prm_command {
 #define COMMAND(name, opcode, stem) PRM_CMD_OP_##name = (opcode),
+#define OPAQUE(name, opcode) PRM_CMD_OP_##name = (opcode),
 #include "prm/commands.def"
-#undef COMMAND
 };
 
 enum {

@@ -1,1 +1,1 @@
-common_sources += files('fields.c', 'names.c', 'print.c')
+common_sources += files('fields.c', 'names.c', 'print.c', 'undo.c')

@@ -19,8 +19,8 @@ static const char *find_name(const struct name *names, size_t count, unsigned in
 
 static const struct name commands[] = {
 #define COMMAND(name, opcode, stem) { opcode, #name },
+#define OPAQUE(name, opcode) { opcode, #name },
 #include "prm/commands.def"
-#undef COMMAND
 };
 
 static const struct name statuses[] = {

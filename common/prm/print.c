@@ -77,7 +77,6 @@ static const struct command {
 } commands[] = {
 #define COMMAND(name, opcode, stem) { opcode, prm_layout_##stem##_in, prm_layout_##stem##_out },
 #include "prm/commands.def"
-#undef COMMAND
 };
 
 static const struct command *add_command(struct line *line, unsigned int opcode)

@@ -28,21 +28,6 @@ struct request {
 	bool urgent;
 };
 
-static const struct {
-	uint16_t create, destroy;
-} undoing[] = {
-	{ PRM_CMD_OP_CREATE_MKEY, PRM_CMD_OP_DESTROY_MKEY },
-	{ PRM_CMD_OP_CREATE_EQ, PRM_CMD_OP_DESTROY_EQ },
-	{ PRM_CMD_OP_CREATE_CQ, PRM_CMD_OP_DESTROY_CQ },
-	{ PRM_CMD_OP_CREATE_QP, PRM_CMD_OP_DESTROY_QP },
-	{ PRM_CMD_OP_CREATE_RMP, PRM_CMD_OP_DESTROY_RMP },
-	{ PRM_CMD_OP_CREATE_UMEM, PRM_CMD_OP_DESTROY_UMEM },
-	{ PRM_CMD_OP_ALLOC_PD, PRM_CMD_OP_DEALLOC_PD },
-	{ PRM_CMD_OP_ALLOC_UAR, PRM_CMD_OP_DEALLOC_UAR },
-	{ PRM_CMD_OP_ALLOC_XRCD, PRM_CMD_OP_DEALLOC_XRCD },
-	{ PRM_CMD_OP_ALLOC_TRANSPORT_DOMAIN, PRM_CMD_OP_DEALLOC_TRANSPORT_DOMAIN },
-};
-
 /* Any other status gives EIO. */
 static const uint8_t errno_of_status[UINT8_MAX + 1] = {
 	[PRM_CMD_STAT_BAD_OP_ERR] = EINVAL,
@@ -113,6 +98,8 @@ static int load(struct hca *hca, struct slot *slot, const struct request *reques
 		memcpy(prm_bytes(cmd_block, block_at(slot, i), data), in + done,
 		       min_u64(request->inlen - done, BLOCK_BYTES));
 
+	slot->head = (struct command_head){ .inlen = request->inlen, .outlen = request->outlen };
+	memcpy(slot->head.in, in, min_u64(request->inlen, sizeof(slot->head.in)));
 	slot->token = slot->token % UINT8_MAX + 1;
 	prm_set(cmd_entry, &entry, type, PRM_PCI_CMD_XPORT);
 	prm_set(cmd_entry, &entry, inlen, request->inlen);
@@ -248,36 +235,24 @@ int command_exec_urgent(struct hca *hca, enum prm_command opcode, void *in, size
 	return exec(hca, true, opcode, in, inlen, out, outlen);
 }
 
-/* Each of these commands has the object's number where the PD commands have it. */
-static void destroy_orphan(struct hca *hca, uint16_t opcode, const struct prm_mbox_in *create,
-			   const struct prm_alloc_pd_out *reply)
-{
-	struct prm_dealloc_pd_in in = { 0 };
-
-	prm_set(mbox_in, (struct prm_mbox_in *)&in, uid, prm_get(mbox_in, create, uid));
-	prm_set(dealloc_pd_in, &in, pd, prm_get(alloc_pd_out, reply, pd));
-	command_exec_urgent(hca, opcode, &in, sizeof(in), NULL, 0);
-}
-
 /*
  * The caller was told that the command failed. What it made can be destroyed; what it destroyed
  * still has an owner, who would go on to use a number that firmware may give to another object.
  */
-static void settle_late(struct hca *hca, const struct prm_cmd_entry *entry)
+static void settle_late(struct hca *hca, const struct request *late)
 {
-	const struct prm_mbox_in *in = prm_bytes(cmd_entry, entry, in);
-	const struct prm_mbox_out *out = prm_bytes(cmd_entry, entry, out);
-	unsigned int opcode = prm_get(mbox_in, in, opcode);
+	struct undo undo;
+	struct prm_mbox_out reply;
+	struct request destroy = { .out = &reply, .outlen = sizeof(reply), .urgent = true };
 
-	if (prm_get(cmd_entry, entry, status) || prm_get(mbox_out, out, status))
+	if (undo_frees_number(late->opcode))
+		health_fail(hca, "firmware carried out %s after its deadline",
+			    prm_command_name(late->opcode));
+	if (undo_prepare(late->in, late->inlen, late->out, late->outlen, &undo))
 		return;
-	for (size_t i = 0; i < ARRAY_SIZE(undoing); i++) {
-		if (undoing[i].create == opcode)
-			destroy_orphan(hca, undoing[i].destroy, in, (const void *)out);
-		if (undoing[i].destroy == opcode)
-			health_fail(hca, "firmware carried out %s after its deadline",
-				    prm_command_name(opcode));
-	}
+	destroy.in = undo.in;
+	destroy.inlen = undo.inlen;
+	run(hca, &destroy);
 }
 
 void command_recover_late(struct hca *hca)
@@ -285,9 +260,19 @@ void command_recover_late(struct hca *hca)
 	struct slot *slot;
 
 	while ((slot = slot_recover(hca))) {
-		struct prm_cmd_entry entry = *slot->entry;
+		struct command_head head = slot->head;
+		be32 reply[UNDO_MAX_BYTES / sizeof(be32)];
+		struct request late = {
+			.in = head.in,
+			.inlen = head.inlen,
+			.out = reply,
+			.outlen = min_u64(head.outlen, sizeof(reply)),
+			.opcode = prm_read(head.in, prm_field_mbox_in__opcode),
+		};
+		int error = unload(slot, &late);
 
 		slot_release(hca, slot);
-		settle_late(hca, &entry);
+		if (!error && !prm_read(reply, prm_field_mbox_out__status))
+			settle_late(hca, &late);
 	}
 }

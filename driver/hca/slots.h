@@ -4,9 +4,17 @@
 #define HCA_SLOTS_H
 
 #include "hca/hca.h"
+#include "prm/undo.h"
+
+/* Enough of a command to undo it if it ends after its deadline, kept out of the card's reach. */
+struct command_head {
+	be32 in[UNDO_MAX_BYTES / sizeof(be32)];
+	size_t inlen, outlen; /* of the whole command and reply */
+};
 
 struct slot {
 	struct prm_cmd_entry *entry;
+	struct command_head head;
 	uint8_t token;
 	struct dma_buffer mailboxes;
 

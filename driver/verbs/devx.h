@@ -27,15 +27,6 @@ int devx_vector_create(struct context *context, struct mlx5dv_devx_msi_vector **
 int devx_eq_create(struct context *context, const struct devx_command *command,
 		   struct mlx5dv_devx_eq **eq);
 
-/* No command that destroys an object is longer. */
-struct devx_undo {
-	struct prm_delete_fte_in in;
-	size_t inlen;
-};
-
-/* Writes the command that destroys what @command has made. */
-int devx_prepare_undo(const struct devx_command *command, struct devx_undo *undo);
-
 /* mlx5dv_init_obj(), for objects that are all ours. */
 int direct_describe(struct mlx5dv_obj *objects, uint64_t types);
 

@@ -87,7 +87,8 @@ def check_rows(tables: str, checks: str) -> Iterator[str]:
 
 def check_constants(prm: Path, checks: str) -> Iterator[str]:
     named = {call[1] for call in calls(checks, "VALUE")}
-    names = [f"CMD_OP_{call[1]}" for call in calls(code_of(prm / "commands.def"), "COMMAND")]
+    commands = calls(code_of(prm / "commands.def"), "COMMAND|OPAQUE")
+    names = [f"CMD_OP_{call[1]}" for call in commands]
     for header in sorted(prm.glob("*.h")):
         yield f'#include "prm/{header.name}"'
         code = code_of(header)

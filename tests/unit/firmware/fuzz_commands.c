@@ -27,7 +27,6 @@ static const struct shape {
 #define COMMAND(name, opcode, stem) \
 	{ opcode, sizeof(struct prm_##stem##_in), sizeof(struct prm_##stem##_out) },
 #include "prm/commands.def"
-#undef COMMAND
 };
 
 static uint32_t take(struct run *run, unsigned int bytes)

@@ -265,6 +265,17 @@ int __wrap_slot_run(struct hca *hca, struct slot *slot, uint64_t deadline)
 	return error;
 }
 
+WRAP(slot_recover);
+struct slot *__wrap_slot_recover(struct hca *hca)
+{
+	struct slot *slot = __real_slot_recover(hca);
+	void (*forge)(struct slot *) = spy.forge_late_reply;
+
+	if (slot && forge)
+		forge(slot);
+	return slot;
+}
+
 WRAP(bus_read32);
 uint32_t __wrap_bus_read32(struct bus *bus, size_t offset)
 {

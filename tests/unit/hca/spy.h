@@ -58,6 +58,7 @@ struct spy {
 	void (*closing)(struct hca *hca);
 	void (*forge_command)(struct slot *slot, int opcode);
 	void (*_Atomic forge_reply)(struct slot *slot, int opcode, int op_mod);
+	void (*_Atomic forge_late_reply)(struct slot *slot);
 	uint32_t (*_Atomic forge_register)(size_t offset, uint32_t value);
 };
 

@@ -188,6 +188,44 @@ static void what_a_late_command_creates_is_destroyed(void **state)
 	assert_true(spy_deed(spy_find(0, PRM_CMD_OP_DEALLOC_PD, ANY)).succeeded);
 }
 
+#define LATE_NUMBER 0x5a
+
+/* Firmware would refuse a command of zeros. The number is in both places that replies use. */
+static void forge_success(struct slot *slot)
+{
+	*spy_reply_byte(slot, 0x00) = PRM_CMD_STAT_OK;
+	store_be32(spy_reply_byte(slot, 0x08), LATE_NUMBER);
+	store_be32(spy_reply_byte(slot, 0x10), LATE_NUMBER);
+}
+
+static void a_late_create_of_any_kind_is_undone(void **state)
+{
+	static const struct {
+		const char *faults;
+		uint32_t create, destroy;
+	} kinds[] = {
+		{ "cmd-late=CREATE_CQ,cmd-late-ms=400", 0x400, 0x401 },
+		{ "cmd-late=CREATE_TIR,cmd-late-ms=400", 0x900, 0x902 },
+		{ "cmd-late=CREATE_DCT,cmd-late-ms=400", 0x710, 0x711 },
+		{ "cmd-late=CREATE_PSV,cmd-late-ms=400", 0x600, 0x601 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+		struct hca *hca = lab_open_impatient(kinds[i].faults);
+		be32 in[128] = { 0 }, out[8];
+		size_t destroy;
+
+		spy.forge_late_reply = forge_success;
+		store_be32(in, kinds[i].create << 16);
+		assert_int_equal(hca_exec_raw(hca, in, sizeof(in), out, sizeof(out)), -ETIMEDOUT);
+		lab_restore_patience();
+		await((destroy = spy_find(0, (int)kinds[i].destroy, ANY)) != SIZE_MAX);
+		assert_int_equal(spy_deed(destroy).argument, LATE_NUMBER);
+		spy.forge_late_reply = NULL;
+		lab_close();
+	}
+}
+
 static void a_late_destroy_ends_the_card_before_a_number_has_two_owners(void **state)
 {
 	struct hca *hca = lab_open("cmd-late=DEALLOC_PD,cmd-late-ms=400");
@@ -314,6 +352,7 @@ int main(int argc, char **argv)
 		lab_test(a_stuck_command_times_out_and_its_slot_is_never_reused),
 		lab_test(a_late_reply_does_not_reach_the_next_command),
 		lab_test(what_a_late_command_creates_is_destroyed),
+		lab_test(a_late_create_of_any_kind_is_undone),
 		lab_test(a_late_destroy_ends_the_card_before_a_number_has_two_owners),
 		lab_test(a_key_that_may_appear_late_leads_to_no_memory),
 		lab_test(an_undelivered_command_is_not_taken_for_a_success),

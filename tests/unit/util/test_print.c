@@ -85,7 +85,6 @@ static void any_bytes_give_one_line(void **state)
 	static const unsigned int opcodes[] = {
 #define COMMAND(name, opcode, stem) opcode,
 #include "prm/commands.def"
-#undef COMMAND
 		0xfff,
 	};
 	struct rng rng = { 4 };

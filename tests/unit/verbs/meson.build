@@ -1,6 +1,4 @@
-foreach name : ['devx_undo', 'inet']
-  test(name, executable(name, name + '.c', dependencies: [driver, cmocka]), suite: 'unit')
-endforeach
+test('inet', executable('inet', 'inet.c', dependencies: [driver, cmocka]), suite: 'unit')
 
 other_cards = executable('other_cards', 'other_cards.c',
   link_args: ['-Wl,--wrap=hca_open', '-Wl,--wrap=hca_exec'],

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The commands that destroy DEVX objects which the model lacks. They are spelled as dwords, from
+ * The commands that destroy objects. They are spelled as dwords, from
  * Linux's description of them, so that they do not lean on our layout tables.
  */
+#include <errno.h>
+
+#include "prm/undo.h"
 #include "tests/support/check.h"
-#include "verbs/devx.h"
 
 #define DWORDS 16
 #define UID 0x1234
@@ -42,46 +44,45 @@ static const struct example {
 	  0x20 },
 };
 
-static int prepare(const struct example *example, size_t inlen, size_t outlen,
-		   struct devx_undo *undo)
+static int prepare(const struct example *example, size_t inlen, size_t outlen, struct undo *undo)
 {
 	be32 in[DWORDS], out[4] = { 0 };
 
 	for (size_t i = 0; i < DWORDS; i++)
 		store_be32(&in[i], example->create[i]);
 	store_be32(&out[2], example->reply);
-	return devx_prepare_undo(&(struct devx_command){ in, inlen, out, outlen }, undo);
+	return undo_prepare(in, inlen, out, outlen, undo);
 }
 
 static void each_object_is_named_as_it_was_made(void **state)
 {
 	for (const struct example *example = examples; example < examples + ARRAY_SIZE(examples);
 	     example++) {
-		struct devx_undo undo;
+		struct undo undo;
 
 		assert_int_equal(prepare(example, 0x40, 0x10, &undo), 0);
 		assert_int_equal(undo.inlen, example->length);
 		for (size_t i = 0; i < undo.inlen / 4; i++)
-			assert_int_equal(load_be32(&undo.in.dword[i]), example->destroy[i]);
+			assert_int_equal(load_be32(&undo.in[i]), example->destroy[i]);
 	}
 }
 
 static void a_short_command_or_reply_is_refused(void **state)
 {
-	struct devx_undo undo;
+	struct undo undo;
 
 	assert_int_equal(prepare(&examples[0], 0x3c, 0x10, &undo), -EINVAL);
 	assert_int_equal(prepare(&examples[0], 0x40, 0x08, &undo), -EINVAL);
-	assert_int_equal(prepare(&examples[0], 0, 0x10, &undo), -EINVAL);
+	assert_int_equal(prepare(&examples[0], 0, 0x10, &undo), -ENOENT);
 }
 
 static void changing_a_flow_entry_makes_no_object(void **state)
 {
-	struct devx_undo undo;
+	struct undo undo;
 
 	assert_int_equal(
 		prepare(&(struct example){ .create = { 0x09360000, 1 } }, 0x40, 0x10, &undo),
-		-EINVAL);
+		-ENOENT);
 }
 
 int main(void)
