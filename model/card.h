@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Inside the model: the state that firmware (fw/, pci/) and the data-path engine (transport/,
- * mmu/) share, and what firmware does for the engine. The other direction is transport/engine.h.
+ * Inside the model: the state that firmware (fw/, pci/) and the data-path engine (mmu/, queue/,
+ * transport/) share, and what firmware does for the engine. The other direction is engine.h.
  */
 #ifndef MODEL_CARD_H
 #define MODEL_CARD_H

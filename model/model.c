@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* The model as a whole: its life, and the division of time between firmware and the engine. */
+#include "model/engine.h"
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
-#include "model/transport/engine.h"
 #include "util/clock.h"
 #include "util/heap.h"
 

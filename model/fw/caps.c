@@ -2,9 +2,9 @@
 /* Capabilities: the most that the card offers, what is in force, and what a driver may change. */
 #include <string.h>
 
+#include "model/engine.h"
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
-#include "model/transport/engine.h"
 
 #define ROCE_UDP_PORT 4791
 #define LOG_MAX_UAR_PAGE 4 /* 64 KiB, in adapter pages */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Finds a command's handler, and makes the checks that all commands share. */
+#include "model/engine.h"
 #include "model/fw/firmware.h"
-#include "model/transport/engine.h"
 #include "prm/print.h"
 
 static const struct firmware_command *const tables[] = {

@@ -2,9 +2,9 @@
 /* The states of the function, from boot to teardown, and the commands that move between them. */
 #include <string.h>
 
+#include "model/engine.h"
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
-#include "model/transport/engine.h"
 #include "util/clock.h"
 
 #define ISSI 1

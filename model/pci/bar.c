@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "model/engine.h"
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
-#include "model/transport/engine.h"
 
 #define BLUEFLAME_HALF (1U << (BAR_LOG_BLUEFLAME_SIZE - 1))
 

@@ -5,9 +5,9 @@
  * The driver runs in another thread and takes no lock, so each word is read and written atomically.
  * One store may cover another before a scan sees it, which is why doorbells are only hints here.
  */
+#include "model/engine.h"
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
-#include "model/transport/engine.h"
 #include "util/log.h"
 
 /* The registers that change by themselves. The health buffer is the only other. */

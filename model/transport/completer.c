@@ -15,7 +15,7 @@
 #define TIMEOUT_UNIT UINT64_C(4096)
 #define LOWEST_WIRE_TIMEOUT 16
 
-/* On a lossy link, packets are also sent again early, at intervals that double. That is free. */
+/* On a lossy link, packets are also sent again early, at intervals that double, using no retry. */
 #define FIRST_PROBE_LOOPED (100 * NS_PER_US)
 #define FIRST_PROBE_WIRE (2 * NS_PER_MS)
 
@@ -50,11 +50,11 @@ void completer_start(struct qp *qp)
 	requester->sent = requester->acked;
 	requester->assigned = requester->acked;
 	requester->paced = link_window && !path_loops(qp->engine, &qp->path);
-	requester->widest =
+	requester->max_window =
 		min_u64(requester->paced ? link_window : UINT32_MAX, 1U << LOG_MAX_WINDOW);
-	requester->window = min_u64(FIRST_WINDOW, requester->widest);
+	requester->window = min_u64(FIRST_WINDOW, requester->max_window);
 	renew_retries(qp);
-	task_wake(&qp->send_task);
+	task_wake(&qp->sq.task);
 }
 
 static void post(struct qp *qp, const struct flight *flight, const void *data, uint32_t length)
@@ -66,7 +66,7 @@ static void post(struct qp *qp, const struct flight *flight, const void *data, u
 	prm_set(cqe, &cqe, wqe_opcode, flight->operation->opcode);
 	prm_set(cqe, &cqe, wqe_counter, flight->index);
 	prm_set(cqe, &cqe, byte_cnt, flight->length);
-	qp_complete(qp, qp->send_cq, &cqe, data, length);
+	qp_complete(qp, qp->sq.cq, &cqe, data, length);
 }
 
 void completer_retire(struct qp *qp, const void *data, uint32_t length)
@@ -77,12 +77,13 @@ void completer_retire(struct qp *qp, const void *data, uint32_t length)
 	if (requester->current == requester->oldest)
 		requester->current++;
 	requester->oldest++;
+	qp->sq.retired = has_flights(qp) ? oldest(qp)->index : qp->sq.fetched;
 	if (flight->syndrome || (flight->flags & PRM_WQE_CTRL_CQ_UPDATE))
 		post(qp, flight, data, length);
 	if (likely(!flight->syndrome))
 		return;
 
-	if (qp->service == SERVICE_RC)
+	if (qp->transport->reliable)
 		qp_fail(qp);
 	else if (qp->state == PRM_QP_STATE_RTS)
 		qp->state = PRM_QP_STATE_SQER;
@@ -97,16 +98,16 @@ void completer_flush(struct qp *qp)
 		oldest(qp)->syndrome = PRM_CQE_SYNDROME_WR_FLUSH_ERR;
 		post(qp, oldest(qp), NULL, 0);
 	}
-	while (requester->fetched != requester->posted) {
-		struct flight flight = { .index = requester->fetched,
+	while (qp->sq.fetched != qp->sq.posted) {
+		struct flight flight = { .index = qp->sq.fetched,
 					 .syndrome = PRM_CQE_SYNDROME_WR_FLUSH_ERR };
 
 		wqe_fetch_control(qp, flight.index, &wqe);
 		flight.operation = wqe.operation;
 		post(qp, &flight, NULL, 0);
-		requester->fetched += min_u64(wqe_blocks(&wqe.control),
-					      (uint16_t)(requester->posted - requester->fetched));
+		send_ring_advance(&qp->sq, &wqe.control);
 	}
+	qp->sq.retired = qp->sq.fetched;
 	requester->current = requester->newest;
 	requester->acked = requester->sent;
 	requester->next = requester->sent;
@@ -115,7 +116,7 @@ void completer_flush(struct qp *qp)
 
 static void fail_oldest(struct qp *qp, uint8_t syndrome)
 {
-	requester_doom(qp, oldest(qp), syndrome);
+	requester_mark_failed(qp, oldest(qp), syndrome);
 	completer_retire(qp, NULL, 0);
 }
 
@@ -135,7 +136,7 @@ void completer_restart_timer(struct qp *qp)
 		prm_get(ads, prm_child(qpc, &qp->context, primary_address_path), ack_timeout);
 	bool loops = path_loops(qp->engine, &qp->path);
 
-	if (requester->resting || qp->state != PRM_QP_STATE_RTS)
+	if (requester->rnr_waiting || qp->state != PRM_QP_STATE_RTS)
 		return;
 	if (!exponent || !has_flights(qp)) {
 		timer_stop(&qp->timer);
@@ -156,8 +157,8 @@ static void go_back(struct qp *qp)
 
 	requester->next = requester->acked;
 	requester->current = requester->oldest;
-	requester->rewound = true;
-	task_wake(&qp->send_task);
+	requester->resending = true;
+	task_wake(&qp->sq.task);
 }
 
 static void recover_from_loss(struct qp *qp)
@@ -169,7 +170,7 @@ static void recover_from_loss(struct qp *qp)
 }
 
 /* Time spent in the card's own queues, or waiting for a page, is not the peer's silence. */
-static bool is_held_up(struct qp *qp)
+static bool delay_is_ours(struct qp *qp)
 {
 	const struct qp *peer = qp_find(qp->engine, qp->remote_qpn);
 
@@ -177,18 +178,19 @@ static bool is_held_up(struct qp *qp)
 		return true;
 	return path_loops(qp->engine, &qp->path) &&
 	       (qp->requester.next == qp->requester.acked ||
-		(peer && peer->remote_qpn == qp->number && !list_empty(&peer->answer_task.link)) ||
-		(!list_empty(&qp->send_task.link) && !qp->requester.rewound));
+		(peer && peer->remote_qpn == qp->owner.number &&
+		 !list_empty(&peer->answer_task.link)) ||
+		(!list_empty(&qp->sq.task.link) && !qp->requester.resending));
 }
 
 void completer_expire(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
 
-	if (requester->resting) {
-		requester->resting = false;
-		task_wake(&qp->send_task);
-	} else if (!has_flights(qp) || is_held_up(qp)) {
+	if (requester->rnr_waiting) {
+		requester->rnr_waiting = false;
+		task_wake(&qp->sq.task);
+	} else if (!has_flights(qp) || delay_is_ours(qp)) {
 		completer_restart_timer(qp);
 	} else if (now(qp) < requester->deadline) {
 		requester->probe_interval *= 2;
@@ -225,12 +227,12 @@ static bool acknowledge(struct qp *qp, uint32_t end)
 		if (qp->state != PRM_QP_STATE_RTS || flight->syndrome)
 			return false;
 		if (operation_fetches(flight->operation)) {
-			if (!requester->rewound)
+			if (!requester->resending)
 				recover_from_loss(qp);
 			return false;
 		}
 		advance(requester, requester->acked + min_u64(left, end - requester->acked));
-		requester->rewound = false;
+		requester->resending = false;
 		if (requester->acked == flight->psn + flight->packets)
 			completer_retire(qp, NULL, 0);
 	}
@@ -246,11 +248,11 @@ static uint64_t rnr_delay(unsigned int code)
 	return tens * 10 * NS_PER_US;
 }
 
-static void rest(struct qp *qp, unsigned int code)
+static void wait_after_rnr(struct qp *qp, unsigned int code)
 {
 	struct requester *requester = &qp->requester;
 
-	if (requester->resting)
+	if (requester->rnr_waiting)
 		return;
 	if (!requester->rnr_retries) {
 		mmu_explain(&qp->engine->mmu,
@@ -262,7 +264,7 @@ static void rest(struct qp *qp, unsigned int code)
 	if (requester->rnr_retries != ENDLESS_RNR_RETRIES)
 		requester->rnr_retries--;
 	requester->retries = prm_get(qpc, &qp->context, retry_count);
-	requester->resting = true;
+	requester->rnr_waiting = true;
 	go_back(qp);
 	timer_start(&qp->engine->timers, &qp->timer, now(qp) + rnr_delay(code));
 }
@@ -281,7 +283,7 @@ static void take_nak(struct qp *qp, uint8_t nak)
 	unsigned int row = nak - AETH_NAK_INVALID_REQUEST;
 
 	if ((nak & AETH_KIND_MASK) == AETH_KIND_RNR) {
-		rest(qp, nak & AETH_VALUE_MASK);
+		wait_after_rnr(qp, nak & AETH_VALUE_MASK);
 	} else if (nak == AETH_NAK_SEQUENCE) {
 		recover_from_loss(qp);
 	} else if (row < ARRAY_SIZE(fatal)) {
@@ -296,7 +298,7 @@ static void take_nak(struct qp *qp, uint8_t nak)
 static bool fits_cqe(const struct qp *qp, const struct flight *flight)
 {
 	unsigned int mode = prm_get(qpc, &qp->context, cs_req);
-	uint32_t room = mode == PRM_REQ_SCAT_DATA64_CQE	  ? cq_data_room(qp->send_cq)
+	uint32_t room = mode == PRM_REQ_SCAT_DATA64_CQE	  ? cq_data_room(qp->sq.cq)
 			: mode == PRM_REQ_SCAT_DATA32_CQE ? CQE_SMALL_DATA
 							  : 0;
 
@@ -316,7 +318,7 @@ static bool place_result(struct qp *qp, struct flight *flight, const void *data,
 	if (status == MMU_DENIED ||
 	    (status == MMU_ABSENT &&
 	     !page_fault_in_send(qp, FAULT_RESULT, flight, qp->requester.acked, &access)))
-		requester_doom(qp, flight, PRM_CQE_SYNDROME_LOCAL_PROT_ERR);
+		requester_mark_failed(qp, flight, PRM_CQE_SYNDROME_LOCAL_PROT_ERR);
 	return status == MMU_OK;
 }
 
@@ -346,7 +348,7 @@ static void take_result(struct qp *qp, const struct packet *packet)
 	if (!in_cqe && !place_result(qp, flight, data, offset, length))
 		return;
 	advance(requester, requester->acked + 1);
-	requester->rewound = false;
+	requester->resending = false;
 	if (requester->acked == flight->psn + flight->packets)
 		completer_retire(qp, data, in_cqe ? length : 0);
 }
@@ -355,12 +357,12 @@ static void note_progress(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
 
-	requester->window = min_u64(requester->window + 1, requester->widest);
+	requester->window = min_u64(requester->window + 1, requester->max_window);
 	renew_retries(qp);
 	completer_restart_timer(qp);
-	if (requester->current != requester->newest || requester->fetched != requester->posted ||
+	if (requester->current != requester->newest || qp->sq.fetched != qp->sq.posted ||
 	    (has_flights(qp) && oldest(qp)->syndrome))
-		task_wake(&qp->send_task);
+		task_wake(&qp->sq.task);
 }
 
 void completer_receive(struct qp *qp, const struct packet *packet)
@@ -404,12 +406,12 @@ void completer_resume(struct qp *qp, enum fault_stream stream)
 			struct flight *flight = qp_flight(qp, i);
 
 			if (psn - flight->psn < flight->packets)
-				requester_doom(qp, flight, PRM_CQE_SYNDROME_LOCAL_PROT_ERR);
+				requester_mark_failed(qp, flight, PRM_CQE_SYNDROME_LOCAL_PROT_ERR);
 		}
 	}
 	if (stream == FAULT_RESULT)
 		go_back(qp);
-	if (qp->service == SERVICE_RC)
+	if (qp->transport->reliable)
 		completer_restart_timer(qp);
-	task_wake(&qp->send_task);
+	task_wake(&qp->sq.task);
 }

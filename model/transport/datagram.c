@@ -32,12 +32,12 @@ union route_header {
 bool datagram_address(struct qp *qp, const struct prm_av *av, struct path *path,
 		      struct packet *packet)
 {
-	unsigned int type = prm_get(qpc, &qp->context, st);
+	unsigned int type = qp->transport->type;
 	uint32_t qkey = prm_get(av, av, qkey);
 
 	packet->qpn = prm_get(av, av, dqp);
 	packet->qkey = qkey & CONTROLLED_QKEY ? prm_get(qpc, &qp->context, q_key) : qkey;
-	packet->source_qpn = type == PRM_QP_ST_UD ? qp->number : type == PRM_QP_ST_QP1;
+	packet->source_qpn = type == PRM_QP_ST_UD ? qp->owner.number : type == PRM_QP_ST_QP1;
 	return path_from_vector(qp->engine, path, av);
 }
 

@@ -114,7 +114,7 @@ bool path_loops(const struct engine *engine, const struct path *path)
 static bool comes_from_peer(const struct model *model, const struct qp *qp,
 			    const struct model_route *route)
 {
-	if (qp->service == SERVICE_UD)
+	if (!qp->transport->connected)
 		return true;
 	if (is_roce(model))
 		return !memcmp(route->sgid, qp->path.route.dgid, GID_SIZE);
@@ -132,7 +132,8 @@ static always_inline struct qp *addressee(struct engine *engine, const struct mo
 {
 	struct qp *qp = packet->qpn == GSI_QPN ? engine->gsi : qp_find(engine, packet->qpn);
 
-	if (unlikely(!qp || !qp_receives(qp) || qp->service != (packet->opcode & SERVICE_MASK)))
+	if (unlikely(!qp || !qp_receives(qp) ||
+		     qp->transport->service != (packet->opcode & SERVICE_MASK)))
 		return NULL;
 	return comes_from_peer(engine->model, qp, route) ? qp : NULL;
 }
@@ -150,14 +151,12 @@ static void deliver(struct engine *engine, const struct model_route *route,
 		model->port.pkey_violations++;
 	} else if (packet_traits[packet->opcode] & IS_RESPONSE) {
 		completer_receive(qp, packet);
-	} else if (qp->service == SERVICE_UD) {
-		datagram_receive(qp, route, packet);
 	} else {
-		responder_receive(qp, packet);
+		qp->transport->receive(qp, route, packet);
 	}
 }
 
-static bool hears(const struct model *model, const struct model_route *route)
+static bool port_accepts(const struct model *model, const struct model_route *route)
 {
 	if (unlikely(model->config.faults.l2_table) && is_roce(model) &&
 	    memcmp(route->dmac, model->port.l2_entry, sizeof(route->dmac)) != 0)
@@ -174,7 +173,7 @@ void engine_receive(struct model *model, const struct model_route *route, const 
 	model->counters.rx_bytes += length;
 	if (unlikely(!packet_decode(&packet, bytes, length)))
 		model->counters.rx_malformed++;
-	else if (unlikely(!hears(model, route)))
+	else if (unlikely(!port_accepts(model, route)))
 		model->counters.rx_misaddressed++;
 	else
 		deliver(model->engine, route, &packet);
@@ -229,13 +228,13 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 
 static void release_held(struct engine *engine, struct timer *timer)
 {
-	carry(engine, &engine->link.held_path, &engine->link.held);
+	carry(engine, &engine->link->held_path, &engine->link->held);
 }
 
 static enum link_result hold(struct engine *engine, const struct path *path,
 			     const struct packet *packet)
 {
-	struct link *link = &engine->link;
+	struct link *link = engine->link;
 
 	if (packet->length && !guard_copy(link->held_payload, packet->payload, packet->length))
 		return LINK_UNREADABLE;
@@ -246,11 +245,11 @@ static enum link_result hold(struct engine *engine, const struct path *path,
 	return LINK_SENT;
 }
 
-static never_inline enum link_result carry_badly(struct engine *engine, const struct path *path,
-						 const struct packet *packet)
+static never_inline enum link_result
+carry_with_faults(struct engine *engine, const struct path *path, const struct packet *packet)
 {
 	const struct faults *faults = &engine->model->config.faults;
-	struct link *link = &engine->link;
+	struct link *link = engine->link;
 	enum link_result result;
 
 	link_note_loss(engine);
@@ -287,7 +286,7 @@ enum link_result link_send(struct engine *engine, const struct path *path,
 	if (unlikely(!is_open(engine->model, path)))
 		return LINK_SENT;
 	if (unlikely(has_faults(engine->model)))
-		result = carry_badly(engine, path, packet);
+		result = carry_with_faults(engine, path, packet);
 	else
 		result = carry(engine, path, packet);
 	if (unlikely(result == LINK_UNREADABLE))
@@ -323,19 +322,19 @@ uint32_t link_send_train(struct engine *engine, const struct path *path, const s
 
 void link_note_loss(struct engine *engine)
 {
-	engine->link.lossy_until = engine->model->now + LOSS_MEMORY;
+	engine->link->lossy_until = engine->model->now + LOSS_MEMORY;
 }
 
 bool link_is_lossy(const struct engine *engine)
 {
-	return engine->model->now < engine->link.lossy_until;
+	return engine->model->now < engine->link->lossy_until;
 }
 
 void link_init(struct engine *engine)
 {
 	const struct model_config *config = &engine->model->config;
 
-	engine->link.rng.state = config->faults.seed;
-	engine->link.lossy_until = 0;
-	timer_init(&engine->link.release, release_held);
+	engine->link->rng.state = config->faults.seed;
+	engine->link->lossy_until = 0;
+	timer_init(&engine->link->release, release_held);
 }

@@ -3,9 +3,8 @@
 #ifndef MODEL_TRANSPORT_LINK_H
 #define MODEL_TRANSPORT_LINK_H
 
-#include "model/mmu/mmu.h"
+#include "model/queue/core.h"
 #include "model/transport/packet.h"
-#include "model/transport/timer.h"
 #include "util/rng.h"
 
 struct path {

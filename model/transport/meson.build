@@ -1,9 +1,6 @@
 model_sources += files(
   'completer.c',
-  'cq.c',
   'datagram.c',
-  'doorbell.c',
-  'engine.c',
   'link.c',
   'packet.c',
   'page_fault.c',
@@ -13,7 +10,6 @@ model_sources += files(
   'replies.c',
   'requester.c',
   'responder.c',
-  'srq.c',
-  'timer.c',
+  'transport.c',
   'wqe.c',
 )

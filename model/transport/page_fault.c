@@ -26,9 +26,7 @@ void page_fault_describe(struct prm_cmd_hca_cap *general, struct prm_odp_cap *od
 static bool can_fault(struct qp *qp, unsigned int capability)
 {
 	const struct prm_odp_cap *caps = &qp->engine->model->odp_caps;
-	const void *service = qp->service == SERVICE_RC	  ? prm_child(odp_cap, caps, rc_odp_caps)
-			      : qp->service == SERVICE_UC ? prm_child(odp_cap, caps, uc_odp_caps)
-							  : prm_child(odp_cap, caps, ud_odp_caps);
+	const void *service = (const uint8_t *)caps + qp->transport->odp_caps;
 
 	return (qp->state != PRM_QP_STATE_ERR && prm_read(service, capability)) ||
 	       explain(qp->engine,
@@ -38,8 +36,8 @@ static bool can_fault(struct qp *qp, unsigned int capability)
 static struct page_fault *begin(struct qp *qp, enum fault_stream stream, unsigned int type,
 				uint32_t psn)
 {
-	uint32_t token =
-		++qp->fault_count << TOKEN_COUNT_SHIFT | stream << TOKEN_STREAM_SHIFT | qp->number;
+	uint32_t token = ++qp->fault_count << TOKEN_COUNT_SHIFT | stream << TOKEN_STREAM_SHIFT |
+			 qp->owner.number;
 
 	qp->faults[stream] =
 		(struct page_fault){ .type = type, .token = token & TOKEN_MASK, .psn = psn };
@@ -84,7 +82,8 @@ bool page_fault_in_send(struct qp *qp, enum fault_stream stream, const struct fl
 						   : PRM_WQE_PF_TYPE_REQ_READ_OR_ATOMIC;
 
 	return can_fault(qp, capabilities[log2_down(flight->operation->kind)]) &&
-	       report_wqe(qp, begin(qp, stream, type, psn), qp->number, flight->index, access);
+	       report_wqe(qp, begin(qp, stream, type, psn), qp->owner.number, flight->index,
+			  access);
 }
 
 bool page_fault_in_receive(struct qp *qp, uint32_t psn, const struct mmu_access *access)
@@ -93,7 +92,8 @@ bool page_fault_in_receive(struct qp *qp, uint32_t psn, const struct mmu_access 
 
 	return can_fault(qp, qp->srq ? CAN(srq_receive) : CAN(receive)) &&
 	       report_wqe(qp, begin(qp, FAULT_PLACE, type, psn),
-			  qp->srq ? qp->srq->number : qp->number, qp->responder.held, access);
+			  qp->srq ? qp->srq->owner.number : qp->owner.number, qp->responder.held,
+			  access);
 }
 
 bool page_fault_in_rdma(struct qp *qp, uint32_t psn, const struct mmu_access *access)

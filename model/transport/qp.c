@@ -8,17 +8,12 @@
 #define LOG_SEGMENT_SIZE 4
 #define NO_USER_INDEX prm_max(qpc, user_index)
 
-static int choose_service(struct model *model, struct qp *qp)
+static int choose_transport(struct model *model, struct qp *qp)
 {
 	unsigned int type = prm_get(qpc, &qp->context, st);
 
-	if (type == PRM_QP_ST_RC || type == PRM_QP_ST_REG_UMR)
-		qp->service = SERVICE_RC;
-	else if (type == PRM_QP_ST_UC)
-		qp->service = SERVICE_UC;
-	else if (type == PRM_QP_ST_UD || type == PRM_QP_ST_QP0 || type == PRM_QP_ST_QP1)
-		qp->service = SERVICE_UD;
-	else
+	qp->transport = model_transport_find(type);
+	if (!qp->transport)
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "this card has no QPs of service type %#x", type);
 	if (type == PRM_QP_ST_QP1 && model->engine->gsi)
@@ -41,15 +36,6 @@ static int join_domain(struct model *model, struct qp *qp)
 	return PRM_CMD_STAT_OK;
 }
 
-static int use_cq(struct model *model, struct cq **cq, uint32_t number)
-{
-	*cq = cq_find(model->engine, number);
-	if (!*cq)
-		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no CQ %#x", number);
-	(*cq)->users++;
-	return PRM_CMD_STAT_OK;
-}
-
 static int make_receive_queue(struct model *model, struct qp *qp)
 {
 	const struct prm_qpc *context = &qp->context;
@@ -59,38 +45,39 @@ static int make_receive_queue(struct model *model, struct qp *qp)
 
 	if (type == PRM_ZERO_LEN_RQ)
 		return PRM_CMD_STAT_OK;
+	if (!qp->transport->has_receive_queue)
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "a %s QP has no receive queue", qp->transport->name);
 	if (type == PRM_SRQ_RQ) {
 		qp->srq = registry_get(&model->engine->srqs, srqn);
 		if (!qp->srq)
 			return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no RMP %#x",
 					   srqn);
 		qp->srq->users++;
-		qp->rq = &qp->srq->queue;
+		qp->rq = &qp->srq->ring;
 	} else if (type == PRM_NON_ZERO_RQ && 1U << log_stride <= MAX_RECEIVE_WQE) {
-		qp->own_rq = (struct receive_queue){ &qp->ring, &qp->record,
-						     .log_size = prm_get(qpc, context, log_rq_size),
-						     .log_stride = log_stride };
+		qp->own_rq = (struct receive_ring){ qp->engine, &qp->owner,
+						    .log_size = prm_get(qpc, context, log_rq_size),
+						    .log_stride = log_stride };
 		qp->rq = &qp->own_rq;
-		qp->sq_offset = align_up(1U << (qp->rq->log_size + log_stride), PRM_SEND_WQE_BB);
+		qp->sq.offset = align_up(1U << (qp->rq->log_size + log_stride), PRM_SEND_WQE_BB);
 	} else {
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "this card has no receive queue of type %u and stride 2^%u",
 				   type, log_stride);
 	}
-	return use_cq(model, &qp->receive_cq, prm_get(qpc, context, cqn_rcv));
+	return cq_hold(qp->engine, prm_get(qpc, context, cqn_rcv), &qp->receive_cq);
 }
 
 static int make_send_queue(struct model *model, struct qp *qp)
 {
-	int status;
-
 	if (prm_get(qpc, &qp->context, no_sq))
 		return PRM_CMD_STAT_OK;
-	status = doorbell_page_join(qp->engine, prm_get(qpc, &qp->context, uar_page), ENGINE_QP,
-				    &qp->on_page);
-	if (status)
-		return status;
-	return use_cq(model, &qp->send_cq, prm_get(qpc, &qp->context, cqn_snd));
+	if (!qp->transport->has_send_queue)
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "a %s QP has no send queue",
+				   qp->transport->name);
+	return send_ring_open(&qp->sq, prm_get(qpc, &qp->context, uar_page),
+			      prm_get(qpc, &qp->context, cqn_snd));
 }
 
 /* One buffer holds the receive queue, and then the send queue. */
@@ -98,7 +85,7 @@ static int open_buffers(struct model *model, struct qp *qp, const struct command
 {
 	const struct prm_create_qp_in *in = command->in;
 	const struct prm_qpc *context = &qp->context;
-	uint64_t size = qp->sq_offset + (qp->send_cq ? PRM_SEND_WQE_BB << qp->log_sq_size : 0);
+	uint64_t size = qp->sq.offset + (qp->sq.cq ? PRM_SEND_WQE_BB << qp->sq.log_size : 0);
 	struct buffer_place place = { .in_umem = prm_get(create_qp_in, in, wq_umem_valid),
 				      .umem = prm_get(create_qp_in, in, wq_umem_id),
 				      .umem_offset = prm_get64(create_qp_in, in, wq_umem_offset),
@@ -109,33 +96,34 @@ static int open_buffers(struct model *model, struct qp *qp, const struct command
 
 	if (!size)
 		return PRM_CMD_STAT_OK;
-	status = buffer_open_ring(model, &qp->ring, command, &place, size);
+	status = buffer_open_ring(model, &qp->owner.ring, command, &place, size);
 	if (status)
 		return status;
-	return buffer_open_record(model, &qp->record, prm_get(qpc, context, dbr_umem_valid),
+	return buffer_open_record(model, &qp->owner.record, prm_get(qpc, context, dbr_umem_valid),
 				  prm_get(qpc, context, dbr_umem_id),
 				  prm_get64(qpc, context, dbr_addr));
 }
 
 static int take_number(struct model *model, struct qp *qp)
 {
-	if (!registry_add(&qp->engine->qps, qp, &qp->number))
+	if (!registry_add(&qp->engine->owners, &qp->owner, &qp->owner.number))
 		return card_refuse(model, PRM_CMD_STAT_LIM_ERR, "all %u QPs are in use",
-				   qp->engine->qps.count);
-	qp->client.qpn = qp->number;
+				   qp->engine->owners.count);
+	qp->client.qpn = qp->owner.number;
 	if (prm_get(qpc, &qp->context, st) == PRM_QP_ST_QP1)
 		qp->engine->gsi = qp;
 
 	/* Completions carry the SRQ's number for software that gives no index of its own. */
-	qp->user_index = prm_get(qpc, &qp->context, user_index);
-	if (qp->user_index == NO_USER_INDEX || !prm_get(cmd_hca_cap, &model->caps, cqe_version))
-		qp->user_index = qp->srq ? qp->srq->number : 0;
+	qp->owner.user_index = prm_get(qpc, &qp->context, user_index);
+	if (qp->owner.user_index == NO_USER_INDEX ||
+	    !prm_get(cmd_hca_cap, &model->caps, cqe_version))
+		qp->owner.user_index = qp->srq ? qp->srq->owner.number : 0;
 	return PRM_CMD_STAT_OK;
 }
 
 static int build(struct model *model, struct qp *qp, const struct command *command)
 {
-	int status = choose_service(model, qp);
+	int status = choose_transport(model, qp);
 
 	if (!status)
 		status = join_domain(model, qp);
@@ -151,13 +139,9 @@ static int build(struct model *model, struct qp *qp, const struct command *comma
 static void dismantle(struct model *model, struct qp *qp)
 {
 	qp_stop(qp);
-	buffer_close(model, &qp->record);
-	buffer_close(model, &qp->ring);
-	if (qp->send_cq)
-		qp->send_cq->users--;
-	doorbell_page_leave(qp->engine, prm_get(qpc, &qp->context, uar_page), &qp->on_page);
-	if (qp->receive_cq)
-		qp->receive_cq->users--;
+	owner_close_buffers(model, &qp->owner);
+	send_ring_close(&qp->sq);
+	cq_release(qp->receive_cq);
 	if (qp->srq)
 		qp->srq->users--;
 	if (qp->holds_pd)
@@ -165,13 +149,17 @@ static void dismantle(struct model *model, struct qp *qp)
 	heap_free(qp);
 }
 
-void qp_forget(void *object)
+static void fail(struct queue_owner *owner)
 {
-	struct qp *qp = object;
-
-	buffer_forget(&qp->ring);
-	heap_free(qp);
+	qp_break(container_of(owner, struct qp, owner), PRM_EVENT_TYPE_WQ_CATAS_ERROR);
 }
+
+static void forget(struct queue_owner *owner)
+{
+	heap_free(container_of(owner, struct qp, owner));
+}
+
+const struct owner_type qp_type = { "QP", fail, forget };
 
 static struct qp *allocate(struct engine *engine, const struct prm_qpc *context)
 {
@@ -183,14 +171,13 @@ static struct qp *allocate(struct engine *engine, const struct prm_qpc *context)
 		return NULL;
 	qp->engine = engine;
 	qp->context = *context;
-	qp->log_sq_size = log_sq_size;
+	qp->owner.type = &qp_type;
 	qp->flight_mask = flights - 1;
-	qp->send_task = (struct task){ LIST_INITIALIZER(qp->send_task.link), &engine->sending,
-				       requester_run };
+	send_ring_init(&qp->sq, engine, &qp->owner, requester_run);
+	qp->sq.log_size = log_sq_size;
 	qp->answer_task = (struct task){ LIST_INITIALIZER(qp->answer_task.link), &engine->answering,
 					 replies_run };
 	timer_init(&qp->timer, qp_expire);
-	list_init(&qp->on_page);
 	return qp;
 }
 
@@ -209,7 +196,7 @@ int handle_create_qp(struct model *model, struct command *command)
 		return status;
 	}
 	card_account(model, sizeof(qp->context));
-	prm_set(create_qp_out, out, qpn, qp->number);
+	prm_set(create_qp_out, out, qpn, qp->owner.number);
 	return PRM_CMD_STAT_OK;
 }
 
@@ -232,7 +219,7 @@ int handle_destroy_qp(struct model *model, struct command *command)
 		return PRM_CMD_STAT_BAD_RES_ERR;
 	if (model->engine->gsi == qp)
 		model->engine->gsi = NULL;
-	registry_remove(&model->engine->qps, qp->number);
+	registry_remove(&model->engine->owners, qp->owner.number);
 	card_account(model, -(int64_t)sizeof(qp->context));
 	dismantle(model, qp);
 	return PRM_CMD_STAT_OK;
@@ -252,8 +239,8 @@ int handle_query_qp(struct model *model, struct command *command)
 	prm_set(qpc, context, last_acked_psn, qp->requester.acked - 1);
 	prm_set(qpc, context, next_rcv_psn, qp->responder.expected);
 	prm_set(qpc, context, rmsn, qp->responder.msn);
-	prm_set(qpc, context, hw_sq_wqebb_counter, qp->requester.fetched);
-	prm_set(qpc, context, sw_sq_wqebb_counter, qp->requester.posted);
+	prm_set(qpc, context, hw_sq_wqebb_counter, qp->sq.fetched);
+	prm_set(qpc, context, sw_sq_wqebb_counter, qp->sq.posted);
 	prm_set(qpc, context, hw_rq_counter, qp->own_rq.taken);
 	prm_set(qpc, context, sw_rq_counter, qp->own_rq.posted);
 	return PRM_CMD_STAT_OK;
@@ -262,12 +249,8 @@ int handle_query_qp(struct model *model, struct command *command)
 void qp_complete(struct qp *qp, struct cq *cq, struct prm_cqe *cqe, const void *data,
 		 uint32_t length)
 {
-	prm_set(cqe, cqe, qpn, qp->number);
-	prm_set(cqe, cqe, srqn_uidx, qp->user_index);
-	if (unlikely(!cq_post(cq, cqe, data, length))) {
-		mmu_explain(&qp->engine->mmu, "its CQ %#x has failed", cq->number);
-		qp_break(qp, PRM_EVENT_TYPE_WQ_CATAS_ERROR);
-	}
+	prm_set(cqe, cqe, qpn, qp->owner.number);
+	owner_complete(&qp->owner, cq, cqe, data, length);
 }
 
 void qp_trace_failure(const struct qp *qp, const char *what, uint16_t index, uint8_t syndrome)
@@ -286,6 +269,6 @@ void qp_trace_failure(const struct qp *qp, const char *what, uint16_t index, uin
 		[PRM_CQE_SYNDROME_RNR_RETRY_EXC_ERR] = "RNR retries exceeded",
 	};
 
-	log_trace("model: QP %#x: the %s in WQE %u fails (%s): %s", qp->number, what, index,
+	log_trace("model: QP %#x: the %s in WQE %u fails (%s): %s", qp->owner.number, what, index,
 		  names[syndrome], qp->engine->mmu.why);
 }

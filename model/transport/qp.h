@@ -6,7 +6,9 @@
 #ifndef MODEL_TRANSPORT_QP_H
 #define MODEL_TRANSPORT_QP_H
 
-#include "model/transport/srq.h"
+#include "model/queue/srq.h"
+#include "model/transport/link.h"
+#include "model/transport/transport.h"
 #include "model/transport/wqe.h"
 
 #define MAX_READS (1U << LOG_MAX_READS)
@@ -14,7 +16,7 @@
 /* The most packets that a QP keeps unacknowledged, and so the most WQEs. */
 #define LOG_MAX_WINDOW 7
 
-/* A WQE that was fetched and is not yet complete. Its data segments stay in the ring. */
+/* A WQE in flight: fetched, and not yet complete. Its data segments stay in the ring. */
 struct flight {
 	const struct operation *operation;
 	uint32_t psn, packets, length;
@@ -26,15 +28,13 @@ struct flight {
 
 /* PSNs here run on through 32 bits: acked <= next <= sent <= assigned. */
 struct requester {
-	uint16_t posted, fetched; /* blocks of the ring */
 	uint32_t oldest, current, newest; /* flights; the last is one past the end */
 	uint32_t acked, next, sent, assigned;
-	uint32_t window, widest; /* packets */
-	bool paced; /* by the window alone, as the link does not push back */
+	uint32_t window, max_window; /* unacknowledged packets */
+	bool paced; /* only the window limits its rate, as the link has no flow control */
 	uint8_t fetches, retries, rnr_retries;
-	bool resting; /* for as long as a receiver that was not ready asked */
-	bool rewound; /* and no progress since */
-	bool deaf; /* its doorbell record cannot be used */
+	bool rnr_waiting; /* for as long as an RNR NAK asked */
+	bool resending; /* it has gone back to the oldest PSN, and made no progress since */
 	uint64_t deadline, probe_interval;
 };
 
@@ -47,27 +47,21 @@ struct reply {
 
 struct responder {
 	uint32_t expected, msn;
-	bool established, refused; /* the second from a NAK until the expected packet comes */
-	uint32_t last_stray; /* the latest PSN that was ahead of the expected one */
+	bool established; /* the first packet has come */
+	bool nak_sent; /* and the expected packet has not come since */
+	uint32_t last_psn; /* of the latest packet that was no duplicate */
 
 	/* The message in progress. */
 	uint8_t kind; /* IS_SEND or IS_WRITE; 0 between messages */
 	uint32_t offset;
 	struct mmu_segment target;
-	bool deaf; /* its receive queue cannot be used */
+	bool rq_failed; /* its receive queue cannot be used */
 	bool holding; /* a receive WQE */
 	uint16_t held;
 
 	bool ack_due;
 	uint8_t ack_syndrome;
 	uint32_t replies_sent, replies_queued, atomics_done;
-};
-
-/* A receive WQE, fetched. */
-struct receive {
-	struct mmu_client client;
-	uint64_t capacity;
-	struct mmu_segment segments[MAX_RECEIVE_WQE / PRM_SEND_WQE_DS];
 };
 
 /* Each of a QP's four streams of data can wait for one page fault. */
@@ -87,28 +81,29 @@ struct page_fault {
 };
 
 struct qp {
+	struct queue_owner owner;
 	struct engine *engine;
-	uint32_t number, remote_qpn;
-	uint32_t max_message, sq_offset, flight_mask, user_index;
-	uint8_t state, service, log_mtu, log_sq_size, pkey_index;
+	const struct model_transport *transport;
+	uint32_t remote_qpn, max_message, flight_mask;
+	uint8_t state, log_mtu, pkey_index;
 	struct mmu_client client;
-	struct cq *send_cq, *receive_cq;
-	struct receive_queue *rq; /* NULL if it has none */
+	struct send_ring sq; /* whose task is the requester's */
+	struct cq *receive_cq;
+	struct receive_ring *rq; /* its own or its SRQ's; NULL if it has neither */
 	struct srq *srq;
-	struct buffer ring, record;
 	struct path path;
 
 	struct requester requester;
 	struct responder responder;
-	struct task send_task, answer_task;
-	struct timer timer; /* for an acknowledgement, for a rest, or for receives to flush */
+	struct task answer_task;
+	struct timer timer; /* for an acknowledgement, for an RNR NAK's delay, or for receives to
+			       flush */
 	struct page_fault faults[FAULT_STREAMS];
 	uint32_t fault_count;
 	uint64_t flush_interval; /* 0 until the first flush */
 
-	struct receive_queue own_rq;
+	struct receive_ring own_rq;
 	bool holds_pd;
-	struct list on_page;
 	struct prm_qpc context;
 
 	struct reply replies[2 * MAX_READS]; /* room for repeated requests too */
@@ -119,14 +114,19 @@ struct qp {
 	struct flight flights[];
 };
 
+extern const struct owner_type qp_type;
+
 static inline struct qp *qp_find(struct engine *engine, uint32_t number)
 {
-	return registry_get(&engine->qps, number);
+	struct queue_owner *owner = owner_find(engine, number, &qp_type);
+
+	return owner ? container_of(owner, struct qp, owner) : NULL;
 }
 
 static inline bool qp_receives(const struct qp *qp)
 {
-	return qp->state >= PRM_QP_STATE_RTR && qp->state != PRM_QP_STATE_ERR && !qp->client.any_pd;
+	return qp->state >= PRM_QP_STATE_RTR && qp->state != PRM_QP_STATE_ERR &&
+	       qp->transport->receive;
 }
 
 static inline uint16_t qp_pkey(const struct qp *qp)
@@ -153,7 +153,6 @@ static inline bool qp_waits_for_page(const struct qp *qp, enum fault_stream stre
 int handle_create_qp(struct model *model, struct command *command);
 int handle_destroy_qp(struct model *model, struct command *command);
 int handle_query_qp(struct model *model, struct command *command);
-void qp_forget(void *object);
 
 /* The QP whose number @command carries; NULL, and refused, if there is none. */
 struct qp *qp_named(struct model *model, const struct command *command);
@@ -162,7 +161,7 @@ struct qp *qp_named(struct model *model, const struct command *command);
 void qp_complete(struct qp *qp, struct cq *cq, struct prm_cqe *cqe, const void *data,
 		 uint32_t length);
 
-/* Traces the failure of a WQE, with the words that were last given. */
+/* Traces the failure of a WQE, with the reason that was last given. */
 void qp_trace_failure(const struct qp *qp, const char *what, uint16_t index, uint8_t syndrome);
 
 /* qp_state.c */
@@ -186,7 +185,7 @@ enum task_result requester_run(struct task *task);
 bool requester_refetch(struct qp *qp, struct flight *flight, struct wqe *wqe);
 
 /* Marks @flight to fail, for the reason that was last given. */
-void requester_doom(struct qp *qp, struct flight *flight, uint8_t syndrome) cold_path;
+void requester_mark_failed(struct qp *qp, struct flight *flight, uint8_t syndrome) cold_path;
 
 /* completer.c */
 void completer_start(struct qp *qp);
@@ -200,7 +199,7 @@ void completer_flush(struct qp *qp);
 void completer_retire(struct qp *qp, const void *data, uint32_t length);
 
 /* responder.c */
-void responder_receive(struct qp *qp, const struct packet *packet);
+void responder_receive(struct qp *qp, const struct model_route *route, const struct packet *packet);
 uint32_t responder_take_train(struct qp *qp, const struct packet *train);
 
 /* replies.c */

@@ -16,29 +16,21 @@
 #define FIRST_FLUSH_INTERVAL (50 * NS_PER_US)
 #define LAST_FLUSH_INTERVAL (100 * NS_PER_MS)
 
-#define ACCESS (PRM_QP_OPTPAR_RRE | PRM_QP_OPTPAR_RAE | PRM_QP_OPTPAR_RWE)
 #define PKEY PRM_QP_OPTPAR_PKEY_INDEX
 #define PORT PRM_QP_OPTPAR_PRI_PORT
 #define QKEY PRM_QP_OPTPAR_Q_KEY
 #define RNR PRM_QP_OPTPAR_RNR_TIMEOUT
-#define RWE PRM_QP_OPTPAR_RWE
-#define MIGRATION PRM_QP_OPTPAR_PM_STATE
 
 static const struct transition {
 	uint16_t opcode;
 	uint8_t from, to;
-	uint32_t rc, uc, ud; /* the optional fields that each service may change */
-} transitions[] = {
-	{ PRM_CMD_OP_RST2INIT_QP, PRM_QP_STATE_RST, PRM_QP_STATE_INIT, 0, 0, 0 },
-	{ PRM_CMD_OP_INIT2INIT_QP, PRM_QP_STATE_INIT, PRM_QP_STATE_INIT, ACCESS | PKEY | PORT,
-	  RWE | PKEY | PORT, QKEY | PKEY | PORT },
-	{ PRM_CMD_OP_INIT2RTR_QP, PRM_QP_STATE_INIT, PRM_QP_STATE_RTR, ACCESS | PKEY, RWE | PKEY,
-	  QKEY | PKEY },
-	{ PRM_CMD_OP_RTR2RTS_QP, PRM_QP_STATE_RTR, PRM_QP_STATE_RTS, ACCESS | RNR | MIGRATION,
-	  RWE | MIGRATION, QKEY },
-	{ PRM_CMD_OP_RTS2RTS_QP, PRM_QP_STATE_RTS, PRM_QP_STATE_RTS, ACCESS | RNR | MIGRATION,
-	  RWE | MIGRATION, QKEY },
-	{ PRM_CMD_OP_SQERR2RTS_QP, PRM_QP_STATE_SQER, PRM_QP_STATE_RTS, ACCESS | RNR, RWE, QKEY },
+} transitions[QP_TRANSITIONS] = {
+	[RESET_TO_INIT] = { PRM_CMD_OP_RST2INIT_QP, PRM_QP_STATE_RST, PRM_QP_STATE_INIT },
+	[INIT_TO_INIT] = { PRM_CMD_OP_INIT2INIT_QP, PRM_QP_STATE_INIT, PRM_QP_STATE_INIT },
+	[INIT_TO_RTR] = { PRM_CMD_OP_INIT2RTR_QP, PRM_QP_STATE_INIT, PRM_QP_STATE_RTR },
+	[RTR_TO_RTS] = { PRM_CMD_OP_RTR2RTS_QP, PRM_QP_STATE_RTR, PRM_QP_STATE_RTS },
+	[RTS_TO_RTS] = { PRM_CMD_OP_RTS2RTS_QP, PRM_QP_STATE_RTS, PRM_QP_STATE_RTS },
+	[SQE_TO_RTS] = { PRM_CMD_OP_SQERR2RTS_QP, PRM_QP_STATE_SQER, PRM_QP_STATE_RTS },
 };
 
 #define QPC(name) prm_field_qpc__##name
@@ -128,9 +120,10 @@ static bool connect_path(struct qp *qp, const struct prm_qpc *context)
 	if (log_message > LOG_MAX_MESSAGE)
 		return explain(qp->engine, "messages are at most 2^%u bytes", LOG_MAX_MESSAGE);
 	qp->max_message = 1U << log_message;
-	if (qp->service == SERVICE_UD) {
+	if (!qp->transport->connected) {
 		qp->log_mtu = min_u64(log_mtu, log2_down(link_mtu));
-		qp->max_message = min_u64(qp->max_message, qp_mtu(qp));
+		if (qp->transport->single_packet)
+			qp->max_message = min_u64(qp->max_message, qp_mtu(qp));
 		return true;
 	}
 
@@ -186,24 +179,23 @@ int handle_modify_qp(struct model *model, struct command *command)
 		transition++;
 	if (qp->state != transition->from)
 		return card_refuse(model, PRM_CMD_STAT_BAD_QP_STATE_ERR,
-				   "QP %#x is in %s, not in %s", qp->number, state_name(qp->state),
-				   state_name(transition->from));
-	allowed = qp->service == SERVICE_RC   ? transition->rc
-		  : qp->service == SERVICE_UC ? transition->uc
-					      : transition->ud;
+				   "QP %#x is in %s, not in %s", qp->owner.number,
+				   state_name(qp->state), state_name(transition->from));
+	allowed = qp->transport->options[transition - transitions];
 	if (options & ~allowed)
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "from %s to %s, QP %#x has no optional parameters %#x",
 				   state_name(transition->from), state_name(transition->to),
-				   qp->number, options & ~allowed);
+				   qp->owner.number, options & ~allowed);
 	merge(&context, &qp->context, given, command->opcode, options);
 	if (!prepare(qp, command->opcode, &context, given))
-		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "QP %#x: %s", qp->number,
-				   qp->engine->mmu.why);
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "QP %#x: %s",
+				   qp->owner.number, qp->engine->mmu.why);
 
 	if (qp->state == PRM_QP_STATE_SQER)
 		completer_flush(qp);
 	qp->context = context;
+	qp->sq.enabled = true;
 	qp->pkey_index = prm_read(&context, PATH(pkey_index));
 	qp->client.reserved_lkey = prm_get(qpc, &context, rlky);
 	if (qp->state != PRM_QP_STATE_ERR)
@@ -218,22 +210,23 @@ void qp_fail(struct qp *qp)
 	if (qp->state == PRM_QP_STATE_ERR)
 		return;
 	qp->state = PRM_QP_STATE_ERR;
+	qp->sq.enabled = true;
 	qp->flush_interval = 0;
 	timer_stop(&qp->timer);
 	memset(qp->faults, 0, sizeof(qp->faults));
 
 	/* It may be waiting for room on the wire, which a flush does not need. */
-	list_remove(&qp->send_task.link);
-	task_wake(&qp->send_task);
+	list_remove(&qp->sq.task.link);
+	task_wake(&qp->sq.task);
 }
 
 void qp_break(struct qp *qp, enum prm_event event)
 {
 	if (qp->state == PRM_QP_STATE_ERR)
 		return;
-	log_trace("model: QP %#x fails: %s", qp->number, qp->engine->mmu.why);
+	log_trace("model: QP %#x fails: %s", qp->owner.number, qp->engine->mmu.why);
 	qp_fail(qp);
-	engine_post_event(qp->engine, event, qp->number);
+	engine_post_event(qp->engine, event, qp->owner.number);
 }
 
 void qp_flush(struct qp *qp)
@@ -246,7 +239,7 @@ void qp_flush(struct qp *qp)
 		return;
 	more = receive_flush(qp);
 	if (first && qp->srq)
-		engine_post_event(qp->engine, PRM_EVENT_TYPE_SRQ_LAST_WQE, qp->number);
+		engine_post_event(qp->engine, PRM_EVENT_TYPE_SRQ_LAST_WQE, qp->owner.number);
 	*interval = first ? FIRST_FLUSH_INTERVAL : min_u64(2 * *interval, LAST_FLUSH_INTERVAL);
 	if (more)
 		timer_start(&qp->engine->timers, &qp->timer, qp->engine->model->now + *interval);
@@ -282,7 +275,7 @@ void qp_stop(struct qp *qp)
 		replies_run(&qp->answer_task);
 	}
 	timer_cancel(&qp->engine->timers, &qp->timer);
-	list_remove(&qp->send_task.link);
+	list_remove(&qp->sq.task.link);
 	list_remove(&qp->answer_task.link);
 }
 
@@ -296,8 +289,8 @@ int handle_qp_to_reset(struct model *model, struct command *command)
 	qp->state = PRM_QP_STATE_RST;
 	qp->requester = (struct requester){ 0 };
 	qp->responder = (struct responder){ 0 };
-	qp->own_rq.taken = 0;
-	qp->own_rq.posted = 0;
+	send_ring_reset(&qp->sq);
+	receive_ring_reset(&qp->own_rq);
 	memset(qp->faults, 0, sizeof(qp->faults));
 	*prm_child(qpc, &qp->context, primary_address_path) = (struct prm_ads){ 0 };
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)

@@ -16,12 +16,12 @@ enum step {
 	STEP_CONGESTED,
 };
 
-void requester_doom(struct qp *qp, struct flight *flight, uint8_t syndrome)
+void requester_mark_failed(struct qp *qp, struct flight *flight, uint8_t syndrome)
 {
 	if (!flight->syndrome)
 		qp_trace_failure(qp, flight->operation->name, flight->index, syndrome);
 	flight->syndrome = syndrome;
-	task_wake(&qp->send_task);
+	task_wake(&qp->sq.task);
 }
 
 /* A message of one packet is checked as it is read. */
@@ -38,16 +38,15 @@ static struct flight *admit(struct qp *qp, struct wqe *wqe)
 {
 	struct requester *requester = &qp->requester;
 	struct flight *flight = qp_flight(qp, requester->newest++);
-	uint8_t syndrome = wqe_fetch(qp, requester->fetched, wqe);
-	uint16_t blocks = wqe_blocks(&wqe->control);
+	uint8_t syndrome = wqe_fetch(qp, qp->sq.fetched, wqe);
 
 	*flight = (struct flight){ .operation = wqe->operation,
 				   .psn = requester->assigned,
 				   .length = wqe->length,
-				   .index = requester->fetched,
+				   .index = qp->sq.fetched,
 				   .flags = prm_get(wqe_ctrl, &wqe->control, fm_ce_se),
 				   .fetches_before = requester->fetches };
-	requester->fetched += min_u64(blocks, (uint16_t)(requester->posted - requester->fetched));
+	send_ring_advance(&qp->sq, &wqe->control);
 	qp->engine->model->counters.wqes++;
 
 	if (!syndrome && wqe->operation->kind) {
@@ -58,7 +57,7 @@ static struct flight *admit(struct qp *qp, struct wqe *wqe)
 			syndrome = PRM_CQE_SYNDROME_LOCAL_PROT_ERR;
 	}
 	if (unlikely(syndrome))
-		requester_doom(qp, flight, syndrome);
+		requester_mark_failed(qp, flight, syndrome);
 	return flight;
 }
 
@@ -69,11 +68,11 @@ bool requester_refetch(struct qp *qp, struct flight *flight, struct wqe *wqe)
 	if (unlikely(!syndrome &&
 		     (wqe->operation != flight->operation || wqe->length != flight->length))) {
 		(void)violation(qp->engine, "WQE %u of QP %#x was changed before its completion",
-				flight->index, qp->number);
+				flight->index, qp->owner.number);
 		syndrome = PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR;
 	}
 	if (unlikely(syndrome))
-		requester_doom(qp, flight, syndrome);
+		requester_mark_failed(qp, flight, syndrome);
 	return !syndrome;
 }
 
@@ -111,7 +110,7 @@ static struct flight *next_flight(struct qp *qp, struct wqe *wqe)
 
 	if (unlikely(requester->oldest != requester->newest && flight->syndrome))
 		return flight;
-	if (unlikely(requester->resting || qp_waits_for_page(qp, FAULT_GATHER) ||
+	if (unlikely(requester->rnr_waiting || qp_waits_for_page(qp, FAULT_GATHER) ||
 		     qp_waits_for_page(qp, FAULT_RESULT)))
 		return NULL;
 
@@ -120,7 +119,7 @@ static struct flight *next_flight(struct qp *qp, struct wqe *wqe)
 		return may_proceed(qp, flight) && requester_refetch(qp, flight, wqe) ? flight
 										     : NULL;
 	}
-	if (requester->fetched == requester->posted ||
+	if (qp->sq.fetched == qp->sq.posted ||
 	    requester->newest - requester->oldest > qp->flight_mask)
 		return NULL;
 	flight = admit(qp, wqe);
@@ -131,9 +130,9 @@ static void run_umr(struct qp *qp, struct flight *flight, const struct wqe *wqe)
 {
 	if (qp->client.any_pd && !(flight->flags & FENCE_MASK))
 		card_violation(qp->engine->model, "the UMR in WQE %u of QP %#x has no fence",
-			       flight->index, qp->number);
+			       flight->index, qp->owner.number);
 	if (!mmu_run_umr(&qp->engine->mmu, &qp->client, wqe->bytes, wqe->size))
-		requester_doom(qp, flight, PRM_CQE_SYNDROME_MW_BIND_ERR);
+		requester_mark_failed(qp, flight, PRM_CQE_SYNDROME_MW_BIND_ERR);
 }
 
 /* What all packets of a message share. */
@@ -165,7 +164,7 @@ static enum step transmit(struct qp *qp, struct flight *flight, const struct pat
 	packet->psn = requester->next;
 	result = link_send(qp->engine, path, packet);
 	if (unlikely(result == LINK_UNREADABLE)) {
-		requester_doom(qp, flight, PRM_CQE_SYNDROME_LOCAL_PROT_ERR);
+		requester_mark_failed(qp, flight, PRM_CQE_SYNDROME_LOCAL_PROT_ERR);
 		return STEP_WAIT;
 	}
 	if (likely(result == LINK_SENT)) {
@@ -176,10 +175,10 @@ static enum step transmit(struct qp *qp, struct flight *flight, const struct pat
 			requester->sent = requester->next;
 		if (requester->next == flight->psn + flight->packets)
 			requester->current++;
-		if (qp->service != SERVICE_RC)
+		if (!qp->transport->reliable)
 			requester->acked = requester->next;
 	}
-	if (!timer_running(&qp->timer) && qp->service == SERVICE_RC)
+	if (!timer_running(&qp->timer) && qp->transport->reliable)
 		completer_restart_timer(qp);
 	return result == LINK_SENT ? STEP_DONE : STEP_CONGESTED;
 }
@@ -197,7 +196,7 @@ static enum step send_request(struct qp *qp, struct flight *flight, const struct
 	uint32_t offset = done << qp->log_mtu;
 
 	if (done || requester->paced) {
-		psns = min_u64(psns, requester->widest - done % requester->widest);
+		psns = min_u64(psns, requester->max_window - done % requester->max_window);
 		if (requester->next != requester->acked && (done || psns > window_room(requester)))
 			return STEP_WAIT;
 	}
@@ -213,7 +212,7 @@ static bool wants_ack(const struct qp *qp, uint32_t position, bool last)
 	const struct requester *requester = &qp->requester;
 	uint32_t interval = 1U << log2_down(requester->window / ACKS_PER_WINDOW | 1);
 
-	return qp->service == SERVICE_RC &&
+	return qp->transport->reliable &&
 	       (last || !((position + 1) & (interval - 1)) || window_room(requester) == 1);
 }
 
@@ -229,10 +228,11 @@ static enum step send_data(struct qp *qp, struct flight *flight, const struct wq
 	if (unlikely(status != MMU_OK)) {
 		if (status == MMU_DENIED ||
 		    !page_fault_in_send(qp, FAULT_GATHER, flight, qp->requester.next, &access))
-			requester_doom(qp, flight, PRM_CQE_SYNDROME_LOCAL_PROT_ERR);
+			requester_mark_failed(qp, flight, PRM_CQE_SYNDROME_LOCAL_PROT_ERR);
 		return STEP_WAIT;
 	}
-	packet->opcode = qp->service | wqe->operation->packets[(position == 0) | last << 1];
+	packet->opcode =
+		qp->transport->service | wqe->operation->packets[(position == 0) | last << 1];
 	packet->length = access.length;
 	packet->ack_request = wants_ack(qp, position, last);
 	packet->solicited = last && (flight->flags & PRM_WQE_CTRL_SOLICITED) &&
@@ -256,13 +256,13 @@ static uint32_t send_train(struct qp *qp, const struct flight *flight, const str
 		return 0;
 	train->length = align_down(mmu_span(&qp->engine->mmu, &access, &payload), qp_mtu(qp));
 	train->payload = payload;
-	train->opcode = qp->service | wqe->operation->packets[0];
+	train->opcode = qp->transport->service | wqe->operation->packets[0];
 	train->psn = requester->next;
 	count = link_send_train(qp->engine, &qp->path, train, qp->log_mtu);
 
 	requester->next += count;
 	requester->sent = requester->next;
-	if (qp->service != SERVICE_RC)
+	if (!qp->transport->reliable)
 		requester->acked = requester->next;
 	return count;
 }
@@ -277,10 +277,10 @@ static enum step send_message(struct qp *qp, struct flight *flight, const struct
 	struct path datagram_path;
 	enum step step;
 
-	if (qp->service == SERVICE_UD) {
+	if (!qp->transport->connected) {
 		path = &datagram_path;
-		if (unlikely(!datagram_address(qp, wqe->av, &datagram_path, &packet))) {
-			requester_doom(qp, flight, PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+		if (unlikely(!datagram_address(qp, wqe->address, &datagram_path, &packet))) {
+			requester_mark_failed(qp, flight, PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR);
 			return STEP_WAIT;
 		}
 	}
@@ -296,7 +296,7 @@ static enum step send_message(struct qp *qp, struct flight *flight, const struct
 		trains = count;
 		*budget -= count;
 	}
-	if (qp->service != SERVICE_RC && requester->next == end)
+	if (!qp->transport->reliable && requester->next == end)
 		completer_retire(qp, NULL, 0);
 	return step;
 }
@@ -315,7 +315,7 @@ static enum step work_on(struct qp *qp, struct flight *flight, const struct wqe 
 
 enum task_result requester_run(struct task *task)
 {
-	struct qp *qp = container_of(task, struct qp, send_task);
+	struct qp *qp = container_of(task, struct qp, sq.task);
 	struct wqe wqe;
 
 	for (unsigned int budget = TURN_LENGTH; qp->state == PRM_QP_STATE_RTS; budget--) {

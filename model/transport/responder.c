@@ -250,7 +250,7 @@ static enum verdict execute(struct qp *qp, const struct packet *packet, unsigned
 	return EXECUTED;
 }
 
-/* Nothing is done twice, but a read is read again. One that no longer makes sense is dropped. */
+/* A duplicate is answered but not executed, except a read. One that is now invalid is dropped. */
 static void take_duplicate(struct qp *qp, const struct packet *packet, unsigned int traits,
 			   uint32_t behind)
 {
@@ -275,18 +275,18 @@ static void take_duplicate(struct qp *qp, const struct packet *packet, unsigned 
 	}
 }
 
-/* One NAK serves a whole run. A PSN that steps back starts a new run, which lost its head too. */
-static void take_stray(struct qp *qp, const struct packet *packet)
+/* A gap gets one NAK. A PSN that steps back is a retry whose first packet was lost too. */
+static void take_out_of_sequence(struct qp *qp, const struct packet *packet)
 {
 	struct responder *responder = &qp->responder;
 
 	qp->engine->model->counters.rx_out_of_sequence++;
-	if (!responder->refused || psn_distance(packet->psn, responder->last_stray) < 0) {
+	if (!responder->nak_sent || psn_distance(packet->psn, responder->last_psn) < 0) {
 		link_note_loss(qp->engine);
 		replies_acknowledge(qp, AETH_NAK_SEQUENCE);
 	}
-	responder->refused = true;
-	responder->last_stray = packet->psn;
+	responder->nak_sent = true;
+	responder->last_psn = packet->psn;
 }
 
 static void receive_reliably(struct qp *qp, const struct packet *packet, unsigned int traits)
@@ -299,13 +299,13 @@ static void receive_reliably(struct qp *qp, const struct packet *packet, unsigne
 		if (ahead < 0)
 			take_duplicate(qp, packet, traits, -ahead);
 		else
-			take_stray(qp, packet);
+			take_out_of_sequence(qp, packet);
 		return;
 	}
 
 	verdict = execute(qp, packet, traits);
-	responder->refused = verdict != EXECUTED;
-	responder->last_stray = packet->psn;
+	responder->nak_sent = verdict != EXECUTED;
+	responder->last_psn = packet->psn;
 	if (likely(verdict == EXECUTED)) {
 		if (traits & (IS_READ | IS_ATOMIC))
 			responder->ack_due = false;
@@ -341,18 +341,19 @@ static void receive_unreliably(struct qp *qp, const struct packet *packet, unsig
 		return;
 	responder->kind = 0;
 	if (verdict != NOT_READY && qp->state != PRM_QP_STATE_ERR)
-		log_trace("model: QP %#x drops a message: %s", qp->number, qp->engine->mmu.why);
+		log_trace("model: QP %#x drops a message: %s", qp->owner.number,
+			  qp->engine->mmu.why);
 }
 
-void responder_receive(struct qp *qp, const struct packet *packet)
+void responder_receive(struct qp *qp, const struct model_route *route, const struct packet *packet)
 {
 	unsigned int traits = packet_traits[packet->opcode];
 
 	if (unlikely(qp->state == PRM_QP_STATE_RTR && !qp->responder.established)) {
 		qp->responder.established = true;
-		engine_post_event(qp->engine, PRM_EVENT_TYPE_COMM_EST, qp->number);
+		engine_post_event(qp->engine, PRM_EVENT_TYPE_COMM_EST, qp->owner.number);
 	}
-	if (qp->service == SERVICE_RC)
+	if (qp->transport->reliable)
 		receive_reliably(qp, packet, traits);
 	else
 		receive_unreliably(qp, packet, traits);
@@ -369,7 +370,7 @@ uint32_t responder_take_train(struct qp *qp, const struct packet *train)
 	void *memory = NULL;
 	uint32_t length;
 
-	if (responder->kind != (packet_traits[train->opcode] & KINDS) || responder->refused ||
+	if (responder->kind != (packet_traits[train->opcode] & KINDS) || responder->nak_sent ||
 	    psn_distance(train->psn, responder->expected) ||
 	    qp->faults[FAULT_PLACE].state != FAULT_NONE)
 		return 0;
@@ -388,7 +389,7 @@ uint32_t responder_take_train(struct qp *qp, const struct packet *train)
 
 	responder->offset += length;
 	responder->expected += length >> qp->log_mtu;
-	if (qp->service == SERVICE_RC)
+	if (qp->transport->reliable)
 		replies_acknowledge(qp, AETH_ACK);
 	return length >> qp->log_mtu;
 }

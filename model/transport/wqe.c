@@ -4,47 +4,34 @@
 
 #include "model/transport/qp.h"
 
-#define RC (1 << PRM_QP_ST_RC)
-#define UC (1 << PRM_QP_ST_UC)
-#define UD (1 << PRM_QP_ST_UD)
-
-#define OPERATION(code, words, its_kind, its_services, ...) \
-	[PRM_OPCODE_##code] = { words, PRM_OPCODE_##code, its_kind, its_services, { __VA_ARGS__ } }
+#define OPERATION(code, words, its_kind, ...) \
+	[PRM_OPCODE_##code] = { words, PRM_OPCODE_##code, its_kind, { __VA_ARGS__ } }
 
 static const struct operation operations[] = {
-	OPERATION(NOP, "no-op", 0, RC | UC | UD, 0),
-	OPERATION(UMR, "key update", 0, RC | UC | UD, 0),
-	OPERATION(SEND, "send", IS_SEND, RC | UC | UD, OP_SEND_MIDDLE, OP_SEND_FIRST, OP_SEND_LAST,
-		  OP_SEND_ONLY),
-	OPERATION(SEND_IMM, "send", IS_SEND, RC | UC | UD, OP_SEND_MIDDLE, OP_SEND_FIRST,
-		  OP_SEND_LAST_IMM, OP_SEND_ONLY_IMM),
-	OPERATION(SEND_INVAL, "send with invalidate", IS_SEND, RC, OP_SEND_MIDDLE, OP_SEND_FIRST,
+	OPERATION(NOP, "no-op", 0, 0),
+	OPERATION(UMR, "key update", 0, 0),
+	OPERATION(SEND, "send", IS_SEND, OP_SEND_MIDDLE, OP_SEND_FIRST, OP_SEND_LAST, OP_SEND_ONLY),
+	OPERATION(SEND_IMM, "send", IS_SEND, OP_SEND_MIDDLE, OP_SEND_FIRST, OP_SEND_LAST_IMM,
+		  OP_SEND_ONLY_IMM),
+	OPERATION(SEND_INVAL, "send with invalidate", IS_SEND, OP_SEND_MIDDLE, OP_SEND_FIRST,
 		  OP_SEND_LAST_INVALIDATE, OP_SEND_ONLY_INVALIDATE),
-	OPERATION(RDMA_WRITE, "write", IS_WRITE, RC | UC, OP_WRITE_MIDDLE, OP_WRITE_FIRST,
-		  OP_WRITE_LAST, OP_WRITE_ONLY),
-	OPERATION(RDMA_WRITE_IMM, "write", IS_WRITE, RC | UC, OP_WRITE_MIDDLE, OP_WRITE_FIRST,
+	OPERATION(RDMA_WRITE, "write", IS_WRITE, OP_WRITE_MIDDLE, OP_WRITE_FIRST, OP_WRITE_LAST,
+		  OP_WRITE_ONLY),
+	OPERATION(RDMA_WRITE_IMM, "write", IS_WRITE, OP_WRITE_MIDDLE, OP_WRITE_FIRST,
 		  OP_WRITE_LAST_IMM, OP_WRITE_ONLY_IMM),
-	OPERATION(RDMA_READ, "read", IS_READ, RC, [3] = OP_READ_REQUEST),
-	OPERATION(ATOMIC_CS, "compare and swap", IS_ATOMIC, RC, [3] = OP_COMPARE_SWAP),
-	OPERATION(ATOMIC_FA, "fetch and add", IS_ATOMIC, RC, [3] = OP_FETCH_ADD),
+	OPERATION(RDMA_READ, "read", IS_READ, [3] = OP_READ_REQUEST),
+	OPERATION(ATOMIC_CS, "compare and swap", IS_ATOMIC, [3] = OP_COMPARE_SWAP),
+	OPERATION(ATOMIC_FA, "fetch and add", IS_ATOMIC, [3] = OP_FETCH_ADD),
 };
 
 static const struct operation unknown_operation = { .name = "work request" };
-
-static bool read_block(struct qp *qp, uint16_t index, uint8_t *block)
-{
-	uint32_t slot = index & ((1U << qp->log_sq_size) - 1);
-
-	return buffer_read(&qp->engine->mmu, &qp->ring, qp->sq_offset + slot * PRM_SEND_WQE_BB,
-			   block, PRM_SEND_WQE_BB);
-}
 
 bool wqe_fetch_control(struct qp *qp, uint16_t index, struct wqe *wqe)
 {
 	unsigned int opcode;
 
 	wqe->operation = &unknown_operation;
-	if (unlikely(!read_block(qp, index, wqe->bytes))) {
+	if (unlikely(!send_ring_read(&qp->sq, index, wqe->bytes))) {
 		wqe->control = (struct prm_wqe_ctrl){ 0 };
 		return false;
 	}
@@ -57,33 +44,25 @@ bool wqe_fetch_control(struct qp *qp, uint16_t index, struct wqe *wqe)
 static bool check_control(struct qp *qp, uint16_t index, const struct wqe *wqe)
 {
 	const struct prm_wqe_ctrl *control = &wqe->control;
-	unsigned int service = qp->service == SERVICE_UD ? UD : qp->service == SERVICE_UC ? UC : RC;
-	uint16_t posted = qp->requester.posted - index;
 
-	if (unlikely(prm_get(wqe_ctrl, control, index) != index ||
-		     prm_get(wqe_ctrl, control, qpn) != qp->number))
-		return violation(qp->engine, "WQE %u of QP %#x calls itself WQE %u of QP %#x",
-				 index, qp->number, prm_get(wqe_ctrl, control, index),
-				 prm_get(wqe_ctrl, control, qpn));
-	if (unlikely(!wqe->size || wqe_blocks(control) > posted))
-		return violation(qp->engine, "WQE %u of QP %#x has %u bytes, in %u posted blocks",
-				 index, qp->number, wqe->size, posted);
-	if (unlikely(!(wqe->operation->services & service) ||
-		     (qp->client.any_pd && wqe->operation->kind)))
+	if (unlikely(!send_ring_check(&qp->sq, index, control)))
+		return false;
+	if (unlikely(wqe->operation == &unknown_operation ||
+		     !(qp->transport->opcodes >> wqe->operation->opcode & 1)))
 		return explain(qp->engine, "this kind of QP has no opcode %#x",
 			       prm_get(wqe_ctrl, control, opcode));
 	return true;
 }
 
-/* Gives the size of the segments that come before the data. */
+/*
+ * Finds the segments that come before the data, and gives their size. The model knows their order
+ * here alone, and does not share it with the driver, so that each checks the other.
+ */
 static uint32_t find_headers(const struct qp *qp, struct wqe *wqe)
 {
-	uint32_t at = sizeof(wqe->control);
+	uint32_t at = sizeof(wqe->control) + qp->transport->address_size;
 
-	if (qp->service == SERVICE_UD) {
-		wqe->av = (const void *)&wqe->bytes[at];
-		at += sizeof(*wqe->av);
-	}
+	wqe->address = &wqe->bytes[sizeof(wqe->control)];
 	if (wqe->operation->kind != IS_SEND) {
 		wqe->remote = (const void *)&wqe->bytes[at];
 		at += sizeof(*wqe->remote);
@@ -117,11 +96,12 @@ static bool find_data(struct qp *qp, struct wqe *wqe, uint64_t *length)
 	if (unlikely(at > wqe->size))
 		return violation(qp->engine,
 				 "a WQE of QP %#x claims %u bytes, but its segments take %u",
-				 qp->number, wqe->size, at);
-	if (unlikely(qp->service == SERVICE_UD && !prm_get(av, wqe->av, extended)))
+				 qp->owner.number, wqe->size, at);
+	if (unlikely(!qp->transport->connected &&
+		     !prm_get(av, (const struct prm_av *)wqe->address, extended)))
 		return violation(qp->engine,
 				 "QP %#x has a compact address vector; the card has none",
-				 qp->number);
+				 qp->owner.number);
 	return true;
 }
 
@@ -143,13 +123,10 @@ uint8_t wqe_fetch(struct qp *qp, uint16_t index, struct wqe *wqe)
 	wqe->length = 0;
 	if (unlikely(!wqe_fetch_control(qp, index, wqe)))
 		return PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR;
-	wqe->size = prm_get(wqe_ctrl, &wqe->control, ds) * PRM_SEND_WQE_DS;
-	if (unlikely(!check_control(qp, index, wqe)))
+	wqe->size = wqe_size(&wqe->control);
+	if (unlikely(!check_control(qp, index, wqe) ||
+		     !send_ring_read_rest(&qp->sq, index, wqe->bytes, wqe->size)))
 		return PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR;
-	for (uint32_t at = PRM_SEND_WQE_BB; at < wqe->size; at += PRM_SEND_WQE_BB) {
-		if (unlikely(!read_block(qp, ++index, &wqe->bytes[at])))
-			return PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR;
-	}
 
 	if (!wqe->operation->kind)
 		return 0;

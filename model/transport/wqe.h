@@ -3,7 +3,8 @@
 #ifndef MODEL_TRANSPORT_WQE_H
 #define MODEL_TRANSPORT_WQE_H
 
-#include "model/transport/core.h"
+#include "model/queue/send_ring.h"
+#include "model/transport/packet.h"
 
 struct qp;
 
@@ -12,14 +13,13 @@ struct operation {
 	const char *name;
 	uint8_t opcode;
 	uint8_t kind; /* IS_SEND, IS_WRITE, IS_READ or IS_ATOMIC; 0 if it sends nothing */
-	uint8_t services; /* bits, by enum prm_qp_service */
 	uint8_t packets[4]; /* the opcodes of a middle, first, last and only packet */
 };
 
 struct wqe {
 	const struct operation *operation;
 	uint32_t size, length; /* of the WQE, and of its message */
-	const struct prm_av *av;
+	const void *address; /* the transport's own segment, if it has one */
 	const struct prm_wqe_raddr *remote;
 	const struct prm_wqe_atomic *atomic;
 	union {
@@ -33,22 +33,6 @@ struct wqe {
 static inline bool operation_fetches(const struct operation *operation)
 {
 	return operation->kind & (IS_READ | IS_ATOMIC);
-}
-
-static inline uint16_t wqe_blocks(const struct prm_wqe_ctrl *control)
-{
-	return max_u64(1, div_round_up((uint64_t)prm_get(wqe_ctrl, control, ds) * PRM_SEND_WQE_DS,
-				       PRM_SEND_WQE_BB));
-}
-
-/* A segment's byte count of zero stands for 2 GiB. */
-static inline struct mmu_segment wqe_segment(const struct prm_wqe_data *data)
-{
-	uint32_t length = prm_get(wqe_data, data, byte_count) & INT32_MAX;
-
-	return (struct mmu_segment){ .address = prm_get64(wqe_data, data, addr),
-				     .length = length ? length : 2 * GIB,
-				     .key = prm_get(wqe_data, data, lkey) };
 }
 
 /* Only the first block, as a flush needs. False if the ring cannot be read. */

@@ -3,7 +3,7 @@
 #ifndef TESTS_TRANSPORT_EXPECT_H
 #define TESTS_TRANSPORT_EXPECT_H
 
-#include "model/transport/core.h"
+#include "model/queue/core.h"
 #include "rig.h"
 #include "tests/unit/firmware/expect.h"
 

@@ -2,14 +2,15 @@
 /*
  * The engine's own state, and its scheduler.
  *
- * Doorbells, packets and timers change state and wake tasks; only tasks send. A packet that loops
- * is received inside the task that sends it, and so nothing ever nests deeper than that.
+ * Doorbells, packets and timers change state and wake tasks; only tasks send. A loopback packet
+ * is received inside the task that sends it, and so calls never nest deeper than that.
  */
-#ifndef MODEL_TRANSPORT_CORE_H
-#define MODEL_TRANSPORT_CORE_H
+#ifndef MODEL_QUEUE_CORE_H
+#define MODEL_QUEUE_CORE_H
 
-#include "model/transport/engine.h"
-#include "model/transport/link.h"
+#include "model/engine.h"
+#include "model/mmu/mmu.h"
+#include "model/queue/timer.h"
 #include "util/list.h"
 
 #define LOG_MAX_QPS 17
@@ -38,9 +39,10 @@ struct engine {
 	struct list answering, sending, congested; /* tasks */
 	struct timers timers;
 	struct qp *gsi; /* takes the packets for QP 1 */
-	struct link link;
+	struct link *link;
 	struct mmu mmu;
-	struct registry qps, cqs, srqs;
+	struct registry owners; /* struct queue_owner: all that a doorbell can name share numbers */
+	struct registry cqs, srqs;
 	struct table pages; /* struct doorbell_page, by UAR */
 };
 
@@ -50,7 +52,10 @@ static inline void task_wake(struct task *task)
 		list_append(task->queue, &task->link);
 }
 
-/* Keeps the words that the next failed completion or refused command gives. Gives false. */
+/*
+ * Records why something failed, for the trace of the completion or the refusal that follows, and
+ * gives false. A function that fails "with a reason" has done this.
+ */
 #define explain(engine, ...) (mmu_explain(&(engine)->mmu, __VA_ARGS__), false)
 
 /* The same, for what no program can cause through a correct driver. */

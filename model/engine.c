@@ -28,12 +28,17 @@ static void start(struct engine *engine)
 int engine_create(struct model *model)
 {
 	struct engine *engine = heap_alloc(sizeof(*engine));
+	struct link *link = heap_alloc(sizeof(*link));
 
-	if (!engine)
+	if (!engine || !link) {
+		heap_free(link);
+		heap_free(engine);
 		return -ENOMEM;
+	}
+	engine->link = link;
 	engine->model = model;
 	mmu_init(&engine->mmu, model);
-	registry_init(&engine->qps, FIRST_QPN, LOG_MAX_QPS);
+	registry_init(&engine->owners, FIRST_QPN, LOG_MAX_QPS);
 	registry_init(&engine->cqs, FIRST_CQN, LOG_MAX_CQS);
 	registry_init(&engine->srqs, FIRST_SRQN, LOG_MAX_SRQS);
 	start(engine);
@@ -46,8 +51,8 @@ void engine_reset(struct model *model)
 	struct engine *engine = model->engine;
 	void *page;
 
-	registry_clear(&engine->qps, qp_forget);
-	registry_clear(&engine->srqs, srq_forget);
+	registry_clear(&engine->owners, owner_forget);
+	registry_clear(&engine->srqs, owner_forget);
 	registry_clear(&engine->cqs, cq_forget);
 	for (uint32_t uar = 0; (page = table_next(&engine->pages, &uar)); uar++)
 		heap_free(page);
@@ -61,6 +66,7 @@ void engine_destroy(struct model *model)
 	if (!model->engine)
 		return;
 	engine_reset(model);
+	heap_free(model->engine->link);
 	heap_free(model->engine);
 	model->engine = NULL;
 }

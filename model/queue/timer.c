@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The tree of timers, ordered by when each must next be looked at. */
-#include "model/transport/timer.h"
+#include "model/queue/timer.h"
 
 #define TIMERS_PER_RUN 256
 

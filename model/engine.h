@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The data-path engine, as firmware sees it: keys, CQs, QPs and SRQs, and their commands. */
-#ifndef MODEL_TRANSPORT_ENGINE_H
-#define MODEL_TRANSPORT_ENGINE_H
+#ifndef MODEL_ENGINE_H
+#define MODEL_ENGINE_H
 
 #include "model/card.h"
 
@@ -29,7 +29,7 @@ void engine_arm(struct model *model, uint32_t uar, const struct prm_cq_doorbell 
  */
 bool engine_scan(struct model *model, uint32_t uar);
 
-enum engine_queue { ENGINE_QP, ENGINE_CQ };
+enum engine_queue { ENGINE_SEND_RING, ENGINE_CQ };
 
 /* Looks at once at the queue that a doorbell on such a page names. True if it had work. */
 bool engine_hint(struct model *model, uint32_t uar, enum engine_queue kind, uint32_t number);

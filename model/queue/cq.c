@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Completion queues: their entries, their events and their commands. */
-#include "model/transport/cq.h"
+#include "model/queue/cq.h"
 
 #include "util/heap.h"
 #include "util/log.h"
@@ -13,7 +13,7 @@
 #define STATUS_OVERFLOW 0x9
 #define STATUS_WRITE_FAILED 0xa
 
-static cold_path bool break_down(struct cq *cq, unsigned int syndrome)
+static cold_path bool enter_error(struct cq *cq, unsigned int syndrome)
 {
 	bool overrun = syndrome == PRM_CQ_ERROR_SYNDROME_CQ_OVERRUN;
 	struct prm_eqe eqe = { 0 };
@@ -47,8 +47,8 @@ static bool make_room(struct cq *cq)
 	if (likely(!(unpolled(cq) >> cq->log_size)) || prm_get(cqc, &cq->context, oi))
 		return true;
 	if (!read_consumed(cq))
-		return break_down(cq, PRM_CQ_ERROR_SYNDROME_CQ_ACCESS_VIOLATION_ERROR);
-	return !(unpolled(cq) >> cq->log_size) || break_down(cq, PRM_CQ_ERROR_SYNDROME_CQ_OVERRUN);
+		return enter_error(cq, PRM_CQ_ERROR_SYNDROME_CQ_ACCESS_VIOLATION_ERROR);
+	return !(unpolled(cq) >> cq->log_size) || enter_error(cq, PRM_CQ_ERROR_SYNDROME_CQ_OVERRUN);
 }
 
 /* The last word holds the ownership bit, and goes last. */
@@ -77,13 +77,13 @@ static bool produce(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32
 	if (unlikely(cq->broken || !make_room(cq)))
 		return false;
 	if (unlikely(!write_entry(cq, cqe, data, length)))
-		return break_down(cq, PRM_CQ_ERROR_SYNDROME_CQ_ACCESS_VIOLATION_ERROR);
+		return enter_error(cq, PRM_CQ_ERROR_SYNDROME_CQ_ACCESS_VIOLATION_ERROR);
 	cq->produced++;
 	cq->engine->model->counters.cqes++;
 	return true;
 }
 
-static void fire(struct cq *cq)
+static void raise_event(struct cq *cq)
 {
 	cq->arming = CQ_UNARMED;
 	cq->notified = cq->produced;
@@ -96,7 +96,7 @@ static void fire(struct cq *cq)
 
 static void end_moderation(struct engine *engine, struct timer *timer)
 {
-	fire(container_of(timer, struct cq, moderation));
+	raise_event(container_of(timer, struct cq, moderation));
 }
 
 /* Raises the event that @entries have earned, at once or when moderation lets it. */
@@ -106,7 +106,7 @@ static void notify(struct cq *cq, uint32_t entries)
 
 	cq->held_back += entries;
 	if (!period || cq->held_back >= prm_get(cqc, &cq->context, cq_max_count))
-		fire(cq);
+		raise_event(cq);
 	else if (!timer_running(&cq->moderation))
 		timer_start(&cq->engine->timers, &cq->moderation, cq->engine->model->now + period);
 }
@@ -176,6 +176,22 @@ bool cq_scan(struct cq *cq)
 	return cq->arming != CQ_ARMED && !cq->broken && read_arm_record(cq, &record) &&
 	       prm_from(cq_record, record, arm_sn) == ((cq->fired_sequence + 1U) & SEQUENCE_MASK) &&
 	       arm(cq, record);
+}
+
+int cq_hold(struct engine *engine, uint32_t number, struct cq **cq)
+{
+	*cq = cq_find(engine, number);
+	if (!*cq)
+		return card_refuse(engine->model, PRM_CMD_STAT_BAD_RES_ERR, "there is no CQ %#x",
+				   number);
+	(*cq)->users++;
+	return PRM_CMD_STAT_OK;
+}
+
+void cq_release(struct cq *cq)
+{
+	if (cq)
+		cq->users--;
 }
 
 /* CREATE_CQ and MODIFY_CQ place the context and the pages alike. */

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Completion queues. */
-#ifndef MODEL_TRANSPORT_CQ_H
-#define MODEL_TRANSPORT_CQ_H
+#ifndef MODEL_QUEUE_CQ_H
+#define MODEL_QUEUE_CQ_H
 
 #include "model/mmu/buffer.h"
-#include "model/transport/core.h"
+#include "model/queue/core.h"
 
 /* What a CQE can carry in place of a buffer: in its first half, or in the padding before it. */
 #define CQE_SMALL_DATA prm_length(cqe, scattered_data)
@@ -49,6 +49,12 @@ bool cq_post(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32_t leng
 
 /* Arms the CQ if its record asks for that. True if it did. */
 bool cq_scan(struct cq *cq);
+
+/* Finds the CQ with @number, and keeps it from being destroyed. Gives an enum prm_cmd_stat. */
+int cq_hold(struct engine *engine, uint32_t number, struct cq **cq);
+
+/* Takes NULL too. */
+void cq_release(struct cq *cq);
 
 int handle_create_cq(struct model *model, struct command *command);
 int handle_destroy_cq(struct model *model, struct command *command);

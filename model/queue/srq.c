@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The commands of shared receive queues, which the card calls receive memory pools. */
-#include "model/transport/srq.h"
+#include "model/queue/srq.h"
 
 #include "util/heap.h"
 
@@ -12,12 +12,6 @@ static int build(struct model *model, struct srq *srq, const struct command *com
 	const struct prm_wq *wq = prm_child(rmpc, prm_child(create_rmp_in, in, ctx), wq);
 	unsigned int log_size = prm_get(wq, wq, log_wq_sz);
 	unsigned int log_stride = prm_get(wq, wq, log_wq_stride);
-	struct buffer_place place = { .in_umem = prm_get(wq, wq, wq_umem_valid),
-				      .umem = prm_get(wq, wq, wq_umem_id),
-				      .umem_offset = prm_get64(wq, wq, wq_umem_offset),
-				      .list = prm_bytes(wq, wq, pas),
-				      .log_page_size = prm_get(wq, wq, log_wq_pg_sz),
-				      .page_offset = prm_get(wq, wq, page_offset) };
 	int status;
 
 	if (prm_get(rmpc, &srq->context, state) != PRM_RMPC_STATE_RDY ||
@@ -29,19 +23,17 @@ static int build(struct model *model, struct srq *srq, const struct command *com
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "an RMP has at most 2^%u entries of %zu to %u bytes",
 				   LOG_MAX_QUEUE_SIZE, SMALLEST_STRIDE, MAX_RECEIVE_WQE);
-	srq->queue = (struct receive_queue){ &srq->ring, &srq->record, .log_size = log_size,
-					     .log_stride = log_stride };
-	srq->limit = prm_get(wq, wq, lwm);
-
-	status =
-		buffer_open_ring(model, &srq->ring, command, &place, 1U << (log_size + log_stride));
+	srq->ring = (struct receive_ring){ model->engine,
+					   &srq->owner,
+					   .limit = prm_get(wq, wq, lwm),
+					   .log_size = log_size,
+					   .log_stride = log_stride,
+					   .linked = true,
+					   .has_header = true };
+	status = owner_open_buffers(model, &srq->owner, command, wq);
 	if (status)
 		return status;
-	status = buffer_open_record(model, &srq->record, prm_get(wq, wq, dbr_umem_valid),
-				    prm_get(wq, wq, dbr_umem_id), prm_get64(wq, wq, dbr_addr));
-	if (status)
-		return status;
-	if (!registry_add(&model->engine->srqs, srq, &srq->number))
+	if (!registry_add(&model->engine->srqs, srq, &srq->owner.number))
 		return card_refuse(model, PRM_CMD_STAT_LIM_ERR, "all %u RMPs are in use",
 				   model->engine->srqs.count);
 	return PRM_CMD_STAT_OK;
@@ -49,19 +41,18 @@ static int build(struct model *model, struct srq *srq, const struct command *com
 
 static void dismantle(struct model *model, struct srq *srq)
 {
-	buffer_close(model, &srq->record);
-	buffer_close(model, &srq->ring);
+	owner_close_buffers(model, &srq->owner);
 	card_release(model, CARD_PD, srq->pd);
 	heap_free(srq);
 }
 
-void srq_forget(void *object)
+static void forget(struct queue_owner *owner)
 {
-	struct srq *srq = object;
-
-	buffer_forget(&srq->ring);
-	heap_free(srq);
+	heap_free(container_of(owner, struct srq, owner));
 }
+
+/* It has no CQ of its own, and trouble with its ring fails the queue that was taking from it. */
+static const struct owner_type srq_type = { .name = "SRQ", .forget = forget };
 
 int handle_create_srq(struct model *model, struct command *command)
 {
@@ -78,6 +69,7 @@ int handle_create_srq(struct model *model, struct command *command)
 		heap_free(srq);
 		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no PD %#x", pd);
 	}
+	srq->owner.type = &srq_type;
 	srq->pd = pd;
 	srq->context = *context;
 	status = build(model, srq, command);
@@ -86,7 +78,7 @@ int handle_create_srq(struct model *model, struct command *command)
 		return status;
 	}
 	card_account(model, sizeof(*context));
-	prm_set(create_rmp_out, out, rmpn, srq->number);
+	prm_set(create_rmp_out, out, rmpn, srq->owner.number);
 	return PRM_CMD_STAT_OK;
 }
 
@@ -117,11 +109,11 @@ int handle_modify_srq(struct model *model, struct command *command)
 				   "an RMP can only go from ready to ready");
 	if (!prm_get(rmp_bitmask, prm_child(modify_rmp_in, in, bitmask), lwm))
 		return PRM_CMD_STAT_OK;
-	if (limit >> srq->queue.log_size)
+	if (limit >> srq->ring.log_size)
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "a limit of %u is not below the size of RMP %#x", limit,
-				   srq->number);
-	srq->limit = limit;
+				   srq->owner.number);
+	srq->ring.limit = limit;
 	return PRM_CMD_STAT_OK;
 }
 
@@ -135,9 +127,9 @@ int handle_query_srq(struct model *model, struct command *command)
 	if (!srq)
 		return PRM_CMD_STAT_BAD_RES_ERR;
 	*context = srq->context;
-	prm_set(wq, wq, lwm, srq->limit);
-	prm_set(wq, wq, hw_counter, srq->queue.taken);
-	prm_set(wq, wq, sw_counter, srq->queue.posted);
+	prm_set(wq, wq, lwm, srq->ring.limit);
+	prm_set(wq, wq, hw_counter, srq->ring.taken);
+	prm_set(wq, wq, sw_counter, srq->ring.posted);
 	return PRM_CMD_STAT_OK;
 }
 
@@ -149,8 +141,8 @@ int handle_destroy_srq(struct model *model, struct command *command)
 		return PRM_CMD_STAT_BAD_RES_ERR;
 	if (srq->users)
 		return card_refuse(model, PRM_CMD_STAT_RES_BUSY, "%u QPs still use RMP %#x",
-				   srq->users, srq->number);
-	registry_remove(&model->engine->srqs, srq->number);
+				   srq->users, srq->owner.number);
+	registry_remove(&model->engine->srqs, srq->owner.number);
 	card_account(model, -(int64_t)sizeof(srq->context));
 	dismantle(model, srq);
 	return PRM_CMD_STAT_OK;

@@ -3,8 +3,8 @@
  * Timers that are cheap to put off. Every acknowledgement restarts one, so stopping or postponing
  * only notes the new time; the timer keeps its place in the tree until that place comes up.
  */
-#ifndef MODEL_TRANSPORT_TIMER_H
-#define MODEL_TRANSPORT_TIMER_H
+#ifndef MODEL_QUEUE_TIMER_H
+#define MODEL_QUEUE_TIMER_H
 
 #include "util/clock.h"
 #include "util/tree.h"

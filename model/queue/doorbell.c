@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Send doorbells, and the search for work on pages whose doorbells cannot be trusted to arrive. */
-#include "model/transport/qp.h"
+#include "model/queue/send_ring.h"
 #include "util/heap.h"
 
 /* A register of 512 bytes is used by halves. */
@@ -11,7 +11,7 @@
 
 /* The queues whose doorbells lie in one UAR. */
 struct doorbell_page {
-	struct list qps, cqs;
+	struct list send_rings, cqs;
 	uint32_t queues;
 	uint32_t unscanned; /* since the latest sign of work */
 };
@@ -24,7 +24,7 @@ static struct doorbell_page *make_page(struct engine *engine, uint32_t uar)
 		heap_free(page);
 		return NULL;
 	}
-	list_init(&page->qps);
+	list_init(&page->send_rings);
 	list_init(&page->cqs);
 	return page;
 }
@@ -43,7 +43,7 @@ int doorbell_page_join(struct engine *engine, uint32_t uar, enum engine_queue ki
 		card_release(model, CARD_UAR, uar);
 		return card_refuse(model, PRM_CMD_STAT_NO_RES_ERR, "no memory for a UAR's queues");
 	}
-	list_append(kind == ENGINE_QP ? &page->qps : &page->cqs, link);
+	list_append(kind == ENGINE_SEND_RING ? &page->send_rings : &page->cqs, link);
 	page->queues++;
 	return PRM_CMD_STAT_OK;
 }
@@ -62,90 +62,36 @@ void doorbell_page_leave(struct engine *engine, uint32_t uar, struct list *link)
 	}
 }
 
-static bool read_record(struct qp *qp, uint16_t *posted)
+/* NULL if @number has none. */
+static struct send_ring *find_send_ring(struct engine *engine, uint32_t number)
 {
-	uint32_t word;
+	const struct queue_owner *owner = registry_get(&engine->owners, number);
 
-	if (unlikely(!buffer_observe(&qp->engine->mmu, &qp->record,
-				     prm_offset(qp_record, send_counter), &word))) {
-		qp_break(qp, PRM_EVENT_TYPE_WQ_CATAS_ERROR);
-		return false;
-	}
-	*posted = prm_from(qp_record, word, send_counter);
-	return true;
-}
-
-static bool take_work(struct qp *qp, uint16_t posted)
-{
-	struct requester *requester = &qp->requester;
-	uint16_t oldest = requester->oldest == requester->newest
-				  ? requester->fetched
-				  : qp_flight(qp, requester->oldest)->index;
-	uint16_t occupied = posted - oldest;
-
-	if (unlikely(occupied > 1U << qp->log_sq_size ||
-		     occupied < (uint16_t)(requester->posted - oldest))) {
-		card_violation(
-			qp->engine->model,
-			"the record of QP %#x moves from %u to %u, in a ring of %u blocks that "
-			"is busy from %u on",
-			qp->number, requester->posted, posted, 1U << qp->log_sq_size, oldest);
-		qp_break(qp, PRM_EVENT_TYPE_WQ_CATAS_ERROR);
-		return false;
-	}
-	requester->posted = posted;
-	task_wake(&qp->send_task);
-	return true;
+	return owner ? owner->send_ring : NULL;
 }
 
 void engine_ring(struct model *model, uint32_t uar, uint32_t offset, const void *doorbell)
 {
 	const struct prm_wqe_ctrl *control = doorbell;
 	uint32_t number = prm_get(wqe_ctrl, control, qpn);
-	uint16_t end = prm_get(wqe_ctrl, control, index) + wqe_blocks(control), posted;
-	struct qp *qp = qp_find(model->engine, number);
+	struct send_ring *ring = find_send_ring(model->engine, number);
 
-	if (unlikely(!qp || !qp->send_cq)) {
+	if (unlikely(!ring))
 		card_violation(model, "a doorbell rings for QP %#x, which has no send queue",
 			       number);
-	} else if (unlikely(uar != prm_get(qpc, &qp->context, uar_page))) {
-		card_violation(model, "QP %#x is rung on UAR %#x, but belongs to UAR %#x", number,
-			       uar, prm_get(qpc, &qp->context, uar_page));
-	} else if (unlikely(offset % BLUEFLAME_HALF)) {
-		card_violation(model, "QP %#x is rung at %#x, where no register starts", number,
-			       offset);
-	} else if (unlikely(qp->state == PRM_QP_STATE_RST || !read_record(qp, &posted))) {
-		/* There is no queue to look at. */
-	} else if (unlikely((int16_t)(posted - end) < 0)) {
-		card_violation(model,
-			       "QP %#x is rung up to block %u while its record says %u; write the "
-			       "record first",
-			       number, end, posted);
-	} else {
-		take_work(qp, posted);
-	}
+	else if (unlikely(uar != ring->uar))
+		card_violation(model, "%s %#x is rung on UAR %#x, but belongs to UAR %#x",
+			       ring->owner->type->name, number, uar, ring->uar);
+	else if (unlikely(offset % BLUEFLAME_HALF))
+		card_violation(model, "%s %#x is rung at %#x, where no register starts",
+			       ring->owner->type->name, number, offset);
+	else
+		send_ring_doorbell(ring, control);
 }
 
-/* A record that has once failed is left alone, or each scan would report it again. */
-static bool scan_qp(struct qp *qp)
+static bool scan_send_link(struct list *link)
 {
-	uint16_t posted;
-
-	if (qp->state == PRM_QP_STATE_RST || qp->requester.deaf)
-		return false;
-	if (read_record(qp, &posted)) {
-		if (posted == qp->requester.posted)
-			return false;
-		if (take_work(qp, posted))
-			return true;
-	}
-	qp->requester.deaf = true;
-	return true;
-}
-
-static bool scan_qp_link(struct list *link)
-{
-	return scan_qp(container_of(link, struct qp, on_page));
+	return send_ring_scan(container_of(link, struct send_ring, on_page));
 }
 
 static bool scan_cq_link(struct list *link)
@@ -178,7 +124,7 @@ bool engine_scan(struct model *model, uint32_t uar)
 
 	if (!page || !model->running)
 		return false;
-	found = scan_some(&page->qps, scan_qp_link);
+	found = scan_some(&page->send_rings, scan_send_link);
 	found |= scan_some(&page->cqs, scan_cq_link);
 	if (found)
 		page->unscanned = page->queues;
@@ -189,15 +135,16 @@ bool engine_scan(struct model *model, uint32_t uar)
 bool engine_hint(struct model *model, uint32_t uar, enum engine_queue kind, uint32_t number)
 {
 	struct doorbell_page *page = table_get(&model->engine->pages, uar);
-	struct qp *qp = kind == ENGINE_QP ? qp_find(model->engine, number) : NULL;
+	struct send_ring *ring =
+		kind == ENGINE_SEND_RING ? find_send_ring(model->engine, number) : NULL;
 	struct cq *cq = kind == ENGINE_CQ ? cq_find(model->engine, number) : NULL;
 
 	if (!page || !model->running)
 		return false;
 
-	/* This doorbell may have covered that of any other queue. */
+	/* This doorbell may have overwritten that of any other queue on the page. */
 	page->unscanned = page->queues;
-	if (qp && qp->send_cq && prm_get(qpc, &qp->context, uar_page) == uar)
-		return scan_qp(qp);
+	if (ring && ring->uar == uar)
+		return send_ring_scan(ring);
 	return cq && prm_get(cqc, &cq->context, uar_page) == uar && cq_scan(cq);
 }

@@ -1,0 +1,9 @@
+model_sources += files(
+  'cq.c',
+  'doorbell.c',
+  'owner.c',
+  'receive_ring.c',
+  'send_ring.c',
+  'srq.c',
+  'timer.c',
+)
