@@ -53,7 +53,7 @@ void engine_reset(struct model *model)
 
 	registry_clear(&engine->owners, owner_forget);
 	registry_clear(&engine->srqs, owner_forget);
-	registry_clear(&engine->cqs, cq_forget);
+	registry_clear(&engine->cqs, model_cq_forget);
 	for (uint32_t uar = 0; (page = table_next(&engine->pages, &uar)); uar++)
 		heap_free(page);
 	table_release(&engine->pages);

@@ -14,16 +14,16 @@
 
 #define DAY_MS INT64_C(86400000)
 
-struct fault;
+struct fault_name;
 
 /* A kind of value. parse() stores it, or is false; @expected then says what would have done. */
 struct syntax {
 	const char *placeholder, *expected;
 	bool ranged;
-	bool (*parse)(const struct fault *fault, const char *text, void *member);
+	bool (*parse)(const struct fault_name *fault, const char *text, void *member);
 };
 
-struct fault {
+struct fault_name {
 	const char *name;
 	const struct syntax *syntax;
 	size_t offset;
@@ -59,7 +59,7 @@ static bool read_number(const char *text, uint64_t *value)
 	return !errno && !*end;
 }
 
-static bool parse_number(const struct fault *fault, const char *text, void *member)
+static bool parse_number(const struct fault_name *fault, const char *text, void *member)
 {
 	uint64_t *value = member;
 
@@ -67,14 +67,14 @@ static bool parse_number(const struct fault *fault, const char *text, void *memb
 	       *value <= fault->most;
 }
 
-static bool parse_power(const struct fault *fault, const char *text, void *member)
+static bool parse_power(const struct fault_name *fault, const char *text, void *member)
 {
 	const uint64_t *value = member;
 
 	return parse_number(fault, text, member) && !(*value & (*value - 1));
 }
 
-static bool parse_option(const struct fault *fault, const char *text, void *member)
+static bool parse_option(const struct fault_name *fault, const char *text, void *member)
 {
 	struct fault_option *option = member;
 	bool negative = text[0] == '-';
@@ -87,7 +87,7 @@ static bool parse_option(const struct fault *fault, const char *text, void *memb
 	return true;
 }
 
-static bool parse_chance(const struct fault *fault, const char *text, void *member)
+static bool parse_chance(const struct fault_name *fault, const char *text, void *member)
 {
 	/* The program's own locale may write its fractions with a comma. */
 	locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
@@ -107,7 +107,7 @@ static bool parse_chance(const struct fault *fault, const char *text, void *memb
 	return !*end && *chance >= 0 && *chance <= 1;
 }
 
-static bool parse_flag(const struct fault *fault, const char *text, void *member)
+static bool parse_flag(const struct fault_name *fault, const char *text, void *member)
 {
 	static const char *const words[] = { "0", "1", "no", "yes", "off", "on", "false", "true" };
 
@@ -120,7 +120,7 @@ static bool parse_flag(const struct fault *fault, const char *text, void *member
 	return false;
 }
 
-static bool parse_trigger(const struct fault *fault, const char *text, void *member)
+static bool parse_trigger(const struct fault_name *fault, const char *text, void *member)
 {
 	static const struct {
 		const char *name;
@@ -174,7 +174,7 @@ static const struct syntax which = {
 	}
 
 /* clang-format off */
-static const struct fault known[] = {
+static const struct fault_name known[] = {
 	NUMBER("seed", seed, 0, UINT64_MAX, "seeds every random choice"),
 
 	NUMBER("cmd-latency-us", cmd_latency_us, 0, DAY_MS * 1000,
@@ -226,7 +226,7 @@ static const struct fault known[] = {
 };
 /* clang-format on */
 
-static int refuse_value(const struct fault *fault, const char *item)
+static int refuse_value(const struct fault_name *fault, const char *item)
 {
 	if (fault->syntax->ranged)
 		return refuse(EINVAL, "fault \"%s\": %s takes %s from %" PRId64 " to %" PRIu64,
@@ -240,7 +240,7 @@ static int parse_item(const char *item, struct faults *faults)
 {
 	size_t length = strcspn(item, "=");
 
-	for (const struct fault *fault = known; fault < known + ARRAY_SIZE(known); fault++) {
+	for (const struct fault_name *fault = known; fault < known + ARRAY_SIZE(known); fault++) {
 		const char *value = item[length] ? item + length + 1 : fault->implied;
 
 		if (!same_name(fault->name, item, length))
@@ -274,7 +274,7 @@ int faults_parse(const char *list, struct faults *faults)
 void faults_print_help(FILE *stream)
 {
 	fputs("Faults, for --fault or BAREVERBS_FAULT, separated by commas:\n", stream);
-	for (const struct fault *fault = known; fault < known + ARRAY_SIZE(known); fault++) {
+	for (const struct fault_name *fault = known; fault < known + ARRAY_SIZE(known); fault++) {
 		const char *placeholder = fault->syntax->placeholder;
 		char usage[48];
 

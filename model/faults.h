@@ -64,7 +64,8 @@ struct faults {
 	bool no_iommu;
 };
 
-/* Applies a list such as "loss=0.05,seed=7" to @faults. Refuses with words that name the item. */
+/* Applies a list such as "loss=0.05,seed=7" to @faults. Refuses with a message that names the item.
+ */
 int faults_parse(const char *list, struct faults *faults);
 
 /* Describes every fault, for people. */

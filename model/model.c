@@ -33,7 +33,7 @@ void model_destroy(struct model *model)
 {
 	if (!model)
 		return;
-	function_reboot(model);
+	fw_function_reboot(model);
 	engine_destroy(model);
 	heap_free(model->firmware);
 	heap_free(model->pci);
@@ -44,17 +44,17 @@ void model_reset(struct model *model)
 {
 	config_reset(model);
 	msix_reset(model);
-	function_reboot(model);
+	fw_function_reboot(model);
 	shadow_publish(model);
 }
 
 static never_inline void run_firmware(struct model *model)
 {
 	model->firmware_due = TIME_NEVER;
-	if (health_dead(model) || !function_progress(model))
+	if (fw_health_dead(model) || !fw_function_progress(model))
 		return;
-	port_progress(model);
-	queue_progress(model);
+	fw_port_progress(model);
+	fw_queue_progress(model);
 	page_requests_progress(model);
 }
 

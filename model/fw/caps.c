@@ -141,7 +141,7 @@ static void describe_roce(struct prm_roce_cap *caps)
 	prm_set(roce_cap, caps, r_roce_max_src_udp_port, 0xffff);
 }
 
-void caps_reset(struct model *model)
+void fw_caps_reset(struct model *model)
 {
 	union caps_page *max = model->firmware->max_caps;
 	struct prm_atomic_caps *atomic = &max[PRM_CAP_ATOMIC].atomic;
@@ -254,7 +254,7 @@ static int set_hca_cap(struct model *model, struct command *command)
 	return PRM_CMD_STAT_OK;
 }
 
-const struct firmware_command caps_commands[] = {
+const struct firmware_command fw_caps_commands[] = {
 	FW_COMMAND_SIZED(QUERY_HCA_CAP, sizeof(struct prm_query_hca_cap_in),
 			 prm_offset(query_hca_cap_out, capability) + sizeof(union caps_page),
 			 query_hca_cap, FW_ENABLED | FW_RUNNING),

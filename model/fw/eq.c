@@ -17,7 +17,7 @@
 /* eqc.st */
 enum { EQ_ARMED = 0x9, EQ_FIRED = 0xa, EQ_ALWAYS_ARMED = 0xb };
 
-struct eq {
+struct model_eq {
 	struct prm_eqc context; /* as it was created */
 	uint32_t number, size, uar, vector;
 	uint32_t producer, consumer;
@@ -29,31 +29,31 @@ struct eq {
 };
 
 #define for_each_eq(object, model) \
-	list_for_each(object, &(model)->firmware->pools[CARD_EQ].live, struct object, link)
+	list_for_each(object, &(model)->firmware->pools[CARD_EQ].live, struct fw_object, link)
 
-static struct eq *find_eq(struct model *model, uint32_t number)
+static struct model_eq *find_eq(struct model *model, uint32_t number)
 {
-	const struct object *object = pool_find(model, CARD_EQ, number);
+	const struct fw_object *object = pool_find(model, CARD_EQ, number);
 
 	return object ? object->data : NULL;
 }
 
-static bool takes(const struct eq *eq, unsigned int type)
+static bool takes(const struct model_eq *eq, unsigned int type)
 {
 	return eq->mask[type / 64] >> type % 64 & 1;
 }
 
-static bool shadowed(const struct model *model, const struct eq *eq)
+static bool shadowed(const struct model *model, const struct model_eq *eq)
 {
 	return shadow_covers(model, uar_bar_page(model, eq->uar));
 }
 
-static uint32_t backlog(const struct eq *eq)
+static uint32_t backlog(const struct model_eq *eq)
 {
 	return (eq->producer - eq->consumer) & COUNTER_MASK;
 }
 
-static uint64_t entry_address(const struct eq *eq, uint32_t index)
+static uint64_t entry_address(const struct model_eq *eq, uint32_t index)
 {
 	uint64_t offset = eq->offset + (uint64_t)(index & (eq->size - 1)) * sizeof(struct prm_eqe);
 
@@ -61,18 +61,18 @@ static uint64_t entry_address(const struct eq *eq, uint32_t index)
 	       (offset & ((UINT64_C(1) << eq->log_page_size) - 1));
 }
 
-static void post(struct model *model, struct eq *eq, struct prm_eqe eqe)
+static void post(struct model *model, struct model_eq *eq, struct prm_eqe eqe)
 {
 	bool hinted = shadowed(model, eq);
 
-	if (health_dead(model) || !model->pci->bus_master)
+	if (fw_health_dead(model) || !model->pci->bus_master)
 		return;
 	if (!hinted && backlog(eq) >= eq->size) {
 		card_violation(model,
 			       "EQ %#x overran its %u entries; update its consumer index "
 			       "while polling, and keep 128 entries spare",
 			       eq->number, eq->size);
-		health_crash(model, PRM_INITIAL_SEG_HEALTH_SYNDROME_ASYNCHRONOUS_EQ_BUF_OVERRUN);
+		fw_health_crash(model, PRM_INITIAL_SEG_HEALTH_SYNDROME_ASYNCHRONOUS_EQ_BUF_OVERRUN);
 		return;
 	}
 	prm_set(eqe, &eqe, owner, !!(eq->producer & eq->size));
@@ -80,7 +80,7 @@ static void post(struct model *model, struct eq *eq, struct prm_eqe eqe)
 		prm_trace_event("model", &eqe);
 	if (!card_dma_publish(model, entry_address(eq, eq->producer), &eqe, sizeof(eqe))) {
 		card_violation(model, "the buffer of EQ %#x is not mapped for writing", eq->number);
-		health_crash(model, PRM_INITIAL_SEG_HEALTH_SYNDROME_EQ_IN_ERR);
+		fw_health_crash(model, PRM_INITIAL_SEG_HEALTH_SYNDROME_EQ_IN_ERR);
 		return;
 	}
 	eq->producer++;
@@ -105,7 +105,7 @@ bool card_post_event(struct model *model, const struct prm_eqe *eqe)
 
 void card_post_completion(struct model *model, uint32_t eqn, uint32_t cqn)
 {
-	struct eq *eq = find_eq(model, eqn);
+	struct model_eq *eq = find_eq(model, eqn);
 	struct prm_eqe eqe = {};
 	struct prm_eqe_comp *data = prm_bytes(eqe, &eqe, data);
 
@@ -115,7 +115,7 @@ void card_post_completion(struct model *model, uint32_t eqn, uint32_t cqn)
 		post(model, eq, eqe);
 }
 
-bool eq_subscribed(struct model *model, enum prm_event type)
+bool fw_eq_subscribed(struct model *model, enum prm_event type)
 {
 	for_each_eq(object, model) {
 		if (takes(object->data, type))
@@ -124,10 +124,10 @@ bool eq_subscribed(struct model *model, enum prm_event type)
 	return false;
 }
 
-bool eq_crowded(struct model *model, enum prm_event type)
+bool fw_eq_crowded(struct model *model, enum prm_event type)
 {
 	for_each_eq(object, model) {
-		const struct eq *eq = object->data;
+		const struct model_eq *eq = object->data;
 
 		if (takes(eq, type) && backlog(eq) >= div_round_up(eq->size, 4))
 			return true;
@@ -136,7 +136,7 @@ bool eq_crowded(struct model *model, enum prm_event type)
 }
 
 /* False if the driver claims to have consumed entries that were never written. */
-static bool consume(struct eq *eq, const struct prm_eq_doorbell *doorbell)
+static bool consume(struct model_eq *eq, const struct prm_eq_doorbell *doorbell)
 {
 	uint32_t index = prm_get(eq_doorbell, doorbell, consumer_index);
 
@@ -146,10 +146,10 @@ static bool consume(struct eq *eq, const struct prm_eq_doorbell *doorbell)
 	return true;
 }
 
-void eq_ring(struct model *model, uint32_t uar, const struct prm_eq_doorbell *doorbell, bool arm)
+void fw_eq_ring(struct model *model, uint32_t uar, const struct prm_eq_doorbell *doorbell, bool arm)
 {
 	uint32_t number = prm_get(eq_doorbell, doorbell, eqn);
-	struct eq *eq = find_eq(model, number);
+	struct model_eq *eq = find_eq(model, number);
 
 	if (!eq) {
 		card_violation(model, "doorbell for EQ %#x, which does not exist", number);
@@ -169,26 +169,26 @@ void eq_ring(struct model *model, uint32_t uar, const struct prm_eq_doorbell *do
 	}
 }
 
-void eq_hint(struct model *model, uint32_t uar, const struct prm_eq_doorbell *doorbell)
+void fw_eq_hint(struct model *model, uint32_t uar, const struct prm_eq_doorbell *doorbell)
 {
-	struct eq *eq = find_eq(model, prm_get(eq_doorbell, doorbell, eqn));
+	struct model_eq *eq = find_eq(model, prm_get(eq_doorbell, doorbell, eqn));
 
 	if (eq && eq->uar == uar)
 		consume(eq, doorbell);
 }
 
-static uint64_t page_count(const struct eq *eq)
+static uint64_t page_count(const struct model_eq *eq)
 {
 	return div_round_up(eq->offset + (uint64_t)eq->size * sizeof(struct prm_eqe),
 			    UINT64_C(1) << eq->log_page_size);
 }
 
-static void read_context(const struct prm_create_eq_in *in, struct eq *eq)
+static void read_context(const struct prm_create_eq_in *in, struct model_eq *eq)
 {
 	const struct prm_eqc *context = prm_child(create_eq_in, in, eq_context_entry);
 	const be64 *mask = prm_bytes(create_eq_in, in, event_bitmask);
 
-	*eq = (struct eq){
+	*eq = (struct model_eq){
 		.context = *context,
 		.size = 1U << prm_get(eqc, context, log_eq_size),
 		.uar = prm_get(eqc, context, uar_page),
@@ -201,7 +201,7 @@ static void read_context(const struct prm_create_eq_in *in, struct eq *eq)
 		eq->mask[i] = load_be64(&mask[i]);
 }
 
-static int check_eq(struct model *model, const struct command *command, const struct eq *eq)
+static int check_eq(struct model *model, const struct command *command, const struct model_eq *eq)
 {
 	const struct prm_create_eq_in *in = command->in;
 	const be64 *pages = prm_bytes(create_eq_in, in, pas);
@@ -224,7 +224,7 @@ static int check_eq(struct model *model, const struct command *command, const st
 					   "a page of the EQ is not aligned");
 	}
 	for (unsigned int type = PRM_EVENT_TYPE_CMD; type <= PRM_EVENT_TYPE_PAGE_FAULT; type++) {
-		if (takes(eq, type) && eq_subscribed(model, type))
+		if (takes(eq, type) && fw_eq_subscribed(model, type))
 			return card_refuse(model, PRM_CMD_STAT_RES_BUSY,
 					   "another EQ takes the %s events", prm_event_name(type));
 	}
@@ -232,7 +232,7 @@ static int check_eq(struct model *model, const struct command *command, const st
 }
 
 /* DEVX programs, whose pages are the shadowed ones, get the buffer only after this command. */
-static void check_ownership(struct model *model, const struct eq *eq)
+static void check_ownership(struct model *model, const struct model_eq *eq)
 {
 	for (uint32_t i = 0; i < eq->size && !shadowed(model, eq); i++) {
 		struct prm_eqe eqe;
@@ -257,8 +257,8 @@ static int create_eq(struct model *model, struct command *command)
 	const struct prm_create_eq_in *in = command->in;
 	struct prm_create_eq_out *out = command->out;
 	const be64 *pages = prm_bytes(create_eq_in, in, pas);
-	struct object *object;
-	struct eq wanted, *eq;
+	struct fw_object *object;
+	struct model_eq wanted, *eq;
 	int status;
 
 	read_context(in, &wanted);
@@ -281,7 +281,7 @@ static int create_eq(struct model *model, struct command *command)
 	for (uint64_t i = 0; i < page_count(eq); i++)
 		eq->pages[i] = load_be64(&pages[i]);
 	check_ownership(model, eq);
-	if (takes(eq, PRM_EVENT_TYPE_CMD) && queue_has_others(model))
+	if (takes(eq, PRM_EVENT_TYPE_CMD) && fw_queue_has_others(model))
 		card_violation(model, "the EQ for command completions was created while another "
 				      "command was outstanding");
 	prm_set(create_eq_out, out, eq_number, eq->number);
@@ -292,7 +292,7 @@ static int destroy_eq(struct model *model, struct command *command)
 {
 	const struct prm_destroy_eq_in *in = command->in;
 	uint32_t number = prm_get(destroy_eq_in, in, eq_number);
-	const struct eq *eq = find_eq(model, number);
+	const struct model_eq *eq = find_eq(model, number);
 	uint32_t uar = eq ? eq->uar : 0;
 	int status = pool_destroy(model, CARD_EQ, number);
 
@@ -306,7 +306,7 @@ static int query_eq(struct model *model, struct command *command)
 	const struct prm_query_eq_in *in = command->in;
 	struct prm_query_eq_out *out = command->out;
 	struct prm_eqc *context = prm_child(query_eq_out, out, eq_context_entry);
-	const struct eq *eq = find_eq(model, prm_get(query_eq_in, in, eq_number));
+	const struct model_eq *eq = find_eq(model, prm_get(query_eq_in, in, eq_number));
 	uint64_t room = (command->outlen - sizeof(*out)) / sizeof(be64);
 	be64 *pages = prm_bytes(query_eq_out, out, pas);
 
@@ -325,7 +325,7 @@ static int query_eq(struct model *model, struct command *command)
 	return PRM_CMD_STAT_OK;
 }
 
-const struct firmware_command eq_commands[] = {
+const struct firmware_command fw_eq_commands[] = {
 	FW_COMMAND(CREATE_EQ, create_eq, FW_RUNNING),
 	FW_COMMAND(DESTROY_EQ, destroy_eq, FW_RUNNING),
 	FW_COMMAND(QUERY_EQ, query_eq, FW_RUNNING),

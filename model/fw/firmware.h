@@ -46,14 +46,14 @@ struct firmware_command {
 	FW_COMMAND_SIZED(name, sizeof(struct prm_##stem##_in), sizeof(struct prm_##stem##_out), \
 			 stem, states)
 
-struct slot {
+struct fw_slot {
 	struct prm_cmd_entry entry; /* as it was when the doorbell rang */
 	uint64_t due;
 	unsigned int strikes; /* a bit for each enum fault_strike */
 	bool wants_event;
 };
 
-struct queue {
+struct fw_queue {
 	uint64_t address;
 	uint32_t address_high; /* latched until the low word comes */
 	bool high_written, placed;
@@ -65,18 +65,18 @@ struct queue {
 	uint32_t busy; /* fetched, not yet completed */
 	uint32_t together; /* busy when this round of commands began */
 	uint32_t starved; /* busy, and waiting for pages */
-	uint32_t glimpsed; /* the last scan found it handed over, with no doorbell */
-	struct slot slots[PRM_MAX_COMMANDS];
+	uint32_t seen_unrung; /* the last scan found it handed over, with no doorbell */
+	struct fw_slot slots[PRM_MAX_COMMANDS];
 };
 
-struct pages {
+struct fw_pages {
 	struct tree by_address;
 	struct list by_age;
 	uint64_t context_bytes;
 
 	int64_t asked; /* what is left of the request that the driver has not yet answered */
 	uint64_t ask_again_at; /* if it answers only in part */
-	bool declined; /* it could not give; do not pester it */
+	bool declined; /* it could not give; do not ask again */
 
 	/* On behalf of faults. */
 	uint64_t cycling; /* still to be asked for */
@@ -92,7 +92,7 @@ enum { FW_TRANSPORT_DOMAIN = CARD_UMEM + 1, FW_XRC_SRQ, FW_USER_CONTEXT, FW_OBJE
 #define FW_LOG_MAX_EQS 6
 #define FW_LOG_MAX_EQ_SIZE 22
 
-struct object {
+struct fw_object {
 	struct list link; /* on its pool's live or spare list */
 	uint32_t id, holds;
 	uint16_t uid; /* the user context that made it */
@@ -107,7 +107,7 @@ struct pool {
 	uint32_t made;
 };
 
-struct health {
+struct fw_health {
 	struct prm_health_buffer buffer;
 	bool crashed, frozen;
 	uint32_t last_count;
@@ -115,9 +115,9 @@ struct health {
 
 /* As InfiniBand numbers them. */
 enum port_state { PORT_DOWN = 1, PORT_INIT = 2, PORT_ACTIVE = 4 };
-enum port_physical_state { PORT_POLLING = 2, PORT_DISABLED = 3, PORT_LINK_UP = 5 };
+enum fw_port_physical_state { PORT_POLLING = 2, PORT_DISABLED = 3, PORT_LINK_UP = 5 };
 
-struct port {
+struct fw_port {
 	enum port_state state;
 	bool admin_up;
 	uint64_t fails_at;
@@ -147,12 +147,12 @@ struct firmware {
 	uint16_t uid; /* on whose behalf the current command runs */
 	uint32_t syndrome; /* of the latest refusal */
 
-	struct queue queue;
-	struct pages pages;
+	struct fw_queue queue;
+	struct fw_pages pages;
 	struct pool pools[FW_OBJECT_KINDS];
 	union caps_page max_caps[PRM_CAP_ROCE + 1];
-	struct health health;
-	struct port port;
+	struct fw_health health;
+	struct fw_port port;
 	struct injector injector;
 };
 
@@ -168,29 +168,29 @@ void *card_dma_map(struct model *model, uint64_t iova, size_t length, bool write
 bool card_dma_publish(struct model *model, uint64_t iova, const void *entry, size_t length);
 
 /* function.c */
-extern const struct firmware_command function_commands[];
-void function_reboot(struct model *model);
-void function_write_interface(struct model *model, uint32_t word);
+extern const struct firmware_command fw_function_commands[];
+void fw_function_reboot(struct model *model);
+void fw_function_write_interface(struct model *model, uint32_t word);
 
 /* Works out model->running afresh. */
-void function_review(struct model *model);
+void fw_function_review(struct model *model);
 
 /* False while firmware is still booting. */
-bool function_progress(struct model *model);
+bool fw_function_progress(struct model *model);
 
 /* queue.c */
-void queue_reset(struct model *model);
-void queue_write_high(struct model *model, uint32_t word);
-void queue_place(struct model *model, uint32_t low);
-void queue_ring(struct model *model, uint32_t slots);
-bool queue_scan(struct model *model, uint32_t hinted);
-void queue_progress(struct model *model);
+void fw_queue_reset(struct model *model);
+void fw_queue_write_high(struct model *model, uint32_t word);
+void fw_queue_place(struct model *model, uint32_t low);
+void fw_queue_ring(struct model *model, uint32_t slots);
+bool fw_queue_scan(struct model *model, uint32_t hinted);
+void fw_queue_progress(struct model *model);
 
 /* Whether any command but CREATE_EQ was outstanding beside the one that is running. */
-bool queue_has_others(const struct model *model);
+bool fw_queue_has_others(const struct model *model);
 
 /* Lets the commands that wait for pages try again, or fail if none will come. */
-void queue_wake_starved(struct model *model, bool hopeless);
+void fw_queue_wake_starved(struct model *model, bool hopeless);
 
 /* mailbox.c: the first two give an enum prm_delivery. Close @command whatever the first gave. */
 int mailbox_open(struct model *model, const struct prm_cmd_entry *entry, struct command *command);
@@ -203,24 +203,24 @@ int dispatch(struct model *model, struct command *command);
 bool dispatch_needs_pages(uint16_t opcode);
 
 /* health.c */
-void health_reset(struct model *model);
-void health_crash(struct model *model, enum prm_health_syndrome syndrome);
-void health_freeze(struct model *model);
-void health_remove(struct model *model);
-bool health_dead(const struct model *model);
-uint32_t health_counter(const struct model *model);
+void fw_health_reset(struct model *model);
+void fw_health_crash(struct model *model, enum prm_health_syndrome syndrome);
+void fw_health_freeze(struct model *model);
+void fw_health_remove(struct model *model);
+bool fw_health_dead(const struct model *model);
+uint32_t fw_health_counter(const struct model *model);
 
 /* caps.c */
-extern const struct firmware_command caps_commands[];
-void caps_reset(struct model *model);
+extern const struct firmware_command fw_caps_commands[];
+void fw_caps_reset(struct model *model);
 
 /* pages.c */
 enum { FW_BOOT_PAGES = 6, FW_INIT_PAGES = 90, FW_FIXED_PAGES = 32 };
-extern const struct firmware_command pages_commands[];
-void pages_reset(struct model *model);
+extern const struct firmware_command fw_pages_commands[];
+void fw_pages_reset(struct model *model);
 
 /* Held less needed: negative when firmware is short. */
-int64_t pages_spare(const struct model *model);
+int64_t fw_pages_spare(const struct model *model);
 
 /* page_requests.c */
 void page_requests_reset(struct model *model);
@@ -232,17 +232,17 @@ void page_requests_answered(struct model *model, int64_t count);
 void page_requests_declined(struct model *model);
 
 /* A command needs pages that firmware lacks. False if there is nobody to ask. */
-bool page_requests_urge(struct model *model);
+bool page_requests_demand(struct model *model);
 
 /* objects.c */
 extern const struct firmware_command objects_commands[];
 void objects_reset(struct model *model);
 
 /* NULL if there is none, or it belongs to another user than the current command's. */
-struct object *pool_find(struct model *model, unsigned int kind, uint32_t id);
+struct fw_object *pool_find(struct model *model, unsigned int kind, uint32_t id);
 
 /* These give an enum prm_cmd_stat. A new object has @size zeroed bytes of data. */
-int pool_create(struct model *model, unsigned int kind, size_t size, struct object **object);
+int pool_create(struct model *model, unsigned int kind, size_t size, struct fw_object **object);
 int pool_destroy(struct model *model, unsigned int kind, uint32_t id);
 
 /* The page of the BAR where @uar answers. */
@@ -252,27 +252,28 @@ uint32_t uar_bar_page(const struct model *model, uint32_t uar);
 extern const struct firmware_command xrc_commands[];
 
 /* eq.c */
-extern const struct firmware_command eq_commands[];
-void eq_ring(struct model *model, uint32_t uar, const struct prm_eq_doorbell *doorbell, bool arm);
-void eq_hint(struct model *model, uint32_t uar, const struct prm_eq_doorbell *doorbell);
-bool eq_subscribed(struct model *model, enum prm_event type);
+extern const struct firmware_command fw_eq_commands[];
+void fw_eq_ring(struct model *model, uint32_t uar, const struct prm_eq_doorbell *doorbell,
+		bool arm);
+void fw_eq_hint(struct model *model, uint32_t uar, const struct prm_eq_doorbell *doorbell);
+bool fw_eq_subscribed(struct model *model, enum prm_event type);
 
 /* Whether an EQ that takes @type is a quarter full. */
-bool eq_crowded(struct model *model, enum prm_event type);
+bool fw_eq_crowded(struct model *model, enum prm_event type);
 
 /* port.c, and the three ways to ask about the port */
 #define PORT_SUBNET_PREFIX UINT64_C(0xfe80000000000000)
 enum { PORT_NUMBER = 1, PORT_SUBNET_TIMEOUT = 18, PORT_WIDTH_4X = 2, PORT_VL0_ONLY = 1 };
 extern const struct firmware_command vport_commands[], registers_commands[], mad_commands[];
-void port_reset(struct model *model);
-void port_start(struct model *model);
-void port_progress(struct model *model);
-void port_set_admin(struct model *model, bool up);
-enum port_physical_state port_physical_state(const struct model *model);
-uint16_t port_lid(const struct model *model);
-uint32_t port_capabilities(const struct model *model);
+void fw_port_reset(struct model *model);
+void fw_port_start(struct model *model);
+void fw_port_progress(struct model *model);
+void fw_port_set_admin(struct model *model, bool up);
+enum fw_port_physical_state fw_port_physical_state(const struct model *model);
+uint16_t fw_port_lid(const struct model *model);
+uint32_t fw_port_capabilities(const struct model *model);
 
 /* The MTU as the port's registers give it: payload on InfiniBand, the frame on Ethernet. */
-unsigned int port_mtu(const struct model *model);
+unsigned int fw_port_mtu(const struct model *model);
 
 #endif

@@ -12,17 +12,17 @@
 /* A slow firmware is busy again, this long at most, once it has been given its queue. */
 #define QUEUE_SETUP_MS 10
 
-void function_review(struct model *model)
+void fw_function_review(struct model *model)
 {
 	model->running = model->firmware->state == FW_RUNNING && model->pci->bus_master &&
-			 !health_dead(model);
+			 !fw_health_dead(model);
 	firmware_wake(model, 0);
 }
 
 static void enter(struct model *model, enum fw_state state)
 {
 	model->firmware->state = state;
-	function_review(model);
+	fw_function_review(model);
 }
 
 static void forget_objects(struct model *model)
@@ -30,14 +30,14 @@ static void forget_objects(struct model *model)
 	engine_reset(model);
 	objects_reset(model);
 	page_requests_reset(model);
-	port_reset(model);
+	fw_port_reset(model);
 }
 
 static void forget_driver(struct model *model)
 {
 	forget_objects(model);
-	pages_reset(model);
-	caps_reset(model);
+	fw_pages_reset(model);
+	fw_caps_reset(model);
 	model->firmware->issi_set = false;
 }
 
@@ -48,20 +48,20 @@ static void start_initializing(struct firmware *fw, uint64_t milliseconds)
 	fw->ready_at = 0;
 }
 
-void function_reboot(struct model *model)
+void fw_function_reboot(struct model *model)
 {
 	struct firmware *fw = model->firmware;
 
 	forget_driver(model);
-	queue_reset(model);
-	health_reset(model);
+	fw_queue_reset(model);
+	fw_health_reset(model);
 	fw->disable_requested = false;
 	start_initializing(fw, model->config.faults.boot_delay_ms);
 	fw->initializing |= model->config.faults.boot_fail;
 	enter(model, FW_DISABLED);
 }
 
-bool function_progress(struct model *model)
+bool fw_function_progress(struct model *model)
 {
 	struct firmware *fw = model->firmware;
 
@@ -90,14 +90,14 @@ static void take_queue(struct model *model, uint32_t word)
 	/* A driver that follows one which did not close finds the function as new. */
 	forget_driver(model);
 	fw->disable_requested = false;
-	queue_place(model, word);
+	fw_queue_place(model, word);
 	enter(model, FW_DISABLED);
 }
 
 static void stop(struct model *model)
 {
 	forget_driver(model);
-	queue_reset(model);
+	fw_queue_reset(model);
 	enter(model, FW_STOPPED);
 }
 
@@ -116,14 +116,14 @@ static void disable_interface(struct model *model)
 		stop(model);
 }
 
-void function_write_interface(struct model *model, uint32_t word)
+void fw_function_write_interface(struct model *model, uint32_t word)
 {
 	unsigned int mode = prm_from(init_seg, word, nic_interface);
 
 	if (mode == PRM_NIC_IFC_SW_RESET) {
-		health_reset(model);
+		fw_health_reset(model);
 		stop(model);
-	} else if (health_dead(model)) {
+	} else if (fw_health_dead(model)) {
 		return;
 	} else if (mode == PRM_NIC_IFC_FULL) {
 		take_queue(model, word);
@@ -196,7 +196,7 @@ static int init_hca(struct model *model, struct command *command)
 		return card_refuse(model, PRM_CMD_STAT_BAD_SYS_STATE_ERR,
 				   "INIT_HCA needs the boot pages and the init pages");
 	enter(model, FW_RUNNING);
-	port_start(model);
+	fw_port_start(model);
 	return PRM_CMD_STAT_OK;
 }
 
@@ -250,7 +250,7 @@ static int nop(struct model *model, struct command *command)
 	return PRM_CMD_STAT_OK;
 }
 
-const struct firmware_command function_commands[] = {
+const struct firmware_command fw_function_commands[] = {
 	FW_COMMAND(ENABLE_HCA, enable_hca, FW_DISABLED),
 	FW_COMMAND(DISABLE_HCA, disable_hca, FW_ENABLED),
 	FW_COMMAND(QUERY_ISSI, query_issi, FW_ENABLED | FW_RUNNING),

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* MAD_IFC: the port's subnet management agent, which answers questions and takes no orders. */
+/* MAD_IFC: the port's subnet management agent, which answers Get and refuses Set. */
 #include <infiniband/verbs.h>
 #include <string.h>
 
@@ -54,14 +54,14 @@ static int port_info(const struct model *model, uint32_t port, struct smp *reply
 		return SMP_STATUS_BAD_VALUE;
 	reply->data.port = (struct smp_port_info){
 		.subnet_prefix = htobe64(PORT_SUBNET_PREFIX),
-		.lid = htobe16(port_lid(model)),
-		.capabilities = htobe32(port_capabilities(model)),
+		.lid = htobe16(fw_port_lid(model)),
+		.capabilities = htobe32(fw_port_capabilities(model)),
 		.port = PORT_NUMBER,
 		.width_enabled = PORT_WIDTH_4X,
 		.width_supported = PORT_WIDTH_4X,
 		.width_active = PORT_WIDTH_4X,
 		.speed_supported_and_state = halves(SPEED_SDR, model->firmware->port.state),
-		.physical_state_and_default = halves(port_physical_state(model), PORT_POLLING),
+		.physical_state_and_default = halves(fw_port_physical_state(model), PORT_POLLING),
 		.speed_active_and_enabled = halves(SPEED_SDR, SPEED_SDR),
 		.mtu_and_sm_sl = halves(mtu, 0),
 		.lanes_and_init_type = halves(PORT_VL0_ONLY, 0),

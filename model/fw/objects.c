@@ -60,7 +60,7 @@ static uint32_t nth_id(const struct model *model, unsigned int kind, uint32_t n)
 
 static void free_objects(struct list *list)
 {
-	list_for_each(object, list, struct object, link) {
+	list_for_each(object, list, struct fw_object, link) {
 		heap_free(object->data);
 		heap_free(object);
 	}
@@ -84,9 +84,9 @@ void objects_reset(struct model *model)
 	}
 }
 
-struct object *pool_find(struct model *model, unsigned int kind, uint32_t id)
+struct fw_object *pool_find(struct model *model, unsigned int kind, uint32_t id)
 {
-	struct object *object = table_get(&model->firmware->pools[kind].by_id, id);
+	struct fw_object *object = table_get(&model->firmware->pools[kind].by_id, id);
 	uint16_t uid = model->firmware->uid;
 
 	if (!object || !object->live)
@@ -95,10 +95,10 @@ struct object *pool_find(struct model *model, unsigned int kind, uint32_t id)
 											  : NULL;
 }
 
-static struct object *spare_object(struct model *model, unsigned int kind)
+static struct fw_object *spare_object(struct model *model, unsigned int kind)
 {
 	struct pool *pool = &model->firmware->pools[kind];
-	struct object *object = list_first(&pool->spare, struct object, link);
+	struct fw_object *object = list_first(&pool->spare, struct fw_object, link);
 
 	if (object || pool->made == capacity(model, kind))
 		return object;
@@ -115,9 +115,9 @@ static struct object *spare_object(struct model *model, unsigned int kind)
 	return object;
 }
 
-int pool_create(struct model *model, unsigned int kind, size_t size, struct object **made)
+int pool_create(struct model *model, unsigned int kind, size_t size, struct fw_object **made)
 {
-	struct object *object = spare_object(model, kind);
+	struct fw_object *object = spare_object(model, kind);
 
 	if (object && size)
 		object->data = heap_alloc(size);
@@ -138,7 +138,7 @@ int pool_create(struct model *model, unsigned int kind, size_t size, struct obje
 
 int pool_destroy(struct model *model, unsigned int kind, uint32_t id)
 {
-	struct object *object = pool_find(model, kind, id);
+	struct fw_object *object = pool_find(model, kind, id);
 
 	if (!object)
 		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no %s %#x",
@@ -162,7 +162,7 @@ static uint32_t allocated_as(const struct model *model, enum card_resource kind,
 
 bool card_hold(struct model *model, enum card_resource kind, uint32_t id)
 {
-	struct object *object = pool_find(model, kind, allocated_as(model, kind, id));
+	struct fw_object *object = pool_find(model, kind, allocated_as(model, kind, id));
 
 	if (object)
 		object->holds++;
@@ -171,7 +171,7 @@ bool card_hold(struct model *model, enum card_resource kind, uint32_t id)
 
 void card_release(struct model *model, enum card_resource kind, uint32_t id)
 {
-	struct object *object =
+	struct fw_object *object =
 		table_get(&model->firmware->pools[kind].by_id, allocated_as(model, kind, id));
 
 	if (object && object->holds)
@@ -180,7 +180,7 @@ void card_release(struct model *model, enum card_resource kind, uint32_t id)
 
 const struct card_umem *card_umem(struct model *model, uint32_t id)
 {
-	const struct object *object = pool_find(model, CARD_UMEM, id);
+	const struct fw_object *object = pool_find(model, CARD_UMEM, id);
 
 	return object ? object->data : NULL;
 }
@@ -190,7 +190,7 @@ const struct card_umem *card_umem(struct model *model, uint32_t id)
 	static int alloc_##name(struct model *model, struct command *command)             \
 	{                                                                                 \
 		struct prm_alloc_##name##_out *out = command->out;                        \
-		struct object *object;                                                    \
+		struct fw_object *object;                                                 \
 		int status = pool_create(model, kind, 0, &object);                        \
                                                                                           \
 		if (!status)                                                              \
@@ -211,7 +211,7 @@ DOMAIN_COMMANDS(transport_domain, FW_TRANSPORT_DOMAIN)
 static int alloc_uar(struct model *model, struct command *command)
 {
 	struct prm_alloc_uar_out *out = command->out;
-	struct object *object;
+	struct fw_object *object;
 	int status = pool_create(model, CARD_UAR, 0, &object);
 
 	if (status)
@@ -236,7 +236,7 @@ static int create_uctx(struct model *model, struct command *command)
 {
 	const struct prm_create_uctx_in *in = command->in;
 	struct prm_create_uctx_out *out = command->out;
-	struct object *object;
+	struct fw_object *object;
 	int status;
 
 	if (command->uid || prm_get(uctx, prm_child(create_uctx_in, in, uctx), cap))
@@ -289,7 +289,7 @@ static int create_umem(struct model *model, struct command *command)
 		.page_offset = prm_get(umem, context, page_offset),
 		.pages = prm_get64(umem, context, num_of_mtt),
 	};
-	struct object *object;
+	struct fw_object *object;
 	uint64_t *mtt;
 	int status = check_umem(model, command, &umem, list);
 

@@ -24,10 +24,10 @@ enum {
 
 void page_requests_reset(struct model *model)
 {
-	struct pages *pages = &model->firmware->pages;
+	struct fw_pages *pages = &model->firmware->pages;
 
-	*pages = (struct pages){ .by_address = pages->by_address, .by_age = pages->by_age };
-	queue_wake_starved(model, false);
+	*pages = (struct fw_pages){ .by_address = pages->by_address, .by_age = pages->by_age };
+	fw_queue_wake_starved(model, false);
 }
 
 void card_account(struct model *model, int64_t bytes)
@@ -52,7 +52,7 @@ static void ask(struct model *model, int64_t count)
 
 	fw->pages.asked = count;
 	fw->pages.ask_again_at = TIME_NEVER;
-	if (fw->queue.starved && !eq_crowded(model, PRM_EVENT_TYPE_PAGE_REQUEST)) {
+	if (fw->queue.starved && !fw_eq_crowded(model, PRM_EVENT_TYPE_PAGE_REQUEST)) {
 		fw->pages.ask_again_at = model->now + PATIENCE;
 		firmware_wake(model, fw->pages.ask_again_at);
 	}
@@ -60,18 +60,18 @@ static void ask(struct model *model, int64_t count)
 }
 
 /* Pages to ask for, or to offer if negative. The margins grow with what firmware holds. */
-static int64_t wish(struct model *model)
+static int64_t pages_wanted(struct model *model)
 {
-	struct pages *pages = &model->firmware->pages;
-	int64_t spare = pages_spare(model) - (int64_t)pages->hoarded;
+	struct fw_pages *pages = &model->firmware->pages;
+	int64_t spare = fw_pages_spare(model) - (int64_t)pages->hoarded;
 	int64_t margin = (int64_t)(pages->context_bytes / PRM_ADAPTER_PAGE_SIZE / 8);
 
 	if (pages->cycling)
 		return (int64_t)pages->cycling;
 	if (pages->returning > 0)
 		return -pages->returning;
-	if (pages_spare(model) < SPARE_LEAST && !pages->declined)
-		return SPARE_USUAL + margin - pages_spare(model);
+	if (fw_pages_spare(model) < SPARE_LEAST && !pages->declined)
+		return SPARE_USUAL + margin - fw_pages_spare(model);
 	if (spare > SPARE_MOST + 2 * margin)
 		return SPARE_USUAL + margin - spare;
 	return 0;
@@ -80,7 +80,7 @@ static int64_t wish(struct model *model)
 static void start_faults(struct model *model)
 {
 	const struct faults *faults = &model->config.faults;
-	struct pages *pages = &model->firmware->pages;
+	struct fw_pages *pages = &model->firmware->pages;
 
 	model->firmware->injector.pages_started = true;
 	pages->cycling = faults->page_cycle;
@@ -92,15 +92,15 @@ static void start_faults(struct model *model)
 }
 
 /* A storm comes as fast as the EQ empties, but never overruns it. */
-static void blow_storm(struct model *model)
+static void continue_storm(struct model *model)
 {
-	struct pages *pages = &model->firmware->pages;
+	struct fw_pages *pages = &model->firmware->pages;
 
-	for (; pages->storm_left && !health_dead(model); pages->storm_left--) {
+	for (; pages->storm_left && !fw_health_dead(model); pages->storm_left--) {
 		struct rng *rng = &model->firmware->injector.rng;
 		int64_t count;
 
-		if (eq_crowded(model, PRM_EVENT_TYPE_PAGE_REQUEST)) {
+		if (fw_eq_crowded(model, PRM_EVENT_TYPE_PAGE_REQUEST)) {
 			firmware_wake(model, model->now + NS_PER_MS);
 			return;
 		}
@@ -114,41 +114,41 @@ void page_requests_count_command(struct model *model)
 	struct firmware *fw = model->firmware;
 
 	if (!fw->pages.storm_left && ++fw->injector.commands_since_storm % STORM_PERIOD == 0 &&
-	    eq_subscribed(model, PRM_EVENT_TYPE_PAGE_REQUEST))
+	    fw_eq_subscribed(model, PRM_EVENT_TYPE_PAGE_REQUEST))
 		fw->pages.storm_left = model->config.faults.page_storm;
 }
 
 void page_requests_progress(struct model *model)
 {
-	struct pages *pages = &model->firmware->pages;
+	struct fw_pages *pages = &model->firmware->pages;
 	int64_t count;
 
 	if (!model->running)
 		return;
-	if (!eq_subscribed(model, PRM_EVENT_TYPE_PAGE_REQUEST)) {
+	if (!fw_eq_subscribed(model, PRM_EVENT_TYPE_PAGE_REQUEST)) {
 		pages->asked = 0;
-		queue_wake_starved(model, true);
+		fw_queue_wake_starved(model, true);
 		return;
 	}
 	if (!model->firmware->injector.pages_started)
 		start_faults(model);
-	blow_storm(model);
-	if (pages_spare(model) >= 0)
-		queue_wake_starved(model, false);
+	continue_storm(model);
+	if (fw_pages_spare(model) >= 0)
+		fw_queue_wake_starved(model, false);
 
 	if (pages->asked && model->now < pages->ask_again_at) {
 		firmware_wake(model, pages->ask_again_at);
 		return;
 	}
 	pages->asked = 0;
-	count = wish(model);
+	count = pages_wanted(model);
 	if (count)
 		ask(model, count);
 }
 
 static void given(struct model *model, uint64_t count)
 {
-	struct pages *pages = &model->firmware->pages;
+	struct fw_pages *pages = &model->firmware->pages;
 	uint64_t cycled = min_u64(count, pages->cycling);
 
 	pages->cycling -= cycled;
@@ -161,7 +161,7 @@ static void given(struct model *model, uint64_t count)
 
 static void taken(struct model *model, uint64_t count)
 {
-	struct pages *pages = &model->firmware->pages;
+	struct fw_pages *pages = &model->firmware->pages;
 
 	pages->returning = count ? pages->returning - (int64_t)min_u64(count, pages->returning) : 0;
 	if (pages->asked < 0)
@@ -178,21 +178,21 @@ void page_requests_answered(struct model *model, int64_t count)
 
 void page_requests_declined(struct model *model)
 {
-	struct pages *pages = &model->firmware->pages;
+	struct fw_pages *pages = &model->firmware->pages;
 
 	pages->declined = true;
 	pages->cycling = 0;
 	if (pages->asked > 0)
 		pages->asked = 0;
-	queue_wake_starved(model, true);
+	fw_queue_wake_starved(model, true);
 }
 
-bool page_requests_urge(struct model *model)
+bool page_requests_demand(struct model *model)
 {
-	struct pages *pages = &model->firmware->pages;
+	struct fw_pages *pages = &model->firmware->pages;
 
 	pages->declined = false;
 	pages->returning = 0;
 	pages->ask_again_at = min_u64(pages->ask_again_at, model->now + PATIENCE);
-	return eq_subscribed(model, PRM_EVENT_TYPE_PAGE_REQUEST);
+	return fw_eq_subscribed(model, PRM_EVENT_TYPE_PAGE_REQUEST);
 }

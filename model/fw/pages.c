@@ -17,7 +17,7 @@ struct page {
 	struct list link;
 };
 
-int64_t pages_spare(const struct model *model)
+int64_t fw_pages_spare(const struct model *model)
 {
 	const struct firmware *fw = model->firmware;
 	uint64_t needed = 0;
@@ -28,14 +28,14 @@ int64_t pages_spare(const struct model *model)
 	return (int64_t)(model->counters.firmware_pages - needed);
 }
 
-static struct page *newest(const struct pages *pages)
+static struct page *newest(const struct fw_pages *pages)
 {
 	return container_of(pages->by_age.prev, struct page, link);
 }
 
 static void drop_newest(struct model *model)
 {
-	struct pages *pages = &model->firmware->pages;
+	struct fw_pages *pages = &model->firmware->pages;
 	struct page *page = newest(pages);
 
 	tree_remove(&pages->by_address, &page->range);
@@ -44,7 +44,7 @@ static void drop_newest(struct model *model)
 	model->counters.firmware_pages--;
 }
 
-void pages_reset(struct model *model)
+void fw_pages_reset(struct model *model)
 {
 	while (model->counters.firmware_pages)
 		drop_newest(model);
@@ -53,7 +53,7 @@ void pages_reset(struct model *model)
 
 static int hold(struct model *model, uint64_t address)
 {
-	struct pages *pages = &model->firmware->pages;
+	struct fw_pages *pages = &model->firmware->pages;
 	uint64_t number = address / PRM_ADAPTER_PAGE_SIZE, mark = address ^ PAGE_MARK;
 	const char *flaw = NULL;
 	struct page *page;
@@ -139,7 +139,7 @@ static int take(struct model *model, struct command *command, uint32_t room)
 {
 	struct prm_manage_pages_out *out = command->out;
 	be64 *list = prm_bytes(manage_pages_out, out, pas);
-	int64_t spare = pages_spare(model);
+	int64_t spare = fw_pages_spare(model);
 	uint32_t count, bogus = 0;
 
 	if (room > (command->outlen - sizeof(*out)) / sizeof(be64))
@@ -215,7 +215,7 @@ static int query_pages(struct model *model, struct command *command)
 	else if (command->op_mod == PRM_INIT_PAGES)
 		wanted = FW_BOOT_PAGES + FW_INIT_PAGES - held;
 	else if (command->op_mod == PRM_POST_INIT_PAGES)
-		wanted = -pages_spare(model);
+		wanted = -fw_pages_spare(model);
 	else
 		return card_refuse(model, PRM_CMD_STAT_BAD_OP_ERR, "QUERY_PAGES has no op_mod %u",
 				   command->op_mod);
@@ -227,7 +227,7 @@ static int query_pages(struct model *model, struct command *command)
 	return PRM_CMD_STAT_OK;
 }
 
-const struct firmware_command pages_commands[] = {
+const struct firmware_command fw_pages_commands[] = {
 	FW_COMMAND(MANAGE_PAGES, manage_pages, FW_ENABLED | FW_RUNNING),
 	FW_COMMAND(QUERY_PAGES, query_pages, FW_ENABLED | FW_RUNNING),
 	{},

@@ -13,11 +13,11 @@
 /* Room in an Ethernet frame for every header that RoCE can put around a payload. */
 #define FRAME_OVERHEAD 128
 
-void port_reset(struct model *model)
+void fw_port_reset(struct model *model)
 {
 	struct card_gid *first = &model->port.gids[0];
 
-	model->firmware->port = (struct port){
+	model->firmware->port = (struct fw_port){
 		.state = PORT_DOWN,
 		.fails_at = TIME_NEVER,
 		.description = "bareverbs model of a ConnectX-6 Dx",
@@ -33,7 +33,7 @@ void port_reset(struct model *model)
 
 static enum port_state rightful_state(const struct model *model)
 {
-	const struct port *port = &model->firmware->port;
+	const struct fw_port *port = &model->firmware->port;
 
 	if (!port->admin_up || model->now >= port->fails_at)
 		return PORT_DOWN;
@@ -61,7 +61,7 @@ static void announce(struct model *model)
 /* True if the state changed. */
 static bool settle(struct model *model)
 {
-	struct port *port = &model->firmware->port;
+	struct fw_port *port = &model->firmware->port;
 	enum port_state before = port->state;
 
 	port->state = rightful_state(model);
@@ -71,10 +71,10 @@ static bool settle(struct model *model)
 	return port->state != before;
 }
 
-void port_start(struct model *model)
+void fw_port_start(struct model *model)
 {
 	const struct fault_option *fault = &model->config.faults.link_down_ms;
-	struct port *port = &model->firmware->port;
+	struct fw_port *port = &model->firmware->port;
 
 	port->admin_up = !prm_get(cmd_hca_cap, &model->caps, disable_link_up);
 	if (fault->set)
@@ -82,13 +82,13 @@ void port_start(struct model *model)
 	settle(model);
 }
 
-void port_progress(struct model *model)
+void fw_port_progress(struct model *model)
 {
 	if (settle(model))
 		announce(model);
 }
 
-void port_set_admin(struct model *model, bool up)
+void fw_port_set_admin(struct model *model, bool up)
 {
 	model->firmware->port.admin_up = up;
 
@@ -97,27 +97,27 @@ void port_set_admin(struct model *model, bool up)
 		announce(model);
 }
 
-enum port_physical_state port_physical_state(const struct model *model)
+enum fw_port_physical_state fw_port_physical_state(const struct model *model)
 {
-	const struct port *port = &model->firmware->port;
+	const struct fw_port *port = &model->firmware->port;
 
 	if (port->state != PORT_DOWN)
 		return PORT_LINK_UP;
 	return port->admin_up ? PORT_POLLING : PORT_DISABLED;
 }
 
-uint16_t port_lid(const struct model *model)
+uint16_t fw_port_lid(const struct model *model)
 {
 	return model->config.faults.port_init ? 0 : model->port.lid;
 }
 
-uint32_t port_capabilities(const struct model *model)
+uint32_t fw_port_capabilities(const struct model *model)
 {
 	return IBV_PORT_SYS_IMAGE_GUID_SUP | IBV_PORT_EXTENDED_SPEEDS_SUP |
 	       model->firmware->port.services;
 }
 
-unsigned int port_mtu(const struct model *model)
+unsigned int fw_port_mtu(const struct model *model)
 {
 	return model->config.mtu + (model->config.link == MODEL_LINK_ROCE ? FRAME_OVERHEAD : 0);
 }

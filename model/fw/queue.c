@@ -23,44 +23,44 @@
 	for (uint32_t left_ = (mask), index; left_ && (index = log2_down(left_), true); \
 	     left_ &= ~(1U << index))
 
-static bool struck(const struct slot *slot, unsigned int strike)
+static bool struck(const struct fw_slot *slot, unsigned int strike)
 {
 	return slot->strikes >> strike & 1;
 }
 
-static uint16_t opcode_of(const struct slot *slot)
+static uint16_t opcode_of(const struct fw_slot *slot)
 {
 	const struct prm_mbox_in *in = prm_bytes(cmd_entry, &slot->entry, in);
 
 	return prm_get(mbox_in, in, opcode);
 }
 
-static uint64_t entry_address(const struct queue *queue, unsigned int index)
+static uint64_t entry_address(const struct fw_queue *queue, unsigned int index)
 {
 	return queue->address + index * sizeof(struct prm_cmd_entry);
 }
 
-static uint32_t all_slots(const struct queue *queue)
+static uint32_t all_slots(const struct fw_queue *queue)
 {
 	return (UINT64_C(1) << queue->size) - 1;
 }
 
-void queue_reset(struct model *model)
+void fw_queue_reset(struct model *model)
 {
 	uint64_t slots = model->config.faults.cmd_slots;
 
-	model->firmware->queue = (struct queue){ .size = slots ? slots : PRM_MAX_COMMANDS };
+	model->firmware->queue = (struct fw_queue){ .size = slots ? slots : PRM_MAX_COMMANDS };
 }
 
-void queue_write_high(struct model *model, uint32_t word)
+void fw_queue_write_high(struct model *model, uint32_t word)
 {
 	model->firmware->queue.address_high = word;
 	model->firmware->queue.high_written = true;
 }
 
-void queue_place(struct model *model, uint32_t low)
+void fw_queue_place(struct model *model, uint32_t low)
 {
-	struct queue *queue = &model->firmware->queue;
+	struct fw_queue *queue = &model->firmware->queue;
 	uint32_t high = queue->address_high;
 
 	if (!queue->high_written)
@@ -68,14 +68,14 @@ void queue_place(struct model *model, uint32_t low)
 				      "write the high word before it");
 	if (low % PRM_ADAPTER_PAGE_SIZE)
 		card_violation(model, "the command queue's address is not aligned to 4 KiB");
-	queue_reset(model);
+	fw_queue_reset(model);
 	queue->address_high = high;
 	queue->address = (uint64_t)high << 32 | align_down(low, PRM_ADAPTER_PAGE_SIZE);
 	queue->placed = true;
 }
 
 /* Why no doorbell may ring now, or NULL. */
-static const char *closed_because(const struct model *model)
+static const char *why_closed(const struct model *model)
 {
 	const struct firmware *fw = model->firmware;
 
@@ -90,13 +90,13 @@ static const char *closed_because(const struct model *model)
 	return NULL;
 }
 
-void queue_ring(struct model *model, uint32_t slots)
+void fw_queue_ring(struct model *model, uint32_t slots)
 {
-	struct queue *queue = &model->firmware->queue;
-	const char *closed = closed_because(model);
+	struct fw_queue *queue = &model->firmware->queue;
+	const char *closed = why_closed(model);
 	uint32_t taken = slots & (queue->rung | queue->busy);
 
-	if (health_dead(model))
+	if (fw_health_dead(model))
 		return;
 	if (closed) {
 		card_violation(model, "command doorbell %s", closed);
@@ -114,7 +114,7 @@ void queue_ring(struct model *model, uint32_t slots)
 
 static uint32_t handed_over(struct model *model, uint32_t candidates)
 {
-	struct queue *queue = &model->firmware->queue;
+	struct fw_queue *queue = &model->firmware->queue;
 	uint32_t found = 0;
 
 	if (!queue->entries)
@@ -131,12 +131,12 @@ static uint32_t handed_over(struct model *model, uint32_t candidates)
 	return found;
 }
 
-bool queue_scan(struct model *model, uint32_t hinted)
+bool fw_queue_scan(struct model *model, uint32_t hinted)
 {
-	struct queue *queue = &model->firmware->queue;
+	struct fw_queue *queue = &model->firmware->queue;
 	uint32_t found, ready;
 
-	if (health_dead(model) || closed_because(model))
+	if (fw_health_dead(model) || why_closed(model))
 		return false;
 
 	/*
@@ -144,8 +144,8 @@ bool queue_scan(struct model *model, uint32_t hinted)
 	 * for it, an entry must wait for a second scan.
 	 */
 	found = handed_over(model, all_slots(queue) & ~(queue->rung | queue->busy));
-	ready = found & (hinted | queue->glimpsed);
-	queue->glimpsed = found & ~ready;
+	ready = found & (hinted | queue->seen_unrung);
+	queue->seen_unrung = found & ~ready;
 	queue->rung |= ready;
 	if (ready)
 		firmware_wake(model, 0);
@@ -168,7 +168,7 @@ static unsigned int strikes_at(struct model *model, uint16_t opcode)
 	return strikes;
 }
 
-static uint64_t due_time(const struct model *model, const struct slot *slot)
+static uint64_t due_time(const struct model *model, const struct fw_slot *slot)
 {
 	const struct faults *faults = &model->config.faults;
 	uint64_t due = model->now + faults->cmd_latency_us * NS_PER_US;
@@ -193,11 +193,11 @@ static bool read_entry(struct model *model, unsigned int index, struct prm_cmd_e
 
 static void fetch(struct model *model, unsigned int index)
 {
-	struct queue *queue = &model->firmware->queue;
-	struct slot *slot = &queue->slots[index];
+	struct fw_queue *queue = &model->firmware->queue;
+	struct fw_slot *slot = &queue->slots[index];
 
 	queue->rung &= ~(1U << index);
-	if (health_dead(model) || !read_entry(model, index, &slot->entry))
+	if (fw_health_dead(model) || !read_entry(model, index, &slot->entry))
 		return;
 	if (!prm_get(cmd_entry, &slot->entry, own)) {
 		card_violation(model, "command doorbell for slot %u, whose ownership bit is clear",
@@ -207,18 +207,18 @@ static void fetch(struct model *model, unsigned int index)
 	model->counters.commands++;
 	slot->strikes = strikes_at(model, opcode_of(slot));
 	slot->due = due_time(model, slot);
-	slot->wants_event = eq_subscribed(model, PRM_EVENT_TYPE_CMD);
+	slot->wants_event = fw_eq_subscribed(model, PRM_EVENT_TYPE_CMD);
 	queue->busy |= 1U << index;
 
 	if (struck(slot, FAULT_FROZEN_HEALTH))
-		health_freeze(model);
+		fw_health_freeze(model);
 	if (struck(slot, FAULT_CRASH))
-		health_crash(model, PRM_INITIAL_SEG_HEALTH_SYNDROME_FW_INTERNAL_ERR);
+		fw_health_crash(model, PRM_INITIAL_SEG_HEALTH_SYNDROME_FW_INTERNAL_ERR);
 	if (struck(slot, FAULT_REMOVE))
-		health_remove(model);
+		fw_health_remove(model);
 }
 
-static int run(struct model *model, const struct slot *slot, struct command *command)
+static int run(struct model *model, const struct fw_slot *slot, struct command *command)
 {
 	if (struck(slot, FAULT_CMD_FAIL))
 		return card_refuse(model, PRM_CMD_STAT_INT_ERR, "the cmd-fail fault struck");
@@ -228,7 +228,7 @@ static int run(struct model *model, const struct slot *slot, struct command *com
 	return dispatch(model, command);
 }
 
-static void answer(struct model *model, const struct slot *slot, struct command *command)
+static void answer(struct model *model, const struct fw_slot *slot, struct command *command)
 {
 	struct prm_mbox_out *out = command->out;
 	bool tracing = !model->config.quiet && log_tracing();
@@ -247,7 +247,7 @@ static void answer(struct model *model, const struct slot *slot, struct command 
 		prm_trace_reply("model", command->opcode, out, command->outlen);
 }
 
-static int deliver(struct model *model, struct slot *slot)
+static int deliver(struct model *model, struct fw_slot *slot)
 {
 	struct command command;
 	int delivery;
@@ -275,12 +275,12 @@ static bool still_intact(struct model *model, unsigned int index)
 	return true;
 }
 
-static bool must_wait_for_pages(struct model *model, struct slot *slot)
+static bool must_wait_for_pages(struct model *model, struct fw_slot *slot)
 {
 	if (model->firmware->state != FW_RUNNING || struck(slot, STRIKE_NO_PAGES) ||
-	    pages_spare(model) >= 0 || !dispatch_needs_pages(opcode_of(slot)))
+	    fw_pages_spare(model) >= 0 || !dispatch_needs_pages(opcode_of(slot)))
 		return false;
-	if (page_requests_urge(model))
+	if (page_requests_demand(model))
 		return true;
 	slot->strikes |= 1U << STRIKE_NO_PAGES;
 	return false;
@@ -289,8 +289,8 @@ static bool must_wait_for_pages(struct model *model, struct slot *slot)
 /* True if the driver is now owed an event for the slot. */
 static bool advance(struct model *model, unsigned int index, bool just_fetched)
 {
-	struct queue *queue = &model->firmware->queue;
-	struct slot *slot = &queue->slots[index];
+	struct fw_queue *queue = &model->firmware->queue;
+	struct fw_slot *slot = &queue->slots[index];
 
 	if (slot->due > model->now) {
 		firmware_wake(model, slot->due);
@@ -327,9 +327,9 @@ static void announce(struct model *model, uint32_t slots)
 		card_post_event(model, &eqe);
 }
 
-void queue_progress(struct model *model)
+void fw_queue_progress(struct model *model)
 {
-	struct queue *queue = &model->firmware->queue;
+	struct fw_queue *queue = &model->firmware->queue;
 	uint32_t fresh = queue->rung, finished = 0;
 
 	if (!model->pci->bus_master)
@@ -340,16 +340,16 @@ void queue_progress(struct model *model)
 		fetch(model, __builtin_ctz(left));
 	queue->together = queue->busy;
 	for_each_slot(index, queue->busy & ~queue->starved) {
-		if (!health_dead(model) && advance(model, index, fresh >> index & 1))
+		if (!fw_health_dead(model) && advance(model, index, fresh >> index & 1))
 			finished |= 1U << index;
 	}
 	if (finished)
 		announce(model, finished);
 }
 
-bool queue_has_others(const struct model *model)
+bool fw_queue_has_others(const struct model *model)
 {
-	const struct queue *queue = &model->firmware->queue;
+	const struct fw_queue *queue = &model->firmware->queue;
 
 	/* The driver may have given up on a command that a fault holds. */
 	for_each_slot(index, queue->together) {
@@ -360,9 +360,9 @@ bool queue_has_others(const struct model *model)
 	return false;
 }
 
-void queue_wake_starved(struct model *model, bool hopeless)
+void fw_queue_wake_starved(struct model *model, bool hopeless)
 {
-	struct queue *queue = &model->firmware->queue;
+	struct fw_queue *queue = &model->firmware->queue;
 
 	if (!queue->starved)
 		return;

@@ -32,7 +32,7 @@ static int host_endianness(struct model *model, const struct access *access)
 
 static int node_description(struct model *model, const struct access *access)
 {
-	struct port *port = &model->firmware->port;
+	struct fw_port *port = &model->firmware->port;
 
 	if (access->write)
 		memcpy(port->description, access->in, sizeof(port->description));
@@ -42,7 +42,7 @@ static int node_description(struct model *model, const struct access *access)
 
 static int paos(struct model *model, const struct access *access)
 {
-	const struct port *port = &model->firmware->port;
+	const struct fw_port *port = &model->firmware->port;
 	const struct prm_paos_reg *in = access->in;
 	struct prm_paos_reg *out = access->out;
 	unsigned int wanted = prm_get(paos_reg, in, admin_status);
@@ -51,7 +51,7 @@ static int paos(struct model *model, const struct access *access)
 		if (wanted != PRM_PORT_UP && wanted != PRM_PORT_DOWN)
 			return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 					   "the port can be up or down, not %u", wanted);
-		port_set_admin(model, wanted == PRM_PORT_UP);
+		fw_port_set_admin(model, wanted == PRM_PORT_UP);
 	}
 	prm_set(paos_reg, out, admin_status, port->admin_up ? PRM_PORT_UP : PRM_PORT_DOWN);
 	prm_set(paos_reg, out, oper_status, port->state == PORT_DOWN ? PRM_PORT_DOWN : PRM_PORT_UP);
@@ -63,11 +63,11 @@ static int pmtu(struct model *model, const struct access *access)
 	const struct prm_pmtu_reg *in = access->in;
 	struct prm_pmtu_reg *out = access->out;
 
-	if (access->write && prm_get(pmtu_reg, in, admin_mtu) != port_mtu(model))
+	if (access->write && prm_get(pmtu_reg, in, admin_mtu) != fw_port_mtu(model))
 		return refuse_write(model, "the MTU");
-	prm_set(pmtu_reg, out, max_mtu, port_mtu(model));
-	prm_set(pmtu_reg, out, admin_mtu, port_mtu(model));
-	prm_set(pmtu_reg, out, oper_mtu, port_mtu(model));
+	prm_set(pmtu_reg, out, max_mtu, fw_port_mtu(model));
+	prm_set(pmtu_reg, out, admin_mtu, fw_port_mtu(model));
+	prm_set(pmtu_reg, out, oper_mtu, fw_port_mtu(model));
 	return PRM_CMD_STAT_OK;
 }
 

@@ -41,15 +41,15 @@ static int query_hca_vport_context(struct model *model, struct command *command)
 
 	if (status)
 		return status;
-	prm_set(hca_vport_context, context, port_physical_state, port_physical_state(model));
+	prm_set(hca_vport_context, context, port_physical_state, fw_port_physical_state(model));
 	prm_set(hca_vport_context, context, port_state, model->firmware->port.state);
 	prm_set(hca_vport_context, context, vport_state, model->firmware->port.state);
 	prm_set64(hca_vport_context, context, system_image_guid, model->config.guid);
 	prm_set64(hca_vport_context, context, port_guid, model->config.guid);
 	prm_set64(hca_vport_context, context, node_guid, model->config.guid);
-	prm_set(hca_vport_context, context, cap_mask1, port_capabilities(model));
+	prm_set(hca_vport_context, context, cap_mask1, fw_port_capabilities(model));
 	prm_set(hca_vport_context, context, cap_mask1_field_select, SERVICES);
-	prm_set(hca_vport_context, context, lid, port_lid(model));
+	prm_set(hca_vport_context, context, lid, fw_port_lid(model));
 	prm_set(hca_vport_context, context, subnet_timeout, PORT_SUBNET_TIMEOUT);
 	prm_set(hca_vport_context, context, qkey_violation_counter,
 		min_u64(model->port.qkey_violations, UINT16_MAX));
@@ -64,7 +64,7 @@ static int modify_hca_vport_context(struct model *model, struct command *command
 	const struct prm_hca_vport_context *context =
 		prm_child(modify_hca_vport_context_in, in, hca_vport_context);
 	uint32_t selected = prm_get(hca_vport_context, context, cap_mask1_field_select);
-	struct port *port = &model->firmware->port;
+	struct fw_port *port = &model->firmware->port;
 	int status = check_hca_vport(model, modify_hca_vport_context_in, in);
 
 	if (status)
@@ -152,7 +152,7 @@ static int query_nic_vport_context(struct model *model, struct command *command)
 	prm_set(nic_vport_context, context, roce_en, model->port.roce_enabled);
 	prm_set(nic_vport_context, context, disable_uc_local_lb,
 		model->port.self_loopback_disabled);
-	prm_set(nic_vport_context, context, mtu, port_mtu(model));
+	prm_set(nic_vport_context, context, mtu, fw_port_mtu(model));
 	prm_set64(nic_vport_context, context, system_image_guid, model->config.guid);
 	prm_set64(nic_vport_context, context, port_guid, model->config.guid);
 	prm_set64(nic_vport_context, context, node_guid, model->config.guid);
@@ -181,9 +181,9 @@ static int modify_nic_vport_context(struct model *model, struct command *command
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "fields %#x of the virtual port cannot be changed",
 				   selected & ~(roce | loopback | mtu));
-	if (selected & mtu && prm_get(nic_vport_context, context, mtu) != port_mtu(model))
+	if (selected & mtu && prm_get(nic_vport_context, context, mtu) != fw_port_mtu(model))
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "the MTU is fixed at %u",
-				   port_mtu(model));
+				   fw_port_mtu(model));
 	if (selected & roce)
 		model->port.roce_enabled = prm_get(nic_vport_context, context, roce_en);
 	if (selected & loopback)

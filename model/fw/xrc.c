@@ -22,7 +22,7 @@ static int create_xrc_srq(struct model *model, struct command *command)
 	const struct prm_xrc_srqc *context =
 		prm_child(create_xrc_srq_in, in, xrc_srq_context_entry);
 	struct xrc_srq srq = { prm_get(xrc_srqc, context, pd), prm_get(xrc_srqc, context, xrcd) };
-	struct object *object;
+	struct fw_object *object;
 	int status;
 
 	if (!pool_find(model, CARD_PD, srq.pd) || !pool_find(model, CARD_XRCD, srq.xrcd))
@@ -42,7 +42,7 @@ static int destroy_xrc_srq(struct model *model, struct command *command)
 {
 	const struct prm_destroy_xrc_srq_in *in = command->in;
 	uint32_t number = prm_get(destroy_xrc_srq_in, in, xrc_srqn);
-	const struct object *object = pool_find(model, FW_XRC_SRQ, number);
+	const struct fw_object *object = pool_find(model, FW_XRC_SRQ, number);
 
 	if (object)
 		release_domains(model, *(const struct xrc_srq *)object->data);

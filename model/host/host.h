@@ -20,7 +20,7 @@ struct host_settings {
 	char pcap[4096], stats[4096]; /* files; "" for none */
 };
 
-/* From BAREVERBS_LINK, _FAULT, _FABRIC, _NETDEV, _PCAP and _STATS. Refuses in words. */
+/* From BAREVERBS_LINK, _FAULT, _FABRIC, _NETDEV, _PCAP and _STATS. Refuses with a message. */
 int host_settings_read(struct host_settings *settings);
 
 struct host;

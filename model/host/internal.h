@@ -26,17 +26,17 @@ struct host {
 	struct model *model;
 	struct wire *wire;
 	struct capture *capture; /* NULL for none */
-	struct model_route reserved_route; /* these two are kept for it */
+	struct model_route reserved_route; /* of the packet being sent, for the capture */
 	void *reserved_packet;
 	uint64_t now; /* as of this round of work */
-	uint64_t due; /* when the model wants its next */
+	uint64_t due; /* when the model next has work */
 	bool congested; /* the wire has turned a packet away, or holds one back */
 	size_t shadowed; /* bytes of the BAR */
 
-	/* What the program and the host's thread know of each other. */
+	/* What the program and the background thread know of each other. */
 	_Atomic uint64_t polled_at; /* also written by those who find the lock taken */
-	uint64_t alarm; /* when the thread will wake by itself; 0 if it is awake */
-	bool watching; /* it takes the program to be polling, and looks in soon */
+	uint64_t wake_time; /* when the thread will wake by itself; 0 if it is awake */
+	bool on_standby; /* it takes the program to be polling, and will check again soon */
 	bool stopping;
 
 	struct iommu iommu;
@@ -83,7 +83,7 @@ void host_stop_thread(struct host *host);
 /* host.c */
 wire_sink host_deliver;
 
-/* stats.c. Between these two, the host is wound up if the process exits. */
+/* stats.c. Between these two, the host's counters are written if the process exits. */
 void host_enrol(struct host *host);
 void host_retire(struct host *host);
 

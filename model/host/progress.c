@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Who runs the model, and when.
+ * Which thread runs the model, and when.
  *
- * The program's threads do, whenever they write a register or poll. The host's thread stands in
- * for them. While the program polls, it only watches: it wakes on a timer to see that this is still
- * so, and nobody spends a system call on it. Otherwise it listens: it sleeps until a packet comes
- * or the model's next timer runs out, which for an idle card is never.
+ * A program's own threads run it whenever they write a register or poll an empty CQ. A background
+ * thread runs it at all other times, and sleeps in one of two ways:
+ *
+ *   on standby   while the program polls. The thread wakes on a timer, only to check that the
+ *                program still polls, so that a sender need not make a system call to wake it.
+ *   listening    otherwise. A packet wakes it, and so does the model's next timer. An idle card
+ *                has no timer, and costs nothing.
  */
 #include <sched.h>
 #include <sys/prctl.h>
@@ -18,34 +21,41 @@
 /* A program counts as polling for this long after a poll. */
 #define POLL_LIFETIME (50 * NS_PER_US)
 
-/* The watching thread looks in ever less often, between these bounds. */
-#define WATCH_LEAST (50 * NS_PER_US)
-#define WATCH_MOST NS_PER_MS
+/* A sleep on standby is twice as long as the one before, between these bounds. */
+#define STANDBY_SHORTEST (50 * NS_PER_US)
+#define STANDBY_LONGEST NS_PER_MS
 
 /*
- * If the program leaves packets to a watching thread again and again, each time this soon after the
- * last, the thread listens too, for ever more sleeps. Once is only a hiccup of the scheduler.
+ * A program may poll only now and then. A sender whose packet has waited too long then wakes the
+ * thread from standby. If two such wake-ups come within this time, the thread also listens during
+ * its next sleeps, and for twice as many each time. A single one is put down to the scheduler.
  */
-#define NEGLECT_MEMORY (250 * NS_PER_US)
-#define WARY_SLEEPS_MOST 255
+#define LATE_WAKEUP_WINDOW (250 * NS_PER_US)
+#define MOST_LISTENING_SLEEPS 255
 
-/* After so many packets in a row more are likely, and the thread waits for them awake. */
+/* After so many packets in a row more are likely, and the thread spins for a while to meet them. */
 #define STREAM_PACKETS 4
-#define LINGER (50 * NS_PER_US)
+#define SPIN_TIME (50 * NS_PER_US)
 
-/* After any work it wakes once more, so that setting a timer later than this need not wake it. */
-#define AFTERTHOUGHT (10 * NS_PER_MS)
+/*
+ * After any work, the thread wakes once more within this time. A program's thread that starts a
+ * longer timer, as each send does, then need not wake it.
+ */
+#define FOLLOW_UP_DELAY (10 * NS_PER_MS)
 
 #define CONGESTION_RETRY NS_PER_MS
 
 /* Shadowed registers are scanned at a fraction of the time for which they have been quiet. */
 #define SCAN_FRACTION 8
-#define SCAN_MOST (8 * NS_PER_MS)
+#define SCAN_LONGEST (8 * NS_PER_MS)
 
-/* Idle polls before a yield: few if the last one let another thread run, for it may be the peer. */
-#define PATIENCE_LEAST 2
-#define PATIENCE_MOST 256
-#define YIELD_WAS_USED (2 * NS_PER_US)
+/*
+ * The idle polls between two yields. They get fewer if a yield lasts long enough to show that
+ * another thread ran, since that may be the peer, and more if not.
+ */
+#define FEWEST_IDLE_POLLS 2
+#define MOST_IDLE_POLLS 256
+#define YIELD_RAN_ANOTHER (2 * NS_PER_US)
 
 static void run_model(struct host *host)
 {
@@ -85,12 +95,12 @@ static uint64_t next_due(const struct host *host)
 	return host->congested ? min_u64(host->due, host->now + CONGESTION_RETRY) : host->due;
 }
 
-/* The program's thread is leaving, perhaps for good. */
-static void hand_over(struct host *host)
+/* The program's thread may never call again: wakes the other if it would oversleep a timer. */
+static void hand_over_to_thread(struct host *host)
 {
-	if (likely(host->watching || next_due(host) >= host->alarm))
+	if (likely(host->on_standby || next_due(host) >= host->wake_time))
 		return;
-	host->alarm = 0;
+	host->wake_time = 0;
 	host->wire->ops->wake(host->wire);
 }
 
@@ -99,25 +109,25 @@ void host_advance(struct host *host)
 	host->now = clock_now();
 	run_model(host);
 	flush(host);
-	hand_over(host);
+	hand_over_to_thread(host);
 }
 
 /* Two programs on one core would otherwise each spin away a time slice for every message. */
-static void pace(bool worked)
+static void yield_if_idle(bool worked)
 {
-	static _Thread_local unsigned int idle_polls, patience;
+	static _Thread_local unsigned int idle_polls, polls_per_yield;
 	uint64_t before;
 
-	if (worked || ++idle_polls < patience) {
+	if (worked || ++idle_polls < polls_per_yield) {
 		idle_polls = worked ? 0 : idle_polls;
 		return;
 	}
 	before = clock_now();
 	sched_yield();
-	if (clock_now() - before > YIELD_WAS_USED)
-		patience = max_u64(patience / 4, PATIENCE_LEAST);
+	if (clock_now() - before > YIELD_RAN_ANOTHER)
+		polls_per_yield = max_u64(polls_per_yield / 4, FEWEST_IDLE_POLLS);
 	else
-		patience = min_u64(patience * 2 + 1, PATIENCE_MOST);
+		polls_per_yield = min_u64(polls_per_yield * 2 + 1, MOST_IDLE_POLLS);
 	idle_polls = 0;
 }
 
@@ -134,20 +144,21 @@ void host_poll(struct host *host)
 	if (lock_if_free(host)) {
 		worked = work(host);
 		atomic_store_explicit(&host->polled_at, host->now, memory_order_relaxed);
-		hand_over(host);
+		hand_over_to_thread(host);
 		host_unlock(host);
 	} else {
 		atomic_store_explicit(&host->polled_at, clock_now(), memory_order_relaxed);
 	}
-	pace(worked);
+	yield_if_idle(worked);
 }
 
-/* What the host's thread remembers from one round to the next. */
-struct habits {
-	uint64_t worked_at, watch_period;
+/* What the background thread remembers from one round to the next. */
+struct sleep_policy {
+	uint64_t worked_at, standby_period;
 	unsigned int streak; /* packets since it last slept */
-	uint64_t needed_at; /* when a packet last woke it although the program polls */
-	unsigned int wary, wariness; /* sleeps to go, and of how many */
+	uint64_t woken_at; /* when a packet last woke it although the program polls */
+	unsigned int listening_sleeps; /* how many sleeps on standby are to listen as well */
+	unsigned int listening_sleeps_left;
 };
 
 static bool program_polls(const struct host *host)
@@ -156,8 +167,8 @@ static bool program_polls(const struct host *host)
 	       host->now;
 }
 
-/* Lets others have the lock, and the core too if @idle. */
-static void breathe(struct host *host, bool idle)
+/* Lets waiting threads have the lock, and any thread the core if @idle. */
+static void give_way(struct host *host, bool idle)
 {
 	host_unlock(host);
 	if (idle)
@@ -167,80 +178,83 @@ static void breathe(struct host *host, bool idle)
 	host_take_lock(host);
 }
 
-static uint64_t choose_alarm(const struct host *host, const struct habits *habits)
+static uint64_t choose_wake_time(const struct host *host, const struct sleep_policy *policy)
 {
-	const uint64_t quiet = host->now - habits->worked_at;
-	uint64_t alarm = next_due(host);
+	const uint64_t quiet = host->now - policy->worked_at;
+	uint64_t wake_time = next_due(host);
 
-	if (host->watching)
-		return host->now + habits->watch_period;
+	if (host->on_standby)
+		return host->now + policy->standby_period;
 	if (host->shadowed)
-		return min_u64(alarm, host->now + min_u64(quiet / SCAN_FRACTION, SCAN_MOST));
-	return quiet < AFTERTHOUGHT ? min_u64(alarm, host->now + AFTERTHOUGHT) : alarm;
+		return min_u64(wake_time, host->now + min_u64(quiet / SCAN_FRACTION, SCAN_LONGEST));
+	return quiet < FOLLOW_UP_DELAY ? min_u64(wake_time, host->now + FOLLOW_UP_DELAY)
+				       : wake_time;
 }
 
-/* Only a sender that has waited in vain wakes a thread that does not listen. */
-static void note_need(struct habits *habits, bool listening)
+/* If the thread was not listening, a sender woke it because the program was slow to poll. */
+static void note_early_wakeup(struct sleep_policy *policy, bool listening)
 {
 	const uint64_t now = clock_now();
 
 	if (!listening) {
-		habits->wariness = now - habits->needed_at < NEGLECT_MEMORY
-					   ? min_u64(2 * habits->wariness + 1, WARY_SLEEPS_MOST)
-					   : 0;
-		habits->wary = habits->wariness;
+		policy->listening_sleeps =
+			now - policy->woken_at < LATE_WAKEUP_WINDOW
+				? min_u64(2 * policy->listening_sleeps + 1, MOST_LISTENING_SLEEPS)
+				: 0;
+		policy->listening_sleeps_left = policy->listening_sleeps;
 	}
-	habits->needed_at = now;
+	policy->woken_at = now;
 }
 
-static void rest(struct host *host, struct habits *habits, bool polling)
+static void go_to_sleep(struct host *host, struct sleep_policy *policy, bool polling)
 {
 	struct wire *wire = host->wire;
-	const bool listening = !polling || habits->wary;
-	uint64_t alarm;
+	const bool listening = !polling || policy->listening_sleeps_left;
+	uint64_t wake_time;
 
-	habits->watch_period =
-		host->watching ? min_u64(habits->watch_period * 2, WATCH_MOST) : WATCH_LEAST;
-	habits->wary -= habits->wary > 0;
-	habits->streak = 0;
-	host->watching = polling;
+	policy->standby_period = host->on_standby
+					 ? min_u64(policy->standby_period * 2, STANDBY_LONGEST)
+					 : STANDBY_SHORTEST;
+	policy->listening_sleeps_left -= policy->listening_sleeps_left > 0;
+	policy->streak = 0;
+	host->on_standby = polling;
 	wire->ops->listen(wire, listening);
 
-	/* Room that was made before the wire listened wakes nobody. */
+	/* A peer that made room in its ring before listen() sent no wake-up, so try once more. */
 	if (host->congested && !polling && work(host)) {
-		habits->worked_at = host->now;
+		policy->worked_at = host->now;
 		return;
 	}
-	alarm = host->alarm = choose_alarm(host, habits);
+	wake_time = host->wake_time = choose_wake_time(host, policy);
 	host_unlock(host);
-	wire->ops->sleep(wire, alarm);
+	wire->ops->sleep(wire, wake_time);
 	host_lock(host);
-	host->alarm = 0;
+	host->wake_time = 0;
 
-	if (polling && clock_now() < alarm)
-		note_need(habits, listening);
+	if (polling && clock_now() < wake_time)
+		note_early_wakeup(policy, listening);
 }
 
-static void *stand_in(void *argument)
+static void *background_thread(void *argument)
 {
 	struct host *host = argument;
-	struct habits habits = { 0 };
+	struct sleep_policy policy = { 0 };
 
 	prctl(PR_SET_TIMERSLACK, 5 * NS_PER_US);
 	host_lock(host);
 	while (!host->stopping) {
 		const unsigned int done = work(host);
 		const bool polling = program_polls(host);
-		const bool expecting = host->shadowed || habits.streak >= STREAM_PACKETS;
+		const bool expecting = host->shadowed || policy.streak >= STREAM_PACKETS;
 
 		if (done) {
-			habits.worked_at = host->now;
-			habits.streak += done;
+			policy.worked_at = host->now;
+			policy.streak += done;
 		}
-		if (!polling && (done || (expecting && host->now < habits.worked_at + LINGER)))
-			breathe(host, !done);
+		if (!polling && (done || (expecting && host->now < policy.worked_at + SPIN_TIME)))
+			give_way(host, !done);
 		else
-			rest(host, &habits, polling);
+			go_to_sleep(host, &policy, polling);
 	}
 	host_unlock(host);
 	return NULL;
@@ -248,7 +262,7 @@ static void *stand_in(void *argument)
 
 int host_start_thread(struct host *host)
 {
-	return thread_start(&host->thread, "bareverbs-model", stand_in, host);
+	return thread_start(&host->thread, "bareverbs-model", background_thread, host);
 }
 
 void host_stop_thread(struct host *host)

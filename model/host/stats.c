@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The last acts of a host, at close or at exit: it writes its counters, and leaves the wire. */
+/* What a host does at close or at exit: it writes its counters, and disconnects its wire. */
 #include <inttypes.h>
 #include <string.h>
 

@@ -15,12 +15,12 @@
 #define MAX_PIECES_AHEAD (1U << MMU_LOG_MAX_KLMS)
 
 /* What remains of an access. */
-struct walk {
+struct mmu_walk {
 	const struct mmu_segment *segment;
 	uint32_t offset, left;
 };
 
-struct piece {
+struct mmu_piece {
 	uint64_t address;
 	uint32_t length, key;
 	uint8_t *memory;
@@ -40,7 +40,7 @@ static const char *plural(uint64_t count)
 }
 
 static always_inline bool admits(const struct mkey *key, const struct mmu_client *client,
-				 enum mmu_right right, const struct piece *piece)
+				 enum mmu_right right, const struct mmu_piece *piece)
 {
 	uint64_t offset = piece->address - key->start;
 
@@ -52,7 +52,7 @@ static always_inline bool admits(const struct mkey *key, const struct mmu_client
 /* Says which of the tests in admits() failed. */
 static cold_path enum mmu_status deny(struct mmu *mmu, const struct mkey *key,
 				      const struct mmu_client *client, enum mmu_right right,
-				      const struct piece *piece)
+				      const struct mmu_piece *piece)
 {
 	uint64_t stray;
 	char what[80];
@@ -92,14 +92,14 @@ static const void *list_entry(const struct mkey *key, uint64_t index)
 	return key->list + index * MKEY_OCTWORD;
 }
 
-static void narrow(struct piece *piece, uint32_t key, uint64_t address, uint64_t room)
+static void narrow(struct mmu_piece *piece, uint32_t key, uint64_t address, uint64_t room)
 {
 	piece->key = key;
 	piece->address = address;
 	piece->length = min_u64(piece->length, room);
 }
 
-static bool follow_fixed(const struct mkey *key, uint64_t offset, struct piece *piece)
+static bool follow_fixed(const struct mkey *key, uint64_t offset, struct mmu_piece *piece)
 {
 	uint64_t size = UINT64_C(1) << key->log_page_size;
 	uint64_t index = (key->skew + offset) >> key->log_page_size;
@@ -144,7 +144,7 @@ static const void *seek(struct mkey *key, bool repeated, uint32_t count, uint64_
 	return NULL;
 }
 
-static bool follow_list(struct mkey *key, uint64_t offset, struct piece *piece)
+static bool follow_list(struct mkey *key, uint64_t offset, struct mmu_piece *piece)
 {
 	const struct prm_wqe_data *entry = seek(key, false, key->octwords, &offset);
 
@@ -155,7 +155,7 @@ static bool follow_list(struct mkey *key, uint64_t offset, struct piece *piece)
 	return true;
 }
 
-static bool follow_repeat(struct mkey *key, uint64_t offset, struct piece *piece)
+static bool follow_repeat(struct mkey *key, uint64_t offset, struct mmu_piece *piece)
 {
 	const struct prm_repeat_block *block = list_entry(key, 0);
 	uint32_t cycle_length = prm_get(repeat_block, block, bcount_per_cycle);
@@ -178,7 +178,7 @@ static bool follow_repeat(struct mkey *key, uint64_t offset, struct piece *piece
 }
 
 /* Moves @piece from an indirect key to the entry that holds its first byte. */
-static bool follow(struct mmu *mmu, struct mkey *key, unsigned int depth, struct piece *piece)
+static bool follow(struct mmu *mmu, struct mkey *key, unsigned int depth, struct mmu_piece *piece)
 {
 	const struct prm_repeat_block *block = list_entry(key, 0);
 	uint64_t offset = piece->address - key->start;
@@ -198,14 +198,14 @@ static bool follow(struct mmu *mmu, struct mkey *key, unsigned int depth, struct
 }
 
 static always_inline enum mmu_status reach(struct mmu *mmu, struct dma_cache *cache, uint64_t iova,
-					   bool write, struct piece *piece)
+					   bool write, struct mmu_piece *piece)
 {
 	piece->memory = mmu_dma(mmu, cache, iova, &piece->length, write);
 	return piece->memory ? MMU_OK : MMU_DENIED;
 }
 
 static always_inline enum mmu_status translate(struct mmu *mmu, struct mkey *key, bool write,
-					       struct piece *piece)
+					       struct mmu_piece *piece)
 {
 	uint64_t offset = key->skew + (piece->address - key->start);
 	uint64_t size = UINT64_C(1) << key->log_page_size;
@@ -235,7 +235,7 @@ static always_inline enum mmu_status translate(struct mmu *mmu, struct mkey *key
 static never_inline enum mmu_status use_special_key(struct mmu *mmu,
 						    const struct mmu_client *client,
 						    enum mmu_right right, unsigned int depth,
-						    bool checking, struct piece *piece)
+						    bool checking, struct mmu_piece *piece)
 {
 	static const uint8_t zeros[MMU_MAX_COPY];
 	struct dma_cache cache = { 0 };
@@ -256,7 +256,7 @@ static never_inline enum mmu_status use_special_key(struct mmu *mmu,
 
 /* Beneath a window or an indirect key, local rights are enough. */
 static always_inline enum mmu_status descend(struct mmu *mmu, const struct mmu_access *access,
-					     bool checking, struct piece *piece)
+					     bool checking, struct mmu_piece *piece)
 {
 	enum mmu_right right = access->right;
 
@@ -275,23 +275,24 @@ static always_inline enum mmu_status descend(struct mmu *mmu, const struct mmu_a
 	}
 }
 
-static always_inline struct walk walk_start(const struct mmu_access *access)
+static always_inline struct mmu_walk walk_start(const struct mmu_access *access)
 {
-	return (struct walk){ access->segments, access->offset, access->length };
+	return (struct mmu_walk){ access->segments, access->offset, access->length };
 }
 
 /* Takes the next piece off @walk. When only @checking, finds no memory for it. */
 static always_inline enum mmu_status step(struct mmu *mmu, const struct mmu_access *access,
-					  struct walk *walk, bool checking, struct piece *piece)
+					  struct mmu_walk *walk, bool checking,
+					  struct mmu_piece *piece)
 {
 	const struct mmu_segment *segment = walk->segment;
 	enum mmu_status status = MMU_OK;
 
 	for (; walk->offset >= segment->length; segment++)
 		walk->offset -= segment->length;
-	*piece = (struct piece){ .address = segment->address + walk->offset,
-				 .length = min_u64(walk->left, segment->length - walk->offset),
-				 .key = segment->key };
+	*piece = (struct mmu_piece){ .address = segment->address + walk->offset,
+				     .length = min_u64(walk->left, segment->length - walk->offset),
+				     .key = segment->key };
 	if (segment->bytes)
 		piece->memory = (uint8_t *)segment->bytes + walk->offset;
 	else
@@ -305,8 +306,8 @@ static always_inline enum mmu_status step(struct mmu *mmu, const struct mmu_acce
 
 bool mmu_allows(struct mmu *mmu, const struct mmu_access *access)
 {
-	struct walk walk = walk_start(access);
-	struct piece piece;
+	struct mmu_walk walk = walk_start(access);
+	struct mmu_piece piece;
 
 	for (unsigned int i = 0; walk.left && i < MAX_PIECES_AHEAD; i++) {
 		if (step(mmu, access, &walk, true, &piece) != MMU_OK)
@@ -328,9 +329,9 @@ static never_inline enum mmu_status move_pieces(struct mmu *mmu, const struct mm
 						uint8_t *data)
 {
 	enum mmu_status status = MMU_OK;
-	struct piece piece;
+	struct mmu_piece piece;
 
-	for (struct walk walk = walk_start(access); walk.left && status == MMU_OK;) {
+	for (struct mmu_walk walk = walk_start(access); walk.left && status == MMU_OK;) {
 		status = step(mmu, access, &walk, false, &piece);
 		if (status != MMU_OK || !data)
 			continue;
@@ -343,9 +344,9 @@ static never_inline enum mmu_status move_pieces(struct mmu *mmu, const struct mm
 
 enum mmu_status mmu_gather(struct mmu *mmu, const struct mmu_access *access, const void **data)
 {
-	struct walk walk = walk_start(access);
+	struct mmu_walk walk = walk_start(access);
 	enum mmu_status status;
-	struct piece piece;
+	struct mmu_piece piece;
 
 	*data = mmu->gathered;
 	if (!walk.left)
@@ -361,9 +362,9 @@ enum mmu_status mmu_gather(struct mmu *mmu, const struct mmu_access *access, con
 
 enum mmu_status mmu_scatter(struct mmu *mmu, const struct mmu_access *access, const void *data)
 {
-	struct walk walk = walk_start(access);
+	struct mmu_walk walk = walk_start(access);
 	enum mmu_status status;
-	struct piece piece;
+	struct mmu_piece piece;
 
 	if (!walk.left)
 		return MMU_OK;
@@ -378,8 +379,8 @@ enum mmu_status mmu_scatter(struct mmu *mmu, const struct mmu_access *access, co
 
 uint32_t mmu_span(struct mmu *mmu, const struct mmu_access *access, void **memory)
 {
-	struct walk walk = walk_start(access);
-	struct piece piece;
+	struct mmu_walk walk = walk_start(access);
+	struct mmu_piece piece;
 
 	if (!walk.left || step(mmu, access, &walk, false, &piece) != MMU_OK)
 		return 0;
@@ -389,8 +390,8 @@ uint32_t mmu_span(struct mmu *mmu, const struct mmu_access *access, void **memor
 
 static enum mmu_status find_word(struct mmu *mmu, const struct mmu_access *access, void **word)
 {
-	struct walk walk = walk_start(access);
-	struct piece piece;
+	struct mmu_walk walk = walk_start(access);
+	struct mmu_piece piece;
 	enum mmu_status status = step(mmu, access, &walk, false, &piece);
 
 	if (status == MMU_OK && (walk.left || (uintptr_t)piece.memory % sizeof(uint64_t))) {

@@ -9,7 +9,7 @@
 #define LOG_PAGE_QUANTA 6
 #define RECORD_SIZE sizeof(struct prm_qp_record)
 
-static int open_umem(struct model *model, struct buffer *buffer, uint32_t id, uint64_t offset,
+static int open_umem(struct model *model, struct mmu_buffer *buffer, uint32_t id, uint64_t offset,
 		     uint64_t size)
 {
 	const struct card_umem *umem = card_umem(model, id);
@@ -29,16 +29,17 @@ static int open_umem(struct model *model, struct buffer *buffer, uint32_t id, ui
 				   offset, id);
 
 	card_hold(model, CARD_UMEM, id);
-	*buffer = (struct buffer){ .pages = umem->mtt,
-				   .offset = umem->page_offset + offset,
-				   .log_page_size = umem->log_page_size,
-				   .in_umem = true,
-				   .umem = id };
+	*buffer = (struct mmu_buffer){ .pages = umem->mtt,
+				       .offset = umem->page_offset + offset,
+				       .log_page_size = umem->log_page_size,
+				       .in_umem = true,
+				       .umem = id };
 	return PRM_CMD_STAT_OK;
 }
 
-int buffer_open_ring(struct model *model, struct buffer *buffer, const struct command *command,
-		     const struct buffer_place *place, uint64_t size)
+int mmu_buffer_open_ring(struct model *model, struct mmu_buffer *buffer,
+			 const struct command *command, const struct mmu_buffer_place *place,
+			 uint64_t size)
 {
 	unsigned int log_page_size = place->log_page_size + PRM_ADAPTER_PAGE_SHIFT;
 	uint64_t page_size = UINT64_C(1) << log_page_size;
@@ -68,13 +69,14 @@ int buffer_open_ring(struct model *model, struct buffer *buffer, const struct co
 		return card_refuse(model, PRM_CMD_STAT_NO_RES_ERR, "no memory for a page list");
 	for (uint64_t i = 0; i < count; i++)
 		pages[i] = load_be64(&list[i]);
-	*buffer =
-		(struct buffer){ .pages = pages, .offset = offset, .log_page_size = log_page_size };
+	*buffer = (struct mmu_buffer){ .pages = pages,
+				       .offset = offset,
+				       .log_page_size = log_page_size };
 	return PRM_CMD_STAT_OK;
 }
 
-int buffer_open_record(struct model *model, struct buffer *buffer, bool in_umem, uint32_t umem,
-		       uint64_t address)
+int mmu_buffer_open_record(struct model *model, struct mmu_buffer *buffer, bool in_umem,
+			   uint32_t umem, uint64_t address)
 {
 	if (in_umem)
 		return open_umem(model, buffer, umem, address, RECORD_SIZE);
@@ -82,20 +84,20 @@ int buffer_open_record(struct model *model, struct buffer *buffer, bool in_umem,
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "doorbell record %#" PRIx64 " is not on a word boundary",
 				   address);
-	*buffer = (struct buffer){ .offset = address };
+	*buffer = (struct mmu_buffer){ .offset = address };
 	return PRM_CMD_STAT_OK;
 }
 
-void buffer_forget(struct buffer *buffer)
+void mmu_buffer_forget(struct mmu_buffer *buffer)
 {
 	if (!buffer->in_umem)
 		heap_free((void *)buffer->pages);
-	*buffer = (struct buffer){ 0 };
+	*buffer = (struct mmu_buffer){ 0 };
 }
 
-void buffer_close(struct model *model, struct buffer *buffer)
+void mmu_buffer_close(struct model *model, struct mmu_buffer *buffer)
 {
 	if (buffer->in_umem)
 		card_release(model, CARD_UMEM, buffer->umem);
-	buffer_forget(buffer);
+	mmu_buffer_forget(buffer);
 }

@@ -7,7 +7,7 @@
 #include "util/guard.h"
 
 /* The card either reads a buffer or writes it. A zeroed one may be closed. */
-struct buffer {
+struct mmu_buffer {
 	const uint64_t *pages; /* NULL if @offset is itself the I/O address */
 	uint64_t offset;
 	struct dma_cache cache;
@@ -17,7 +17,7 @@ struct buffer {
 };
 
 /* Where a command says that a ring lies: in a umem, or in the pages listed from @list on. */
-struct buffer_place {
+struct mmu_buffer_place {
 	bool in_umem;
 	uint32_t umem;
 	uint64_t umem_offset;
@@ -27,17 +27,18 @@ struct buffer_place {
 };
 
 /* Both give an enum prm_cmd_stat. */
-int buffer_open_ring(struct model *model, struct buffer *buffer, const struct command *command,
-		     const struct buffer_place *place, uint64_t size);
-int buffer_open_record(struct model *model, struct buffer *buffer, bool in_umem, uint32_t umem,
-		       uint64_t address);
+int mmu_buffer_open_ring(struct model *model, struct mmu_buffer *buffer,
+			 const struct command *command, const struct mmu_buffer_place *place,
+			 uint64_t size);
+int mmu_buffer_open_record(struct model *model, struct mmu_buffer *buffer, bool in_umem,
+			   uint32_t umem, uint64_t address);
 
 /* The second leaves firmware's umem held, as after a reset. */
-void buffer_close(struct model *model, struct buffer *buffer);
-void buffer_forget(struct buffer *buffer);
+void mmu_buffer_close(struct model *model, struct mmu_buffer *buffer);
+void mmu_buffer_forget(struct mmu_buffer *buffer);
 
-static always_inline uint8_t *buffer_at(struct mmu *mmu, struct buffer *buffer, uint64_t offset,
-					uint32_t *length, bool write)
+static always_inline uint8_t *mmu_buffer_at(struct mmu *mmu, struct mmu_buffer *buffer,
+					    uint64_t offset, uint32_t *length, bool write)
 {
 	uint64_t iova = buffer->offset + offset;
 
@@ -51,14 +52,15 @@ static always_inline uint8_t *buffer_at(struct mmu *mmu, struct buffer *buffer, 
 	return mmu_dma(mmu, &buffer->cache, iova, length, write);
 }
 
-static always_inline bool buffer_copy(struct mmu *mmu, struct buffer *buffer, uint64_t offset,
-				      uint8_t *data, uint32_t length, bool write)
+static always_inline bool mmu_buffer_copy(struct mmu *mmu, struct mmu_buffer *buffer,
+					  uint64_t offset, uint8_t *data, uint32_t length,
+					  bool write)
 {
 	for (uint32_t done = 0, piece; done < length; done += piece) {
 		uint8_t *memory;
 
 		piece = length - done;
-		memory = buffer_at(mmu, buffer, offset + done, &piece, write);
+		memory = mmu_buffer_at(mmu, buffer, offset + done, &piece, write);
 		if (unlikely(!memory))
 			return false;
 		if (unlikely(!guard_copy(write ? memory : data + done, write ? data + done : memory,
@@ -68,25 +70,25 @@ static always_inline bool buffer_copy(struct mmu *mmu, struct buffer *buffer, ui
 	return true;
 }
 
-/* These four are false, with words, if the memory cannot be reached. */
-static inline bool buffer_read(struct mmu *mmu, struct buffer *buffer, uint64_t offset, void *data,
-			       uint32_t length)
+/* These four are false, with a reason, if the memory cannot be reached. */
+static inline bool mmu_buffer_read(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset,
+				   void *data, uint32_t length)
 {
-	return buffer_copy(mmu, buffer, offset, data, length, false);
+	return mmu_buffer_copy(mmu, buffer, offset, data, length, false);
 }
 
-static inline bool buffer_write(struct mmu *mmu, struct buffer *buffer, uint64_t offset,
-				const void *data, uint32_t length)
+static inline bool mmu_buffer_write(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset,
+				    const void *data, uint32_t length)
 {
-	return buffer_copy(mmu, buffer, offset, (uint8_t *)data, length, true);
+	return mmu_buffer_copy(mmu, buffer, offset, (uint8_t *)data, length, true);
 }
 
 /* For the word that hands entries over: it is read before them, and written after them. */
-static inline bool buffer_observe(struct mmu *mmu, struct buffer *buffer, uint64_t offset,
-				  uint32_t *word)
+static inline bool mmu_buffer_observe(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset,
+				      uint32_t *word)
 {
 	uint32_t length = sizeof(*word), raw;
-	const uint8_t *memory = buffer_at(mmu, buffer, offset, &length, false);
+	const uint8_t *memory = mmu_buffer_at(mmu, buffer, offset, &length, false);
 
 	if (unlikely(!memory))
 		return false;
@@ -98,11 +100,11 @@ static inline bool buffer_observe(struct mmu *mmu, struct buffer *buffer, uint64
 	return true;
 }
 
-static inline bool buffer_publish(struct mmu *mmu, struct buffer *buffer, uint64_t offset,
-				  uint32_t word)
+static inline bool mmu_buffer_publish(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset,
+				      uint32_t word)
 {
 	uint32_t length = sizeof(word);
-	uint8_t *memory = buffer_at(mmu, buffer, offset, &length, true);
+	uint8_t *memory = mmu_buffer_at(mmu, buffer, offset, &length, true);
 
 	return memory && (guard_store32(memory, htobe32(word)) || mmu_memory_gone(mmu));
 }

@@ -54,7 +54,7 @@ static inline bool mkey_is_paged(const struct mkey *key)
 /* Call it after each change of the context or the list. */
 void mkey_decode(struct mkey *key);
 
-/* False, with words, if the decoded @key could not translate all that it spans. */
+/* False, with a reason, if the decoded @key could not translate all that it spans. */
 bool mkey_is_sound(struct mmu *mmu, const struct mkey *key);
 
 void mkey_forget(void *object);

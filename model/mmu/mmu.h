@@ -25,7 +25,7 @@ struct dma_cache {
 struct mmu {
 	struct model *model;
 	uint64_t epoch; /* of the IOMMU's mappings; never 0 */
-	char why[200]; /* the words for the latest failure */
+	char why[200]; /* the reason for the latest failure */
 	struct registry keys;
 	uint8_t gathered[MMU_MAX_COPY], discarded[MMU_MAX_COPY];
 };
@@ -71,7 +71,7 @@ void mmu_init(struct mmu *mmu, struct model *model);
 void mmu_reset(struct mmu *mmu);
 void mmu_describe(struct prm_cmd_hca_cap *caps);
 
-/* Keeps the words in mmu->why, and gives false. */
+/* Keeps the reason in mmu->why, and gives false. To fail "with a reason" is to call this. */
 bool mmu_explain(struct mmu *mmu, const char *format, ...) printf_like(2, 3) cold_path;
 
 /* Whether the keys allow an access of any length. Its pages need not be present. */
@@ -92,10 +92,10 @@ enum mmu_status mmu_compare_swap(struct mmu *mmu, const struct mmu_access *acces
 enum mmu_status mmu_fetch_add(struct mmu *mmu, const struct mmu_access *access, uint64_t add,
 			      uint64_t *original);
 
-/* Runs a UMR work request of @size bytes. False, with words, if it changed nothing. */
+/* Runs a UMR work request of @size bytes. False, with a reason, if it changed nothing. */
 bool mmu_run_umr(struct mmu *mmu, const struct mmu_client *client, const void *wqe, size_t size);
 
-/* For send-with-invalidate: the check before the message is placed, and the deed after. */
+/* For send-with-invalidate: the check before the message is placed, and the change after. */
 bool mmu_may_invalidate(struct mmu *mmu, const struct mmu_client *client, uint32_t key);
 void mmu_invalidate(struct mmu *mmu, uint32_t key);
 

@@ -12,7 +12,7 @@
 #define LIST_ALIGNMENT 2048
 #define OFFSET_LOW_BITS 16
 
-struct umr_wqe {
+struct mmu_umr_wqe {
 	struct prm_wqe_ctrl control;
 	struct prm_wqe_umr umr;
 	struct prm_mkc context;
@@ -63,7 +63,7 @@ static bool may_change(struct mmu *mmu, const struct mmu_client *client, const s
 	return true;
 }
 
-static bool change_context(struct mmu *mmu, struct prm_mkc *context, const struct umr_wqe *wqe)
+static bool change_context(struct mmu *mmu, struct prm_mkc *context, const struct mmu_umr_wqe *wqe)
 {
 	/* With no signature keys, the two masks of theirs have nothing to change. */
 	uint64_t known = PRM_MKEY_MASK_LEN | PRM_MKEY_MASK_START_ADDR | PRM_MKEY_MASK_BSF_EN |
@@ -89,7 +89,7 @@ static bool change_context(struct mmu *mmu, struct prm_mkc *context, const struc
 			   mask & ~known);
 }
 
-static bool find_source(struct mmu *mmu, const struct umr_wqe *wqe, size_t room,
+static bool find_source(struct mmu *mmu, const struct mmu_umr_wqe *wqe, size_t room,
 			struct mmu_segment *source)
 {
 	if (prm_get(wqe_umr, &wqe->umr, flags) & PRM_UMR_INLINE) {
@@ -110,7 +110,7 @@ static bool find_source(struct mmu *mmu, const struct umr_wqe *wqe, size_t room,
 }
 
 static bool plan_update(struct mmu *mmu, const struct mmu_client *client, const struct mkey *key,
-			const struct umr_wqe *wqe, size_t size, struct update *update)
+			const struct mmu_umr_wqe *wqe, size_t size, struct update *update)
 {
 	uint32_t octwords = prm_get(wqe_umr, &wqe->umr, xlt_octowords);
 	uint64_t offset = 0;
@@ -184,7 +184,7 @@ static bool commit(struct mmu *mmu, const struct mmu_client *client, struct mkey
 
 bool mmu_run_umr(struct mmu *mmu, const struct mmu_client *client, const void *bytes, size_t size)
 {
-	const struct umr_wqe *wqe = bytes;
+	const struct mmu_umr_wqe *wqe = bytes;
 	uint32_t name = prm_get(wqe_ctrl, &wqe->control, imm);
 	struct mkey *key = mkey_find(mmu, name);
 	struct update update = { 0 };

@@ -46,7 +46,7 @@ uint32_t bar_register(const struct model *model, uint32_t offset)
 	case prm_offset(init_seg, internal_timer_l):
 		return (uint32_t)model->now;
 	case prm_offset(init_seg, health_counter):
-		return prm_bits(init_seg, health_counter, health_counter(model));
+		return prm_bits(init_seg, health_counter, fw_health_counter(model));
 	default:
 		return 0;
 	}
@@ -81,11 +81,11 @@ static void write_register(struct model *model, uint32_t offset, const uint8_t *
 	if (offset >= BAR_MSIX_TABLE)
 		msix_write(model, offset, dword);
 	else if (offset == prm_offset(init_seg, cmd_doorbell))
-		queue_ring(model, load_be32(dword));
+		fw_queue_ring(model, load_be32(dword));
 	else if (offset == prm_offset(init_seg, cmdq_addr_h))
-		queue_write_high(model, load_be32(dword));
+		fw_queue_write_high(model, load_be32(dword));
 	else if (offset == prm_offset(init_seg, cmdq_addr_l))
-		function_write_interface(model, load_be32(dword));
+		fw_function_write_interface(model, load_be32(dword));
 	else
 		card_violation(model,
 			       "write to offset %#x of the initial segment, which is read-only",
@@ -114,7 +114,7 @@ static void write_uar(struct model *model, uint32_t uar, uint32_t offset, const 
 		struct prm_eq_doorbell doorbell;
 
 		memcpy(&doorbell, data, sizeof(doorbell));
-		eq_ring(model, uar, &doorbell, arms_eq);
+		fw_eq_ring(model, uar, &doorbell, arms_eq);
 	} else if (offset == prm_offset(uar, cq_arm) && length == sizeof(struct prm_cq_doorbell)) {
 		struct prm_cq_doorbell doorbell;
 
@@ -137,7 +137,7 @@ static never_inline void write_other(struct model *model, uint64_t offset, const
 	uint32_t uar = offset < MODEL_BAR_SIZE ? model->pci->uar_at[offset / BAR_PAGE] : 0;
 
 	/* A driver cannot know at once that the card has died, so nothing it writes is wrong. */
-	if (model->pci->removed || !length || (offset >= BAR_FIRST_UAR && health_dead(model)))
+	if (model->pci->removed || !length || (offset >= BAR_FIRST_UAR && fw_health_dead(model)))
 		return;
 	if (offset < BAR_FIRST_UAR)
 		write_registers(model, offset, data, length);

@@ -146,6 +146,6 @@ void model_config_write(struct model *model, uint32_t offset, const void *data, 
 		return;
 	}
 	pci->bus_master = load16(pci, PCI_COMMAND) & PCI_COMMAND_MASTER;
-	function_review(model);
+	fw_function_review(model);
 	msix_flush(model);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The card's face on the bus: configuration space, MSI-X and the one BAR.
+ * The card as the bus sees it: configuration space, MSI-X and the one BAR.
  *
  *   0x0000  the initial segment: command queue, health and timer
  *   0x2000  the MSI-X table, and at 0x3000 its pending bits

@@ -3,7 +3,8 @@
  * Parts of the BAR that are plain memory, for drivers whose stores cannot be trapped.
  *
  * The driver runs in another thread and takes no lock, so each word is read and written atomically.
- * One store may cover another before a scan sees it, which is why doorbells are only hints here.
+ * One store may overwrite another before a scan sees it, which is why doorbells are only hints
+ * here.
  */
 #include "model/engine.h"
 #include "model/fw/firmware.h"
@@ -79,8 +80,8 @@ static bool scan_queue_address(struct model *model)
 	bool written = stored != pci->shadowed_queue_word;
 
 	if (written) {
-		queue_write_high(model, peek(model, prm_offset(init_seg, cmdq_addr_h)));
-		function_write_interface(model, stored);
+		fw_queue_write_high(model, peek(model, prm_offset(init_seg, cmdq_addr_h)));
+		fw_function_write_interface(model, stored);
 	}
 	answer = bar_register(model, offset);
 	if (answer != stored)
@@ -96,7 +97,7 @@ static bool scan_initial_segment(struct model *model)
 	uint32_t rung = take(model, prm_offset(init_seg, cmd_doorbell));
 	bool found = scan_queue_address(model);
 
-	return queue_scan(model, rung) || found;
+	return fw_queue_scan(model, rung) || found;
 }
 
 static void recount_watched(struct pci *pci)
@@ -117,7 +118,7 @@ static void scan_eq_doorbell(struct model *model, uint32_t uar, uint32_t offset)
 	if (!value)
 		return;
 	prm_put(eq_doorbell, &doorbell, eqn, value);
-	eq_hint(model, uar, &doorbell);
+	fw_eq_hint(model, uar, &doorbell);
 }
 
 static bool scan_uar(struct model *model, uint32_t page)

@@ -38,7 +38,7 @@ struct engine {
 	struct model *model;
 	struct list answering, sending, congested; /* tasks */
 	struct timers timers;
-	struct qp *gsi; /* takes the packets for QP 1 */
+	struct model_qp *gsi; /* takes the packets for QP 1 */
 	struct link *link;
 	struct mmu mmu;
 	struct registry owners; /* struct queue_owner: all that a doorbell can name share numbers */

@@ -13,7 +13,7 @@
 #define STATUS_OVERFLOW 0x9
 #define STATUS_WRITE_FAILED 0xa
 
-static cold_path bool enter_error(struct cq *cq, unsigned int syndrome)
+static cold_path bool enter_error(struct model_cq *cq, unsigned int syndrome)
 {
 	bool overrun = syndrome == PRM_CQ_ERROR_SYNDROME_CQ_OVERRUN;
 	struct prm_eqe eqe = { 0 };
@@ -31,18 +31,18 @@ static cold_path bool enter_error(struct cq *cq, unsigned int syndrome)
 	return false;
 }
 
-static uint32_t unpolled(const struct cq *cq)
+static uint32_t unpolled(const struct model_cq *cq)
 {
 	return (cq->produced - cq->consumed) & INDEX_MASK;
 }
 
-static bool read_consumed(struct cq *cq)
+static bool read_consumed(struct model_cq *cq)
 {
-	return buffer_observe(&cq->engine->mmu, &cq->record, prm_offset(cq_record, consumer_index),
-			      &cq->consumed);
+	return mmu_buffer_observe(&cq->engine->mmu, &cq->record,
+				  prm_offset(cq_record, consumer_index), &cq->consumed);
 }
 
-static bool make_room(struct cq *cq)
+static bool make_room(struct model_cq *cq)
 {
 	if (likely(!(unpolled(cq) >> cq->log_size)) || prm_get(cqc, &cq->context, oi))
 		return true;
@@ -52,7 +52,7 @@ static bool make_room(struct cq *cq)
 }
 
 /* The last word holds the ownership bit, and goes last. */
-static bool write_entry(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length)
+static bool write_entry(struct model_cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length)
 {
 	struct mmu *mmu = &cq->engine->mmu;
 	uint64_t slot = cq->produced & ((1U << cq->log_size) - 1);
@@ -62,17 +62,17 @@ static bool write_entry(struct cq *cq, struct prm_cqe *cqe, const void *data, ui
 
 	if (length > CQE_SMALL_DATA) {
 		last |= prm_bits(cqe, format, PRM_INLINE_DATA64_SEG);
-		if (!buffer_write(mmu, &cq->ring, at - CQE_LARGE_DATA, data, length))
+		if (!mmu_buffer_write(mmu, &cq->ring, at - CQE_LARGE_DATA, data, length))
 			return false;
 	} else if (length) {
 		last |= prm_bits(cqe, format, PRM_INLINE_DATA32_SEG);
 		guard_copy(prm_bytes(cqe, cqe, scattered_data), data, length);
 	}
-	return buffer_write(mmu, &cq->ring, at, cqe, prm_offset(cqe, owner)) &&
-	       buffer_publish(mmu, &cq->ring, at + prm_offset(cqe, owner), last);
+	return mmu_buffer_write(mmu, &cq->ring, at, cqe, prm_offset(cqe, owner)) &&
+	       mmu_buffer_publish(mmu, &cq->ring, at + prm_offset(cqe, owner), last);
 }
 
-static bool produce(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length)
+static bool produce(struct model_cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length)
 {
 	if (unlikely(cq->broken || !make_room(cq)))
 		return false;
@@ -83,7 +83,7 @@ static bool produce(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32
 	return true;
 }
 
-static void raise_event(struct cq *cq)
+static void raise_event(struct model_cq *cq)
 {
 	cq->arming = CQ_UNARMED;
 	cq->notified = cq->produced;
@@ -96,11 +96,11 @@ static void raise_event(struct cq *cq)
 
 static void end_moderation(struct engine *engine, struct timer *timer)
 {
-	raise_event(container_of(timer, struct cq, moderation));
+	raise_event(container_of(timer, struct model_cq, moderation));
 }
 
 /* Raises the event that @entries have earned, at once or when moderation lets it. */
-static void notify(struct cq *cq, uint32_t entries)
+static void notify(struct model_cq *cq, uint32_t entries)
 {
 	uint64_t period = prm_get(cqc, &cq->context, cq_period) * NS_PER_US;
 
@@ -111,7 +111,7 @@ static void notify(struct cq *cq, uint32_t entries)
 		timer_start(&cq->engine->timers, &cq->moderation, cq->engine->model->now + period);
 }
 
-bool cq_post(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length)
+bool model_cq_post(struct model_cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length)
 {
 	bool failed = prm_get(cqe, cqe, opcode) >= PRM_CQE_REQ_ERR;
 	bool solicited = failed || prm_get(cqe, cqe, solicited);
@@ -128,7 +128,7 @@ bool cq_post(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32_t leng
 }
 
 /* Unpolled entries count even if they came before the request, but not for a second event. */
-static bool arm(struct cq *cq, uint32_t word)
+static bool arm(struct model_cq *cq, uint32_t word)
 {
 	uint8_t arming = prm_from(cq_record, word, arm_solicited) ? CQ_ARMED_SOLICITED : CQ_ARMED;
 	uint32_t waiting = (cq->produced - prm_from(cq_record, word, arm_index)) & INDEX_MASK;
@@ -143,16 +143,17 @@ static bool arm(struct cq *cq, uint32_t word)
 	return true;
 }
 
-static bool read_arm_record(struct cq *cq, uint32_t *word)
+static bool read_arm_record(struct model_cq *cq, uint32_t *word)
 {
-	return buffer_observe(&cq->engine->mmu, &cq->record, prm_offset(cq_record, arm_sn), word);
+	return mmu_buffer_observe(&cq->engine->mmu, &cq->record, prm_offset(cq_record, arm_sn),
+				  word);
 }
 
 void engine_arm(struct model *model, uint32_t uar, const struct prm_cq_doorbell *doorbell)
 {
 	uint32_t number = prm_get(cq_doorbell, doorbell, cqn);
 	uint32_t sequence = prm_get(cq_doorbell, doorbell, arm_sn), record;
-	struct cq *cq = cq_find(model->engine, number);
+	struct model_cq *cq = cq_find(model->engine, number);
 
 	if (!cq) {
 		card_violation(model, "a doorbell arms CQ %#x, which does not exist", number);
@@ -169,7 +170,7 @@ void engine_arm(struct model *model, uint32_t uar, const struct prm_cq_doorbell 
 	}
 }
 
-bool cq_scan(struct cq *cq)
+bool model_cq_scan(struct model_cq *cq)
 {
 	uint32_t record;
 
@@ -178,7 +179,7 @@ bool cq_scan(struct cq *cq)
 	       arm(cq, record);
 }
 
-int cq_hold(struct engine *engine, uint32_t number, struct cq **cq)
+int model_cq_hold(struct engine *engine, uint32_t number, struct model_cq **cq)
 {
 	*cq = cq_find(engine, number);
 	if (!*cq)
@@ -188,35 +189,36 @@ int cq_hold(struct engine *engine, uint32_t number, struct cq **cq)
 	return PRM_CMD_STAT_OK;
 }
 
-void cq_release(struct cq *cq)
+void model_cq_release(struct model_cq *cq)
 {
 	if (cq)
 		cq->users--;
 }
 
 /* CREATE_CQ and MODIFY_CQ place the context and the pages alike. */
-static int open_ring(struct model *model, struct buffer *ring, const struct command *command)
+static int open_ring(struct model *model, struct mmu_buffer *ring, const struct command *command)
 {
 	const struct prm_create_cq_in *in = command->in;
 	const struct prm_cqc *context = prm_child(create_cq_in, in, cq_context);
 	unsigned int log_size = prm_get(cqc, context, log_cq_size);
 	unsigned int stride = prm_get(cqc, context, cqe_sz);
-	struct buffer_place place = { .in_umem = prm_get(create_cq_in, in, cq_umem_valid),
-				      .umem = prm_get(create_cq_in, in, cq_umem_id),
-				      .umem_offset = prm_get64(create_cq_in, in, cq_umem_offset),
-				      .list = prm_bytes(create_cq_in, in, pas),
-				      .log_page_size = prm_get(cqc, context, log_page_size),
-				      .page_offset = prm_get(cqc, context, page_offset) };
+	struct mmu_buffer_place place = { .in_umem = prm_get(create_cq_in, in, cq_umem_valid),
+					  .umem = prm_get(create_cq_in, in, cq_umem_id),
+					  .umem_offset =
+						  prm_get64(create_cq_in, in, cq_umem_offset),
+					  .list = prm_bytes(create_cq_in, in, pas),
+					  .log_page_size = prm_get(cqc, context, log_page_size),
+					  .page_offset = prm_get(cqc, context, page_offset) };
 
 	if (log_size > LOG_MAX_CQ_SIZE || stride > 1)
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "a CQ has at most 2^%u entries of 64 or 128 bytes",
 				   LOG_MAX_CQ_SIZE);
-	return buffer_open_ring(model, ring, command, &place,
-				UINT64_C(1) << (log_size + LOG_CQE_SIZE + stride));
+	return mmu_buffer_open_ring(model, ring, command, &place,
+				    UINT64_C(1) << (log_size + LOG_CQE_SIZE + stride));
 }
 
-static void take_geometry(struct cq *cq, const struct prm_cqc *context)
+static void take_geometry(struct model_cq *cq, const struct prm_cqc *context)
 {
 	cq->log_size = prm_get(cqc, context, log_cq_size);
 	cq->log_stride = LOG_CQE_SIZE + prm_get(cqc, context, cqe_sz);
@@ -226,7 +228,7 @@ static void take_geometry(struct cq *cq, const struct prm_cqc *context)
 	prm_set(cqc, &cq->context, page_offset, prm_get(cqc, context, page_offset));
 }
 
-static int build(struct model *model, struct cq *cq, const struct command *command)
+static int build(struct model *model, struct model_cq *cq, const struct command *command)
 {
 	const struct prm_cqc *context = &cq->context;
 	int status;
@@ -236,9 +238,9 @@ static int build(struct model *model, struct cq *cq, const struct command *comma
 	status = open_ring(model, &cq->ring, command);
 	if (status)
 		return status;
-	status = buffer_open_record(model, &cq->record, prm_get(cqc, context, dbr_umem_valid),
-				    prm_get(cqc, context, dbr_umem_id),
-				    prm_get64(cqc, context, dbr_addr));
+	status = mmu_buffer_open_record(model, &cq->record, prm_get(cqc, context, dbr_umem_valid),
+					prm_get(cqc, context, dbr_umem_id),
+					prm_get64(cqc, context, dbr_addr));
 	if (status)
 		return status;
 	status = doorbell_page_join(cq->engine, prm_get(cqc, context, uar_page), ENGINE_CQ,
@@ -251,21 +253,21 @@ static int build(struct model *model, struct cq *cq, const struct command *comma
 	return PRM_CMD_STAT_OK;
 }
 
-static void dismantle(struct model *model, struct cq *cq)
+static void dismantle(struct model *model, struct model_cq *cq)
 {
 	timer_cancel(&cq->engine->timers, &cq->moderation);
 	doorbell_page_leave(cq->engine, prm_get(cqc, &cq->context, uar_page), &cq->on_page);
-	buffer_close(model, &cq->record);
-	buffer_close(model, &cq->ring);
+	mmu_buffer_close(model, &cq->record);
+	mmu_buffer_close(model, &cq->ring);
 	card_release(model, CARD_EQ, prm_get(cqc, &cq->context, c_eqn_or_apu_element));
 	heap_free(cq);
 }
 
-void cq_forget(void *object)
+void model_cq_forget(void *object)
 {
-	struct cq *cq = object;
+	struct model_cq *cq = object;
 
-	buffer_forget(&cq->ring);
+	mmu_buffer_forget(&cq->ring);
 	heap_free(cq);
 }
 
@@ -275,7 +277,7 @@ int handle_create_cq(struct model *model, struct command *command)
 	struct prm_create_cq_out *out = command->out;
 	const struct prm_cqc *context = prm_child(create_cq_in, in, cq_context);
 	uint32_t eqn = prm_get(cqc, context, c_eqn_or_apu_element);
-	struct cq *cq = heap_alloc(sizeof(*cq));
+	struct model_cq *cq = heap_alloc(sizeof(*cq));
 	int status;
 
 	if (!cq)
@@ -302,11 +304,11 @@ int handle_create_cq(struct model *model, struct command *command)
 }
 
 /* Each command on a CQ has its number in the same place. */
-static struct cq *named_cq(struct model *model, const struct command *command)
+static struct model_cq *named_cq(struct model *model, const struct command *command)
 {
 	const struct prm_destroy_cq_in *in = command->in;
 	uint32_t number = prm_get(destroy_cq_in, in, cqn);
-	struct cq *cq = cq_find(model->engine, number);
+	struct model_cq *cq = cq_find(model->engine, number);
 
 	if (!cq)
 		card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no CQ %#x", number);
@@ -315,7 +317,7 @@ static struct cq *named_cq(struct model *model, const struct command *command)
 
 int handle_destroy_cq(struct model *model, struct command *command)
 {
-	struct cq *cq = named_cq(model, command);
+	struct model_cq *cq = named_cq(model, command);
 
 	if (!cq)
 		return PRM_CMD_STAT_BAD_RES_ERR;
@@ -332,7 +334,7 @@ int handle_query_cq(struct model *model, struct command *command)
 {
 	struct prm_query_cq_out *out = command->out;
 	struct prm_cqc *context = prm_child(query_cq_out, out, cq_context);
-	struct cq *cq = named_cq(model, command);
+	struct model_cq *cq = named_cq(model, command);
 
 	if (!cq)
 		return PRM_CMD_STAT_BAD_RES_ERR;
@@ -344,13 +346,13 @@ int handle_query_cq(struct model *model, struct command *command)
 }
 
 /* A last entry in the old ring tells software to move the unpolled ones, each one slot on. */
-static int resize(struct model *model, struct cq *cq, const struct command *command)
+static int resize(struct model *model, struct model_cq *cq, const struct command *command)
 {
 	const struct prm_modify_cq_in *in = command->in;
 	const struct prm_cqc *context = prm_child(modify_cq_in, in, cq_context);
 	unsigned int log_size = prm_get(cqc, context, log_cq_size);
 	struct prm_cqe cqe = { 0 };
-	struct buffer ring;
+	struct mmu_buffer ring;
 	int status;
 
 	if (cq->broken || !read_consumed(cq))
@@ -366,7 +368,7 @@ static int resize(struct model *model, struct cq *cq, const struct command *comm
 
 	prm_set(cqe, &cqe, opcode, PRM_CQE_RESIZE_CQ);
 	produce(cq, &cqe, NULL, 0);
-	buffer_close(model, &cq->ring);
+	mmu_buffer_close(model, &cq->ring);
 	cq->ring = ring;
 	take_geometry(cq, context);
 	return PRM_CMD_STAT_OK;
@@ -377,7 +379,7 @@ int handle_modify_cq(struct model *model, struct command *command)
 	const struct prm_modify_cq_in *in = command->in;
 	const struct prm_cqc *context = prm_child(modify_cq_in, in, cq_context);
 	uint32_t fields = prm_get(modify_cq_in, in, modify_field_select_resize_field_select);
-	struct cq *cq = named_cq(model, command);
+	struct model_cq *cq = named_cq(model, command);
 
 	if (!cq)
 		return PRM_CMD_STAT_BAD_RES_ERR;

@@ -12,7 +12,7 @@
 
 enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED };
 
-struct cq {
+struct model_cq {
 	struct engine *engine;
 	uint32_t number;
 	uint32_t produced, consumed; /* the second as last read from the record */
@@ -21,7 +21,7 @@ struct cq {
 	uint8_t log_size, log_stride;
 	uint8_t arming, fired_sequence;
 	bool broken;
-	struct buffer ring, record;
+	struct mmu_buffer ring, record;
 
 	uint32_t held_back; /* entries whose event moderation delays */
 	struct timer moderation;
@@ -31,12 +31,12 @@ struct cq {
 	struct prm_cqc context;
 };
 
-static inline struct cq *cq_find(struct engine *engine, uint32_t number)
+static inline struct model_cq *cq_find(struct engine *engine, uint32_t number)
 {
 	return registry_get(&engine->cqs, number);
 }
 
-static inline uint32_t cq_data_room(const struct cq *cq)
+static inline uint32_t cq_data_room(const struct model_cq *cq)
 {
 	return (1U << cq->log_stride) > sizeof(struct prm_cqe) ? CQE_LARGE_DATA : CQE_SMALL_DATA;
 }
@@ -45,21 +45,21 @@ static inline uint32_t cq_data_room(const struct cq *cq)
  * Stamps @cqe and hands it over, with @length bytes of @data inside it. False if the CQ is broken,
  * as it is once it has overrun.
  */
-bool cq_post(struct cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length);
+bool model_cq_post(struct model_cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length);
 
 /* Arms the CQ if its record asks for that. True if it did. */
-bool cq_scan(struct cq *cq);
+bool model_cq_scan(struct model_cq *cq);
 
 /* Finds the CQ with @number, and keeps it from being destroyed. Gives an enum prm_cmd_stat. */
-int cq_hold(struct engine *engine, uint32_t number, struct cq **cq);
+int model_cq_hold(struct engine *engine, uint32_t number, struct model_cq **cq);
 
 /* Takes NULL too. */
-void cq_release(struct cq *cq);
+void model_cq_release(struct model_cq *cq);
 
 int handle_create_cq(struct model *model, struct command *command);
 int handle_destroy_cq(struct model *model, struct command *command);
 int handle_query_cq(struct model *model, struct command *command);
 int handle_modify_cq(struct model *model, struct command *command);
-void cq_forget(void *object);
+void model_cq_forget(void *object);
 
 #endif

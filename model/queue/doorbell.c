@@ -96,7 +96,7 @@ static bool scan_send_link(struct list *link)
 
 static bool scan_cq_link(struct list *link)
 {
-	return cq_scan(container_of(link, struct cq, on_page));
+	return model_cq_scan(container_of(link, struct model_cq, on_page));
 }
 
 /* Looks at the first few of @queues, and moves them to the end. */
@@ -137,7 +137,7 @@ bool engine_hint(struct model *model, uint32_t uar, enum engine_queue kind, uint
 	struct doorbell_page *page = table_get(&model->engine->pages, uar);
 	struct send_ring *ring =
 		kind == ENGINE_SEND_RING ? find_send_ring(model->engine, number) : NULL;
-	struct cq *cq = kind == ENGINE_CQ ? cq_find(model->engine, number) : NULL;
+	struct model_cq *cq = kind == ENGINE_CQ ? cq_find(model->engine, number) : NULL;
 
 	if (!page || !model->running)
 		return false;
@@ -146,5 +146,5 @@ bool engine_hint(struct model *model, uint32_t uar, enum engine_queue kind, uint
 	page->unscanned = page->queues;
 	if (ring && ring->uar == uar)
 		return send_ring_scan(ring);
-	return cq && prm_get(cqc, &cq->context, uar_page) == uar && cq_scan(cq);
+	return cq && prm_get(cqc, &cq->context, uar_page) == uar && model_cq_scan(cq);
 }

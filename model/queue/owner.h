@@ -26,7 +26,7 @@ struct queue_owner {
 	uint32_t number;
 	uint32_t user_index; /* software's name for it, which each CQE carries */
 	struct send_ring *send_ring; /* NULL if it has none */
-	struct buffer ring, record;
+	struct mmu_buffer ring, record;
 };
 
 /* NULL unless @number is that of an owner of @type. */
@@ -39,11 +39,11 @@ static always_inline struct queue_owner *owner_find(struct engine *engine, uint3
 }
 
 /* Posts @cqe, which needs only the user index. A failed CQ fails the owner. */
-static always_inline void owner_complete(struct queue_owner *owner, struct cq *cq,
+static always_inline void owner_complete(struct queue_owner *owner, struct model_cq *cq,
 					 struct prm_cqe *cqe, const void *data, uint32_t length)
 {
 	prm_set(cqe, cqe, srqn_uidx, owner->user_index);
-	if (unlikely(!cq_post(cq, cqe, data, length))) {
+	if (unlikely(!model_cq_post(cq, cqe, data, length))) {
 		mmu_explain(&cq->engine->mmu, "its CQ %#x has failed", cq->number);
 		owner->type->fail(owner);
 	}

@@ -8,8 +8,8 @@ bool receive_ring_read_record(struct receive_ring *ring)
 	uint32_t word;
 	uint16_t posted;
 
-	if (unlikely(!buffer_observe(&ring->engine->mmu, &owner->record,
-				     prm_offset(qp_record, recv_counter), &word)))
+	if (unlikely(!mmu_buffer_observe(&ring->engine->mmu, &owner->record,
+					 prm_offset(qp_record, recv_counter), &word)))
 		return false;
 	posted = prm_from(qp_record, word, recv_counter);
 	if (unlikely((uint16_t)(posted - ring->taken) > 1U << ring->log_size))
@@ -31,8 +31,8 @@ static always_inline bool fetch(struct receive_ring *ring, uint16_t index, struc
 	uint32_t size = 1U << ring->log_stride, slot = index & ((1U << ring->log_size) - 1);
 	struct mmu_segment *segment = receive->segments;
 
-	if (unlikely(!buffer_read(&ring->engine->mmu, &ring->owner->ring, (uint64_t)slot * size,
-				  entries, size)))
+	if (unlikely(!mmu_buffer_read(&ring->engine->mmu, &ring->owner->ring, (uint64_t)slot * size,
+				      entries, size)))
 		return false;
 	*next = prm_get(wqe_srq_next, link, next_wqe_index);
 	receive->capacity = 0;

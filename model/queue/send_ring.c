@@ -21,13 +21,13 @@ int send_ring_open(struct send_ring *ring, uint32_t uar, uint32_t cqn)
 		return status;
 	ring->uar = uar;
 	ring->owner->send_ring = ring;
-	return cq_hold(ring->engine, cqn, &ring->cq);
+	return model_cq_hold(ring->engine, cqn, &ring->cq);
 }
 
 void send_ring_close(struct send_ring *ring)
 {
 	list_remove(&ring->task.link);
-	cq_release(ring->cq);
+	model_cq_release(ring->cq);
 	doorbell_page_leave(ring->engine, ring->uar, &ring->on_page);
 }
 
@@ -45,8 +45,8 @@ static bool read_record(struct send_ring *ring, uint16_t *posted)
 {
 	uint32_t word;
 
-	if (unlikely(!buffer_observe(&ring->engine->mmu, &ring->owner->record,
-				     prm_offset(qp_record, send_counter), &word))) {
+	if (unlikely(!mmu_buffer_observe(&ring->engine->mmu, &ring->owner->record,
+					 prm_offset(qp_record, send_counter), &word))) {
 		ring->owner->type->fail(ring->owner);
 		return false;
 	}

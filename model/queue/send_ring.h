@@ -9,7 +9,7 @@
 struct send_ring {
 	struct engine *engine;
 	struct queue_owner *owner;
-	struct cq *cq;
+	struct model_cq *cq;
 	uint32_t offset; /* within the owner's buffer */
 	uint32_t uar;
 	uint16_t posted; /* as last read from the record */
@@ -55,8 +55,8 @@ static inline bool send_ring_read(const struct send_ring *ring, uint16_t index, 
 {
 	uint32_t slot = index & ((1U << ring->log_size) - 1);
 
-	return buffer_read(&ring->engine->mmu, &ring->owner->ring,
-			   ring->offset + slot * PRM_SEND_WQE_BB, block, PRM_SEND_WQE_BB);
+	return mmu_buffer_read(&ring->engine->mmu, &ring->owner->ring,
+			       ring->offset + slot * PRM_SEND_WQE_BB, block, PRM_SEND_WQE_BB);
 }
 
 /* Whether @control can be that of the WQE at @index. */

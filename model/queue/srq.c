@@ -6,7 +6,7 @@
 
 #define SMALLEST_STRIDE (sizeof(struct prm_wqe_srq_next) + sizeof(struct prm_wqe_data))
 
-static int build(struct model *model, struct srq *srq, const struct command *command)
+static int build(struct model *model, struct model_srq *srq, const struct command *command)
 {
 	const struct prm_create_rmp_in *in = command->in;
 	const struct prm_wq *wq = prm_child(rmpc, prm_child(create_rmp_in, in, ctx), wq);
@@ -39,7 +39,7 @@ static int build(struct model *model, struct srq *srq, const struct command *com
 	return PRM_CMD_STAT_OK;
 }
 
-static void dismantle(struct model *model, struct srq *srq)
+static void dismantle(struct model *model, struct model_srq *srq)
 {
 	owner_close_buffers(model, &srq->owner);
 	card_release(model, CARD_PD, srq->pd);
@@ -48,7 +48,7 @@ static void dismantle(struct model *model, struct srq *srq)
 
 static void forget(struct queue_owner *owner)
 {
-	heap_free(container_of(owner, struct srq, owner));
+	heap_free(container_of(owner, struct model_srq, owner));
 }
 
 /* It has no CQ of its own, and trouble with its ring fails the queue that was taking from it. */
@@ -60,7 +60,7 @@ int handle_create_srq(struct model *model, struct command *command)
 	struct prm_create_rmp_out *out = command->out;
 	const struct prm_rmpc *context = prm_child(create_rmp_in, in, ctx);
 	uint32_t pd = prm_get(wq, prm_child(rmpc, context, wq), pd);
-	struct srq *srq = heap_alloc(sizeof(*srq));
+	struct model_srq *srq = heap_alloc(sizeof(*srq));
 	int status;
 
 	if (!srq)
@@ -83,11 +83,11 @@ int handle_create_srq(struct model *model, struct command *command)
 }
 
 /* Each command on an RMP has its number in the same place. */
-static struct srq *named_srq(struct model *model, const struct command *command)
+static struct model_srq *named_srq(struct model *model, const struct command *command)
 {
 	const struct prm_destroy_rmp_in *in = command->in;
 	uint32_t number = prm_get(destroy_rmp_in, in, rmpn);
-	struct srq *srq = registry_get(&model->engine->srqs, number);
+	struct model_srq *srq = registry_get(&model->engine->srqs, number);
 
 	if (!srq)
 		card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no RMP %#x", number);
@@ -99,7 +99,7 @@ int handle_modify_srq(struct model *model, struct command *command)
 	const struct prm_modify_rmp_in *in = command->in;
 	const struct prm_rmpc *context = prm_child(modify_rmp_in, in, ctx);
 	uint32_t limit = prm_get(wq, prm_child(rmpc, context, wq), lwm);
-	struct srq *srq = named_srq(model, command);
+	struct model_srq *srq = named_srq(model, command);
 
 	if (!srq)
 		return PRM_CMD_STAT_BAD_RES_ERR;
@@ -122,7 +122,7 @@ int handle_query_srq(struct model *model, struct command *command)
 	struct prm_query_rmp_out *out = command->out;
 	struct prm_rmpc *context = prm_child(query_rmp_out, out, rmp_context);
 	struct prm_wq *wq = prm_child(rmpc, context, wq);
-	const struct srq *srq = named_srq(model, command);
+	const struct model_srq *srq = named_srq(model, command);
 
 	if (!srq)
 		return PRM_CMD_STAT_BAD_RES_ERR;
@@ -135,7 +135,7 @@ int handle_query_srq(struct model *model, struct command *command)
 
 int handle_destroy_srq(struct model *model, struct command *command)
 {
-	struct srq *srq = named_srq(model, command);
+	struct model_srq *srq = named_srq(model, command);
 
 	if (!srq)
 		return PRM_CMD_STAT_BAD_RES_ERR;

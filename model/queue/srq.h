@@ -5,7 +5,7 @@
 
 #include "model/queue/receive_ring.h"
 
-struct srq {
+struct model_srq {
 	struct queue_owner owner;
 	struct receive_ring ring;
 	uint32_t pd, users;

@@ -19,28 +19,28 @@
 #define FIRST_PROBE_LOOPED (100 * NS_PER_US)
 #define FIRST_PROBE_WIRE (2 * NS_PER_MS)
 
-static uint64_t now(const struct qp *qp)
+static uint64_t now(const struct model_qp *qp)
 {
 	return qp->engine->model->now;
 }
 
-static bool has_flights(const struct qp *qp)
+static bool has_flights(const struct model_qp *qp)
 {
 	return qp->requester.oldest != qp->requester.newest;
 }
 
-static struct flight *oldest(struct qp *qp)
+static struct flight *oldest(struct model_qp *qp)
 {
 	return qp_flight(qp, qp->requester.oldest);
 }
 
-static void renew_retries(struct qp *qp)
+static void renew_retries(struct model_qp *qp)
 {
 	qp->requester.retries = prm_get(qpc, &qp->context, retry_count);
 	qp->requester.rnr_retries = prm_get(qpc, &qp->context, rnr_retry);
 }
 
-void completer_start(struct qp *qp)
+void completer_start(struct model_qp *qp)
 {
 	struct requester *requester = &qp->requester;
 	uint32_t link_window = qp->engine->model->config.window;
@@ -49,7 +49,7 @@ void completer_start(struct qp *qp)
 	requester->next = requester->acked;
 	requester->sent = requester->acked;
 	requester->assigned = requester->acked;
-	requester->paced = link_window && !path_loops(qp->engine, &qp->path);
+	requester->paced = link_window && !link_path_loops(qp->engine, &qp->path);
 	requester->max_window =
 		min_u64(requester->paced ? link_window : UINT32_MAX, 1U << LOG_MAX_WINDOW);
 	requester->window = min_u64(FIRST_WINDOW, requester->max_window);
@@ -57,7 +57,8 @@ void completer_start(struct qp *qp)
 	task_wake(&qp->sq.task);
 }
 
-static void post(struct qp *qp, const struct flight *flight, const void *data, uint32_t length)
+static void post(struct model_qp *qp, const struct flight *flight, const void *data,
+		 uint32_t length)
 {
 	struct prm_cqe cqe = { 0 };
 
@@ -66,10 +67,10 @@ static void post(struct qp *qp, const struct flight *flight, const void *data, u
 	prm_set(cqe, &cqe, wqe_opcode, flight->operation->opcode);
 	prm_set(cqe, &cqe, wqe_counter, flight->index);
 	prm_set(cqe, &cqe, byte_cnt, flight->length);
-	qp_complete(qp, qp->sq.cq, &cqe, data, length);
+	model_qp_complete(qp, qp->sq.cq, &cqe, data, length);
 }
 
-void completer_retire(struct qp *qp, const void *data, uint32_t length)
+void completer_retire(struct model_qp *qp, const void *data, uint32_t length)
 {
 	struct requester *requester = &qp->requester;
 	const struct flight *flight = oldest(qp);
@@ -84,15 +85,15 @@ void completer_retire(struct qp *qp, const void *data, uint32_t length)
 		return;
 
 	if (qp->transport->reliable)
-		qp_fail(qp);
+		model_qp_fail(qp);
 	else if (qp->state == PRM_QP_STATE_RTS)
 		qp->state = PRM_QP_STATE_SQER;
 }
 
-void completer_flush(struct qp *qp)
+void completer_flush(struct model_qp *qp)
 {
 	struct requester *requester = &qp->requester;
-	struct wqe wqe;
+	struct model_wqe wqe;
 
 	for (; has_flights(qp); requester->oldest++) {
 		oldest(qp)->syndrome = PRM_CQE_SYNDROME_WR_FLUSH_ERR;
@@ -102,7 +103,7 @@ void completer_flush(struct qp *qp)
 		struct flight flight = { .index = qp->sq.fetched,
 					 .syndrome = PRM_CQE_SYNDROME_WR_FLUSH_ERR };
 
-		wqe_fetch_control(qp, flight.index, &wqe);
+		model_wqe_fetch_control(qp, flight.index, &wqe);
 		flight.operation = wqe.operation;
 		post(qp, &flight, NULL, 0);
 		send_ring_advance(&qp->sq, &wqe.control);
@@ -114,13 +115,13 @@ void completer_flush(struct qp *qp)
 	requester->assigned = requester->sent;
 }
 
-static void fail_oldest(struct qp *qp, uint8_t syndrome)
+static void fail_oldest(struct model_qp *qp, uint8_t syndrome)
 {
 	requester_mark_failed(qp, oldest(qp), syndrome);
 	completer_retire(qp, NULL, 0);
 }
 
-static void start_timer(struct qp *qp)
+static void start_timer(struct model_qp *qp)
 {
 	const struct requester *requester = &qp->requester;
 	uint64_t probe =
@@ -129,12 +130,12 @@ static void start_timer(struct qp *qp)
 	timer_start(&qp->engine->timers, &qp->timer, min_u64(requester->deadline, probe));
 }
 
-void completer_restart_timer(struct qp *qp)
+void completer_restart_timer(struct model_qp *qp)
 {
 	struct requester *requester = &qp->requester;
 	unsigned int exponent =
 		prm_get(ads, prm_child(qpc, &qp->context, primary_address_path), ack_timeout);
-	bool loops = path_loops(qp->engine, &qp->path);
+	bool loops = link_path_loops(qp->engine, &qp->path);
 
 	if (requester->rnr_waiting || qp->state != PRM_QP_STATE_RTS)
 		return;
@@ -151,7 +152,7 @@ void completer_restart_timer(struct qp *qp)
 	start_timer(qp);
 }
 
-static void go_back(struct qp *qp)
+static void go_back(struct model_qp *qp)
 {
 	struct requester *requester = &qp->requester;
 
@@ -161,7 +162,7 @@ static void go_back(struct qp *qp)
 	task_wake(&qp->sq.task);
 }
 
-static void recover_from_loss(struct qp *qp)
+static void recover_from_loss(struct model_qp *qp)
 {
 	if (qp->requester.window > SMALLEST_WINDOW)
 		qp->requester.window = max_u64(qp->requester.window / 2, SMALLEST_WINDOW);
@@ -170,20 +171,20 @@ static void recover_from_loss(struct qp *qp)
 }
 
 /* Time spent in the card's own queues, or waiting for a page, is not the peer's silence. */
-static bool delay_is_ours(struct qp *qp)
+static bool delay_is_ours(struct model_qp *qp)
 {
-	const struct qp *peer = qp_find(qp->engine, qp->remote_qpn);
+	const struct model_qp *peer = qp_find(qp->engine, qp->remote_qpn);
 
 	if (qp_waits_for_page(qp, FAULT_GATHER) || qp_waits_for_page(qp, FAULT_RESULT))
 		return true;
-	return path_loops(qp->engine, &qp->path) &&
+	return link_path_loops(qp->engine, &qp->path) &&
 	       (qp->requester.next == qp->requester.acked ||
 		(peer && peer->remote_qpn == qp->owner.number &&
 		 !list_empty(&peer->answer_task.link)) ||
 		(!list_empty(&qp->sq.task.link) && !qp->requester.resending));
 }
 
-void completer_expire(struct qp *qp)
+void completer_expire(struct model_qp *qp)
 {
 	struct requester *requester = &qp->requester;
 
@@ -216,7 +217,7 @@ static void advance(struct requester *requester, uint32_t psn)
 }
 
 /* Takes all before @end as done. False if the answer to a read or an atomic is missing there. */
-static bool acknowledge(struct qp *qp, uint32_t end)
+static bool acknowledge(struct model_qp *qp, uint32_t end)
 {
 	struct requester *requester = &qp->requester;
 
@@ -248,7 +249,7 @@ static uint64_t rnr_delay(unsigned int code)
 	return tens * 10 * NS_PER_US;
 }
 
-static void wait_after_rnr(struct qp *qp, unsigned int code)
+static void wait_after_rnr(struct model_qp *qp, unsigned int code)
 {
 	struct requester *requester = &qp->requester;
 
@@ -269,7 +270,7 @@ static void wait_after_rnr(struct qp *qp, unsigned int code)
 	timer_start(&qp->engine->timers, &qp->timer, now(qp) + rnr_delay(code));
 }
 
-static void take_nak(struct qp *qp, uint8_t nak)
+static void take_nak(struct model_qp *qp, uint8_t nak)
 {
 	static const struct {
 		uint8_t syndrome;
@@ -295,7 +296,7 @@ static void take_nak(struct qp *qp, uint8_t nak)
 	}
 }
 
-static bool fits_cqe(const struct qp *qp, const struct flight *flight)
+static bool fits_cqe(const struct model_qp *qp, const struct flight *flight)
 {
 	unsigned int mode = prm_get(qpc, &qp->context, cs_req);
 	uint32_t room = mode == PRM_REQ_SCAT_DATA64_CQE	  ? cq_data_room(qp->sq.cq)
@@ -305,10 +306,10 @@ static bool fits_cqe(const struct qp *qp, const struct flight *flight)
 	return flight->length <= room && (flight->flags & PRM_WQE_CTRL_CQ_UPDATE);
 }
 
-static bool place_result(struct qp *qp, struct flight *flight, const void *data, uint32_t offset,
-			 uint32_t length)
+static bool place_result(struct model_qp *qp, struct flight *flight, const void *data,
+			 uint32_t offset, uint32_t length)
 {
-	struct wqe wqe;
+	struct model_wqe wqe;
 	struct mmu_access access = { &qp->client, MMU_LOCAL_WRITE, wqe.segments, offset, length };
 	enum mmu_status status;
 
@@ -322,7 +323,7 @@ static bool place_result(struct qp *qp, struct flight *flight, const void *data,
 	return status == MMU_OK;
 }
 
-static void take_result(struct qp *qp, const struct packet *packet)
+static void take_result(struct model_qp *qp, const struct packet *packet)
 {
 	struct requester *requester = &qp->requester;
 	const struct prm_atomic_caps *caps = &qp->engine->model->atomic_caps;
@@ -353,7 +354,7 @@ static void take_result(struct qp *qp, const struct packet *packet)
 		completer_retire(qp, data, in_cqe ? length : 0);
 }
 
-static void note_progress(struct qp *qp)
+static void note_progress(struct model_qp *qp)
 {
 	struct requester *requester = &qp->requester;
 
@@ -365,7 +366,7 @@ static void note_progress(struct qp *qp)
 		task_wake(&qp->sq.task);
 }
 
-void completer_receive(struct qp *qp, const struct packet *packet)
+void completer_receive(struct model_qp *qp, const struct packet *packet)
 {
 	struct model_counters *counters = &qp->engine->model->counters;
 	struct requester *requester = &qp->requester;
@@ -396,7 +397,7 @@ void completer_receive(struct qp *qp, const struct packet *packet)
 		take_nak(qp, packet->syndrome);
 }
 
-void completer_resume(struct qp *qp, enum fault_stream stream)
+void completer_resume(struct model_qp *qp, enum fault_stream stream)
 {
 	const struct requester *requester = &qp->requester;
 	uint32_t psn = qp->faults[stream].psn;

@@ -29,7 +29,7 @@ union route_header {
 	};
 };
 
-bool datagram_address(struct qp *qp, const struct prm_av *av, struct path *path,
+bool datagram_address(struct model_qp *qp, const struct prm_av *av, struct path *path,
 		      struct packet *packet)
 {
 	unsigned int type = qp->transport->type;
@@ -38,7 +38,7 @@ bool datagram_address(struct qp *qp, const struct prm_av *av, struct path *path,
 	packet->qpn = prm_get(av, av, dqp);
 	packet->qkey = qkey & CONTROLLED_QKEY ? prm_get(qpc, &qp->context, q_key) : qkey;
 	packet->source_qpn = type == PRM_QP_ST_UD ? qp->owner.number : type == PRM_QP_ST_QP1;
-	return path_from_vector(qp->engine, path, av);
+	return link_path_from_vector(qp->engine, path, av);
 }
 
 static enum header_form form_of(const struct model_route *route)
@@ -97,8 +97,8 @@ static void write_header(union route_header *header, const struct model_route *r
 }
 
 /* The room for the header is always there, and is written only if the packet had one. */
-static bool place(struct qp *qp, const struct receive *receive, const struct model_route *route,
-		  const struct packet *packet)
+static bool place(struct model_qp *qp, const struct receive *receive,
+		  const struct model_route *route, const struct packet *packet)
 {
 	struct mmu *mmu = &qp->engine->mmu;
 	union route_header header;
@@ -122,7 +122,8 @@ static bool place(struct qp *qp, const struct receive *receive, const struct mod
 	return status == MMU_OK;
 }
 
-void datagram_receive(struct qp *qp, const struct model_route *route, const struct packet *packet)
+void datagram_receive(struct model_qp *qp, const struct model_route *route,
+		      const struct packet *packet)
 {
 	struct model *model = qp->engine->model;
 	uint32_t length = sizeof(union route_header) + packet->length;

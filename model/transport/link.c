@@ -75,7 +75,7 @@ static bool finish_path(struct engine *engine, struct path *path, unsigned int g
 	return true;
 }
 
-bool path_from_context(struct engine *engine, struct path *path, const struct prm_ads *ads)
+bool link_path_from_context(struct engine *engine, struct path *path, const struct prm_ads *ads)
 {
 	*path = (struct path){ .forced = prm_get(ads, ads, fl),
 			       .route = { .dlid = prm_get(ads, ads, rlid),
@@ -91,7 +91,7 @@ bool path_from_context(struct engine *engine, struct path *path, const struct pr
 	return finish_path(engine, path, prm_get(ads, ads, src_addr_index));
 }
 
-bool path_from_vector(struct engine *engine, struct path *path, const struct prm_av *av)
+bool link_path_from_vector(struct engine *engine, struct path *path, const struct prm_av *av)
 {
 	*path = (struct path){ .forced = prm_get(av, av, fl),
 			       .route = { .dlid = prm_get(av, av, rlid),
@@ -106,12 +106,12 @@ bool path_from_vector(struct engine *engine, struct path *path, const struct prm
 	return finish_path(engine, path, prm_get(av, av, src_addr_index));
 }
 
-bool path_loops(const struct engine *engine, const struct path *path)
+bool link_path_loops(const struct engine *engine, const struct path *path)
 {
 	return path->own && (path->forced || !engine->model->port.self_loopback_disabled);
 }
 
-static bool comes_from_peer(const struct model *model, const struct qp *qp,
+static bool comes_from_peer(const struct model *model, const struct model_qp *qp,
 			    const struct model_route *route)
 {
 	if (!qp->transport->connected)
@@ -127,10 +127,10 @@ static bool shares_partition(uint16_t ours, uint16_t theirs)
 	       ((ours | theirs) & PKEY_FULL_MEMBER);
 }
 
-static always_inline struct qp *addressee(struct engine *engine, const struct model_route *route,
-					  const struct packet *packet)
+static always_inline struct model_qp *
+addressee(struct engine *engine, const struct model_route *route, const struct packet *packet)
 {
-	struct qp *qp = packet->qpn == GSI_QPN ? engine->gsi : qp_find(engine, packet->qpn);
+	struct model_qp *qp = packet->qpn == GSI_QPN ? engine->gsi : qp_find(engine, packet->qpn);
 
 	if (unlikely(!qp || !qp_receives(qp) ||
 		     qp->transport->service != (packet->opcode & SERVICE_MASK)))
@@ -142,7 +142,7 @@ static void deliver(struct engine *engine, const struct model_route *route,
 		    const struct packet *packet)
 {
 	struct model *model = engine->model;
-	struct qp *qp = addressee(engine, route, packet);
+	struct model_qp *qp = addressee(engine, route, packet);
 
 	if (unlikely(!qp)) {
 		model->counters.rx_misaddressed++;
@@ -204,7 +204,7 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 	struct model *model = engine->model;
 	size_t size = packet_size(packet);
 
-	if (path_loops(engine, path)) {
+	if (link_path_loops(engine, path)) {
 		if (unlikely(!is_readable(packet)))
 			return LINK_UNREADABLE;
 		if (model->ops->looped)
@@ -298,7 +298,7 @@ bool link_carries_trains(const struct engine *engine, const struct path *path)
 {
 	const struct model *model = engine->model;
 
-	return path_loops(engine, path) && is_open(model, path) && !has_faults(model) &&
+	return link_path_loops(engine, path) && is_open(model, path) && !has_faults(model) &&
 	       !model->ops->looped;
 }
 
@@ -306,7 +306,7 @@ uint32_t link_send_train(struct engine *engine, const struct path *path, const s
 			 unsigned int log_mtu)
 {
 	struct model_counters *counters = &engine->model->counters;
-	struct qp *qp = addressee(engine, &path->route, train);
+	struct model_qp *qp = addressee(engine, &path->route, train);
 	uint64_t taken, bytes;
 
 	if (!qp || !shares_partition(qp_pkey(qp), train->pkey) || qp->log_mtu != log_mtu)

@@ -32,12 +32,12 @@ enum link_result {
 
 void link_init(struct engine *engine);
 
-/* False, with words, if the port cannot send that way. */
-bool path_from_context(struct engine *engine, struct path *path, const struct prm_ads *ads);
-bool path_from_vector(struct engine *engine, struct path *path, const struct prm_av *av);
+/* False, with a reason, if the port cannot send that way. */
+bool link_path_from_context(struct engine *engine, struct path *path, const struct prm_ads *ads);
+bool link_path_from_vector(struct engine *engine, struct path *path, const struct prm_av *av);
 
 /* Whether packets on @path stay inside the card. */
-bool path_loops(const struct engine *engine, const struct path *path);
+bool link_path_loops(const struct engine *engine, const struct path *path);
 
 /* A packet that loops has been received when this returns. Receiving never sends. */
 enum link_result link_send(struct engine *engine, const struct path *path,

@@ -23,7 +23,7 @@ void page_fault_describe(struct prm_cmd_hca_cap *general, struct prm_odp_cap *od
 	prm_write(prm_child(odp_cap, odp, ud_odp_caps), CAN(send), 1);
 }
 
-static bool can_fault(struct qp *qp, unsigned int capability)
+static bool can_fault(struct model_qp *qp, unsigned int capability)
 {
 	const struct prm_odp_cap *caps = &qp->engine->model->odp_caps;
 	const void *service = (const uint8_t *)caps + qp->transport->odp_caps;
@@ -33,7 +33,7 @@ static bool can_fault(struct qp *qp, unsigned int capability)
 		       "a page is absent, and the card's paging does not cover this use");
 }
 
-static struct page_fault *begin(struct qp *qp, enum fault_stream stream, unsigned int type,
+static struct page_fault *begin(struct model_qp *qp, enum fault_stream stream, unsigned int type,
 				uint32_t psn)
 {
 	uint32_t token = ++qp->fault_count << TOKEN_COUNT_SHIFT | stream << TOKEN_STREAM_SHIFT |
@@ -44,7 +44,7 @@ static struct page_fault *begin(struct qp *qp, enum fault_stream stream, unsigne
 	return &qp->faults[stream];
 }
 
-static bool report(struct qp *qp, struct page_fault *fault, struct prm_eqe *eqe,
+static bool report(struct model_qp *qp, struct page_fault *fault, struct prm_eqe *eqe,
 		   unsigned int subtype)
 {
 	struct model *model = qp->engine->model;
@@ -58,8 +58,8 @@ static bool report(struct qp *qp, struct page_fault *fault, struct prm_eqe *eqe,
 	return true;
 }
 
-static bool report_wqe(struct qp *qp, struct page_fault *fault, uint32_t queue, uint16_t index,
-		       const struct mmu_access *access)
+static bool report_wqe(struct model_qp *qp, struct page_fault *fault, uint32_t queue,
+		       uint16_t index, const struct mmu_access *access)
 {
 	struct prm_eqe eqe = { 0 };
 	struct prm_eqe_wqe_fault *data = prm_bytes(eqe, &eqe, data);
@@ -74,7 +74,7 @@ static bool report_wqe(struct qp *qp, struct page_fault *fault, uint32_t queue, 
 	return report(qp, fault, &eqe, PRM_PFAULT_SUBTYPE_WQE);
 }
 
-bool page_fault_in_send(struct qp *qp, enum fault_stream stream, const struct flight *flight,
+bool page_fault_in_send(struct model_qp *qp, enum fault_stream stream, const struct flight *flight,
 			uint32_t psn, const struct mmu_access *access)
 {
 	static const uint32_t capabilities[] = { CAN(send), CAN(write), CAN(read), CAN(atomic) };
@@ -86,7 +86,7 @@ bool page_fault_in_send(struct qp *qp, enum fault_stream stream, const struct fl
 			  access);
 }
 
-bool page_fault_in_receive(struct qp *qp, uint32_t psn, const struct mmu_access *access)
+bool page_fault_in_receive(struct model_qp *qp, uint32_t psn, const struct mmu_access *access)
 {
 	unsigned int type = qp->srq ? PRM_WQE_PF_TYPE_RMP : PRM_WQE_PF_TYPE_RESP;
 
@@ -96,7 +96,7 @@ bool page_fault_in_receive(struct qp *qp, uint32_t psn, const struct mmu_access 
 			  access);
 }
 
-bool page_fault_in_rdma(struct qp *qp, uint32_t psn, const struct mmu_access *access)
+bool page_fault_in_rdma(struct model_qp *qp, uint32_t psn, const struct mmu_access *access)
 {
 	bool reads = access->right == MMU_REMOTE_READ;
 	struct prm_eqe eqe = { 0 };
@@ -120,7 +120,7 @@ bool page_fault_in_rdma(struct qp *qp, uint32_t psn, const struct mmu_access *ac
 	return report(qp, fault, &eqe, PRM_PFAULT_SUBTYPE_RDMA);
 }
 
-bool page_fault_give_up(struct qp *qp, struct page_fault *fault, uint32_t psn)
+bool page_fault_give_up(struct model_qp *qp, struct page_fault *fault, uint32_t psn)
 {
 	if (psn_distance(psn, fault->psn))
 		return false;
@@ -136,7 +136,7 @@ int handle_page_fault_resume(struct model *model, struct command *command)
 	uint32_t type = prm_get(page_fault_resume_in, in, page_fault_type);
 	uint32_t queue = prm_get(page_fault_resume_in, in, wq_number);
 	enum fault_stream stream = (token >> TOKEN_STREAM_SHIFT) % FAULT_STREAMS;
-	struct qp *qp = qp_find(model->engine, token % (1U << TOKEN_STREAM_SHIFT));
+	struct model_qp *qp = qp_find(model->engine, token % (1U << TOKEN_STREAM_SHIFT));
 	struct page_fault *fault = qp ? &qp->faults[stream] : NULL;
 
 	/* The QP may have failed, or been reset or destroyed, while software was at work. */

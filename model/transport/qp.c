@@ -8,7 +8,7 @@
 #define LOG_SEGMENT_SIZE 4
 #define NO_USER_INDEX prm_max(qpc, user_index)
 
-static int choose_transport(struct model *model, struct qp *qp)
+static int choose_transport(struct model *model, struct model_qp *qp)
 {
 	unsigned int type = prm_get(qpc, &qp->context, st);
 
@@ -24,7 +24,7 @@ static int choose_transport(struct model *model, struct qp *qp)
 }
 
 /* Linux names the PD of its UMR QP only at the first transition. */
-static int join_domain(struct model *model, struct qp *qp)
+static int join_domain(struct model *model, struct model_qp *qp)
 {
 	qp->client.pd = prm_get(qpc, &qp->context, pd);
 	qp->client.any_pd = prm_get(qpc, &qp->context, st) == PRM_QP_ST_REG_UMR;
@@ -36,7 +36,7 @@ static int join_domain(struct model *model, struct qp *qp)
 	return PRM_CMD_STAT_OK;
 }
 
-static int make_receive_queue(struct model *model, struct qp *qp)
+static int make_receive_queue(struct model *model, struct model_qp *qp)
 {
 	const struct prm_qpc *context = &qp->context;
 	unsigned int type = prm_get(qpc, context, rq_type);
@@ -66,10 +66,10 @@ static int make_receive_queue(struct model *model, struct qp *qp)
 				   "this card has no receive queue of type %u and stride 2^%u",
 				   type, log_stride);
 	}
-	return cq_hold(qp->engine, prm_get(qpc, context, cqn_rcv), &qp->receive_cq);
+	return model_cq_hold(qp->engine, prm_get(qpc, context, cqn_rcv), &qp->receive_cq);
 }
 
-static int make_send_queue(struct model *model, struct qp *qp)
+static int make_send_queue(struct model *model, struct model_qp *qp)
 {
 	if (prm_get(qpc, &qp->context, no_sq))
 		return PRM_CMD_STAT_OK;
@@ -81,30 +81,31 @@ static int make_send_queue(struct model *model, struct qp *qp)
 }
 
 /* One buffer holds the receive queue, and then the send queue. */
-static int open_buffers(struct model *model, struct qp *qp, const struct command *command)
+static int open_buffers(struct model *model, struct model_qp *qp, const struct command *command)
 {
 	const struct prm_create_qp_in *in = command->in;
 	const struct prm_qpc *context = &qp->context;
 	uint64_t size = qp->sq.offset + (qp->sq.cq ? PRM_SEND_WQE_BB << qp->sq.log_size : 0);
-	struct buffer_place place = { .in_umem = prm_get(create_qp_in, in, wq_umem_valid),
-				      .umem = prm_get(create_qp_in, in, wq_umem_id),
-				      .umem_offset = prm_get64(create_qp_in, in, wq_umem_offset),
-				      .list = prm_bytes(create_qp_in, in, pas),
-				      .log_page_size = prm_get(qpc, context, log_page_size),
-				      .page_offset = prm_get(qpc, context, page_offset) };
+	struct mmu_buffer_place place = { .in_umem = prm_get(create_qp_in, in, wq_umem_valid),
+					  .umem = prm_get(create_qp_in, in, wq_umem_id),
+					  .umem_offset =
+						  prm_get64(create_qp_in, in, wq_umem_offset),
+					  .list = prm_bytes(create_qp_in, in, pas),
+					  .log_page_size = prm_get(qpc, context, log_page_size),
+					  .page_offset = prm_get(qpc, context, page_offset) };
 	int status;
 
 	if (!size)
 		return PRM_CMD_STAT_OK;
-	status = buffer_open_ring(model, &qp->owner.ring, command, &place, size);
+	status = mmu_buffer_open_ring(model, &qp->owner.ring, command, &place, size);
 	if (status)
 		return status;
-	return buffer_open_record(model, &qp->owner.record, prm_get(qpc, context, dbr_umem_valid),
-				  prm_get(qpc, context, dbr_umem_id),
-				  prm_get64(qpc, context, dbr_addr));
+	return mmu_buffer_open_record(
+		model, &qp->owner.record, prm_get(qpc, context, dbr_umem_valid),
+		prm_get(qpc, context, dbr_umem_id), prm_get64(qpc, context, dbr_addr));
 }
 
-static int take_number(struct model *model, struct qp *qp)
+static int take_number(struct model *model, struct model_qp *qp)
 {
 	if (!registry_add(&qp->engine->owners, &qp->owner, &qp->owner.number))
 		return card_refuse(model, PRM_CMD_STAT_LIM_ERR, "all %u QPs are in use",
@@ -121,7 +122,7 @@ static int take_number(struct model *model, struct qp *qp)
 	return PRM_CMD_STAT_OK;
 }
 
-static int build(struct model *model, struct qp *qp, const struct command *command)
+static int build(struct model *model, struct model_qp *qp, const struct command *command)
 {
 	int status = choose_transport(model, qp);
 
@@ -136,12 +137,12 @@ static int build(struct model *model, struct qp *qp, const struct command *comma
 	return status ? status : take_number(model, qp);
 }
 
-static void dismantle(struct model *model, struct qp *qp)
+static void dismantle(struct model *model, struct model_qp *qp)
 {
-	qp_stop(qp);
+	model_qp_stop(qp);
 	owner_close_buffers(model, &qp->owner);
 	send_ring_close(&qp->sq);
-	cq_release(qp->receive_cq);
+	model_cq_release(qp->receive_cq);
 	if (qp->srq)
 		qp->srq->users--;
 	if (qp->holds_pd)
@@ -151,33 +152,33 @@ static void dismantle(struct model *model, struct qp *qp)
 
 static void fail(struct queue_owner *owner)
 {
-	qp_break(container_of(owner, struct qp, owner), PRM_EVENT_TYPE_WQ_CATAS_ERROR);
+	model_qp_break(container_of(owner, struct model_qp, owner), PRM_EVENT_TYPE_WQ_CATAS_ERROR);
 }
 
 static void forget(struct queue_owner *owner)
 {
-	heap_free(container_of(owner, struct qp, owner));
+	heap_free(container_of(owner, struct model_qp, owner));
 }
 
-const struct owner_type qp_type = { "QP", fail, forget };
+const struct owner_type model_qp_type = { "QP", fail, forget };
 
-static struct qp *allocate(struct engine *engine, const struct prm_qpc *context)
+static struct model_qp *allocate(struct engine *engine, const struct prm_qpc *context)
 {
 	unsigned int log_sq_size = prm_get(qpc, context, log_sq_size);
 	uint32_t flights = 1U << min_u64(log_sq_size, LOG_MAX_WINDOW);
-	struct qp *qp = heap_alloc(sizeof(*qp) + flights * sizeof(qp->flights[0]));
+	struct model_qp *qp = heap_alloc(sizeof(*qp) + flights * sizeof(qp->flights[0]));
 
 	if (!qp)
 		return NULL;
 	qp->engine = engine;
 	qp->context = *context;
-	qp->owner.type = &qp_type;
+	qp->owner.type = &model_qp_type;
 	qp->flight_mask = flights - 1;
 	send_ring_init(&qp->sq, engine, &qp->owner, requester_run);
 	qp->sq.log_size = log_sq_size;
 	qp->answer_task = (struct task){ LIST_INITIALIZER(qp->answer_task.link), &engine->answering,
 					 replies_run };
-	timer_init(&qp->timer, qp_expire);
+	timer_init(&qp->timer, model_qp_expire);
 	return qp;
 }
 
@@ -185,7 +186,7 @@ int handle_create_qp(struct model *model, struct command *command)
 {
 	const struct prm_create_qp_in *in = command->in;
 	struct prm_create_qp_out *out = command->out;
-	struct qp *qp = allocate(model->engine, prm_child(create_qp_in, in, qpc));
+	struct model_qp *qp = allocate(model->engine, prm_child(create_qp_in, in, qpc));
 	int status;
 
 	if (!qp)
@@ -200,11 +201,11 @@ int handle_create_qp(struct model *model, struct command *command)
 	return PRM_CMD_STAT_OK;
 }
 
-struct qp *qp_named(struct model *model, const struct command *command)
+struct model_qp *model_qp_named(struct model *model, const struct command *command)
 {
 	const struct prm_destroy_qp_in *in = command->in;
 	uint32_t number = prm_get(destroy_qp_in, in, qpn);
-	struct qp *qp = qp_find(model->engine, number);
+	struct model_qp *qp = qp_find(model->engine, number);
 
 	if (!qp)
 		card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no QP %#x", number);
@@ -213,7 +214,7 @@ struct qp *qp_named(struct model *model, const struct command *command)
 
 int handle_destroy_qp(struct model *model, struct command *command)
 {
-	struct qp *qp = qp_named(model, command);
+	struct model_qp *qp = model_qp_named(model, command);
 
 	if (!qp)
 		return PRM_CMD_STAT_BAD_RES_ERR;
@@ -229,7 +230,7 @@ int handle_query_qp(struct model *model, struct command *command)
 {
 	struct prm_query_qp_out *out = command->out;
 	struct prm_qpc *context = prm_child(query_qp_out, out, qpc);
-	const struct qp *qp = qp_named(model, command);
+	const struct model_qp *qp = model_qp_named(model, command);
 
 	if (!qp)
 		return PRM_CMD_STAT_BAD_RES_ERR;
@@ -246,14 +247,15 @@ int handle_query_qp(struct model *model, struct command *command)
 	return PRM_CMD_STAT_OK;
 }
 
-void qp_complete(struct qp *qp, struct cq *cq, struct prm_cqe *cqe, const void *data,
-		 uint32_t length)
+void model_qp_complete(struct model_qp *qp, struct model_cq *cq, struct prm_cqe *cqe,
+		       const void *data, uint32_t length)
 {
 	prm_set(cqe, cqe, qpn, qp->owner.number);
 	owner_complete(&qp->owner, cq, cqe, data, length);
 }
 
-void qp_trace_failure(const struct qp *qp, const char *what, uint16_t index, uint8_t syndrome)
+void model_qp_trace_failure(const struct model_qp *qp, const char *what, uint16_t index,
+			    uint8_t syndrome)
 {
 	static const char *const names[] = {
 		[PRM_CQE_SYNDROME_LOCAL_LENGTH_ERR] = "local length error",

@@ -18,7 +18,7 @@
 
 /* A WQE in flight: fetched, and not yet complete. Its data segments stay in the ring. */
 struct flight {
-	const struct operation *operation;
+	const struct wqe_operation *operation;
 	uint32_t psn, packets, length;
 	uint16_t index;
 	uint8_t flags; /* wqe_ctrl.fm_ce_se */
@@ -80,7 +80,7 @@ struct page_fault {
 	uint32_t token, queue, psn;
 };
 
-struct qp {
+struct model_qp {
 	struct queue_owner owner;
 	struct engine *engine;
 	const struct model_transport *transport;
@@ -88,9 +88,9 @@ struct qp {
 	uint8_t state, log_mtu, pkey_index;
 	struct mmu_client client;
 	struct send_ring sq; /* whose task is the requester's */
-	struct cq *receive_cq;
+	struct model_cq *receive_cq;
 	struct receive_ring *rq; /* its own or its SRQ's; NULL if it has neither */
-	struct srq *srq;
+	struct model_srq *srq;
 	struct path path;
 
 	struct requester requester;
@@ -114,37 +114,37 @@ struct qp {
 	struct flight flights[];
 };
 
-extern const struct owner_type qp_type;
+extern const struct owner_type model_qp_type;
 
-static inline struct qp *qp_find(struct engine *engine, uint32_t number)
+static inline struct model_qp *qp_find(struct engine *engine, uint32_t number)
 {
-	struct queue_owner *owner = owner_find(engine, number, &qp_type);
+	struct queue_owner *owner = owner_find(engine, number, &model_qp_type);
 
-	return owner ? container_of(owner, struct qp, owner) : NULL;
+	return owner ? container_of(owner, struct model_qp, owner) : NULL;
 }
 
-static inline bool qp_receives(const struct qp *qp)
+static inline bool qp_receives(const struct model_qp *qp)
 {
 	return qp->state >= PRM_QP_STATE_RTR && qp->state != PRM_QP_STATE_ERR &&
 	       qp->transport->receive;
 }
 
-static inline uint16_t qp_pkey(const struct qp *qp)
+static inline uint16_t qp_pkey(const struct model_qp *qp)
 {
 	return qp->engine->model->port.pkeys[qp->pkey_index];
 }
 
-static inline uint32_t qp_mtu(const struct qp *qp)
+static inline uint32_t qp_mtu(const struct model_qp *qp)
 {
 	return 1U << qp->log_mtu;
 }
 
-static inline struct flight *qp_flight(struct qp *qp, uint32_t counter)
+static inline struct flight *qp_flight(struct model_qp *qp, uint32_t counter)
 {
 	return &qp->flights[counter & qp->flight_mask];
 }
 
-static inline bool qp_waits_for_page(const struct qp *qp, enum fault_stream stream)
+static inline bool qp_waits_for_page(const struct model_qp *qp, enum fault_stream stream)
 {
 	return qp->faults[stream].state == FAULT_PENDING;
 }
@@ -155,101 +155,104 @@ int handle_destroy_qp(struct model *model, struct command *command);
 int handle_query_qp(struct model *model, struct command *command);
 
 /* The QP whose number @command carries; NULL, and refused, if there is none. */
-struct qp *qp_named(struct model *model, const struct command *command);
+struct model_qp *model_qp_named(struct model *model, const struct command *command);
 
 /* Fills in whose completion @cqe is, and posts it. A broken CQ breaks the QP. */
-void qp_complete(struct qp *qp, struct cq *cq, struct prm_cqe *cqe, const void *data,
-		 uint32_t length);
+void model_qp_complete(struct model_qp *qp, struct model_cq *cq, struct prm_cqe *cqe,
+		       const void *data, uint32_t length);
 
 /* Traces the failure of a WQE, with the reason that was last given. */
-void qp_trace_failure(const struct qp *qp, const char *what, uint16_t index, uint8_t syndrome);
+void model_qp_trace_failure(const struct model_qp *qp, const char *what, uint16_t index,
+			    uint8_t syndrome);
 
 /* qp_state.c */
 int handle_modify_qp(struct model *model, struct command *command);
 int handle_qp_to_error(struct model *model, struct command *command);
 int handle_qp_to_reset(struct model *model, struct command *command);
-void qp_stop(struct qp *qp);
-void qp_expire(struct engine *engine, struct timer *timer);
+void model_qp_stop(struct model_qp *qp);
+void model_qp_expire(struct engine *engine, struct timer *timer);
 
 /* Enters the error state. The flush follows in the send task. */
-void qp_fail(struct qp *qp);
+void model_qp_fail(struct model_qp *qp);
 
 /* The same, with an event, for a failure that no completion reports. */
-void qp_break(struct qp *qp, enum prm_event event);
-void qp_flush(struct qp *qp);
+void model_qp_break(struct model_qp *qp, enum prm_event event);
+void model_qp_flush(struct model_qp *qp);
 
 /* requester.c */
 enum task_result requester_run(struct task *task);
 
 /* Fetches the WQE of @flight again. False if the flight now has a syndrome. */
-bool requester_refetch(struct qp *qp, struct flight *flight, struct wqe *wqe);
+bool requester_refetch(struct model_qp *qp, struct flight *flight, struct model_wqe *wqe);
 
 /* Marks @flight to fail, for the reason that was last given. */
-void requester_mark_failed(struct qp *qp, struct flight *flight, uint8_t syndrome) cold_path;
+void requester_mark_failed(struct model_qp *qp, struct flight *flight, uint8_t syndrome) cold_path;
 
 /* completer.c */
-void completer_start(struct qp *qp);
-void completer_receive(struct qp *qp, const struct packet *packet);
-void completer_expire(struct qp *qp);
-void completer_restart_timer(struct qp *qp);
-void completer_resume(struct qp *qp, enum fault_stream stream);
-void completer_flush(struct qp *qp);
+void completer_start(struct model_qp *qp);
+void completer_receive(struct model_qp *qp, const struct packet *packet);
+void completer_expire(struct model_qp *qp);
+void completer_restart_timer(struct model_qp *qp);
+void completer_resume(struct model_qp *qp, enum fault_stream stream);
+void completer_flush(struct model_qp *qp);
 
 /* Completes the oldest flight, with its syndrome if it has one. */
-void completer_retire(struct qp *qp, const void *data, uint32_t length);
+void completer_retire(struct model_qp *qp, const void *data, uint32_t length);
 
 /* responder.c */
-void responder_receive(struct qp *qp, const struct model_route *route, const struct packet *packet);
-uint32_t responder_take_train(struct qp *qp, const struct packet *train);
+void responder_receive(struct model_qp *qp, const struct model_route *route,
+		       const struct packet *packet);
+uint32_t responder_take_train(struct model_qp *qp, const struct packet *train);
 
 /* replies.c */
 enum task_result replies_run(struct task *task);
-void replies_acknowledge(struct qp *qp, uint8_t syndrome);
-uint8_t replies_not_ready(struct qp *qp);
+void replies_acknowledge(struct model_qp *qp, uint8_t syndrome);
+uint8_t replies_not_ready(struct model_qp *qp);
 
 /* NULL if there is no room. Requests that come again displace the replies from @psn on. */
-struct reply *replies_add(struct qp *qp, uint32_t psn, bool repeated);
+struct reply *replies_add(struct model_qp *qp, uint32_t psn, bool repeated);
 
 /* datagram.c */
-bool datagram_address(struct qp *qp, const struct prm_av *av, struct path *path,
+bool datagram_address(struct model_qp *qp, const struct prm_av *av, struct path *path,
 		      struct packet *packet);
-void datagram_receive(struct qp *qp, const struct model_route *route, const struct packet *packet);
+void datagram_receive(struct model_qp *qp, const struct model_route *route,
+		      const struct packet *packet);
 
 /* receive.c */
 
 /* Takes a WQE for the message in progress, unless it holds one. False if there is none. */
-bool receive_claim(struct qp *qp, struct receive *receive);
+bool receive_claim(struct model_qp *qp, struct receive *receive);
 
 /* Whether a whole message of @length bytes travels inside its CQE. */
-bool receive_fits_cqe(const struct qp *qp, uint32_t length);
+bool receive_fits_cqe(const struct model_qp *qp, uint32_t length);
 
 /* Completes the held WQE, for the message that @packet ends. @cqe starts zeroed. */
-void receive_complete(struct qp *qp, struct prm_cqe *cqe, const struct packet *packet,
+void receive_complete(struct model_qp *qp, struct prm_cqe *cqe, const struct packet *packet,
 		      uint32_t length, bool in_cqe);
 
 /* Fails the held WQE, and with it the QP. */
-void receive_fail(struct qp *qp, uint8_t syndrome) cold_path;
+void receive_fail(struct model_qp *qp, uint8_t syndrome) cold_path;
 
 /* Hands the held SRQ entry back unused, for software to post again. */
-void receive_abort(struct qp *qp);
+void receive_abort(struct model_qp *qp);
 
 /* False once there can be no more to flush. */
-bool receive_flush(struct qp *qp);
+bool receive_flush(struct model_qp *qp);
 
 /* page_fault.c */
 void page_fault_describe(struct prm_cmd_hca_cap *general, struct prm_odp_cap *odp);
 int handle_page_fault_resume(struct model *model, struct command *command);
 
-/* Each raises a fault for the packet @psn. False, with words, if nobody can serve it. */
-bool page_fault_in_send(struct qp *qp, enum fault_stream stream, const struct flight *flight,
+/* Each raises a fault for the packet @psn. False, with a reason, if nobody can serve it. */
+bool page_fault_in_send(struct model_qp *qp, enum fault_stream stream, const struct flight *flight,
 			uint32_t psn, const struct mmu_access *access);
-bool page_fault_in_receive(struct qp *qp, uint32_t psn, const struct mmu_access *access);
-bool page_fault_in_rdma(struct qp *qp, uint32_t psn, const struct mmu_access *access);
+bool page_fault_in_receive(struct model_qp *qp, uint32_t psn, const struct mmu_access *access);
+bool page_fault_in_rdma(struct model_qp *qp, uint32_t psn, const struct mmu_access *access);
 
-bool page_fault_give_up(struct qp *qp, struct page_fault *fault, uint32_t psn) cold_path;
+bool page_fault_give_up(struct model_qp *qp, struct page_fault *fault, uint32_t psn) cold_path;
 
-/* Whether software gave up on the fault of packet @psn. If so, gives words and forgets it. */
-static inline bool page_fault_failed(struct qp *qp, enum fault_stream stream, uint32_t psn)
+/* Whether software gave up on the fault of packet @psn. If so, gives a reason and forgets it. */
+static inline bool page_fault_failed(struct model_qp *qp, enum fault_stream stream, uint32_t psn)
 {
 	return unlikely(qp->faults[stream].state == FAULT_FAILED) &&
 	       page_fault_give_up(qp, &qp->faults[stream], psn);

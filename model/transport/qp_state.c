@@ -90,7 +90,7 @@ static void merge(struct prm_qpc *context, const struct prm_qpc *old, const stru
 	}
 }
 
-static bool check_limits(struct qp *qp, const struct prm_qpc *context)
+static bool check_limits(struct model_qp *qp, const struct prm_qpc *context)
 {
 	const struct prm_ads *ads = prm_child(qpc, context, primary_address_path);
 
@@ -109,7 +109,7 @@ static bool check_limits(struct qp *qp, const struct prm_qpc *context)
 	return true;
 }
 
-static bool connect_path(struct qp *qp, const struct prm_qpc *context)
+static bool connect_path(struct model_qp *qp, const struct prm_qpc *context)
 {
 	unsigned int mtu = prm_get(qpc, context, mtu), log_mtu = LOG_MTU_BASE + mtu;
 	unsigned int link_mtu = qp->engine->model->config.mtu;
@@ -127,8 +127,8 @@ static bool connect_path(struct qp *qp, const struct prm_qpc *context)
 		return true;
 	}
 
-	if (!path_from_context(qp->engine, &qp->path,
-			       prm_child(qpc, context, primary_address_path)))
+	if (!link_path_from_context(qp->engine, &qp->path,
+				    prm_child(qpc, context, primary_address_path)))
 		return false;
 	if (!qp->path.own && 1U << log_mtu > link_mtu)
 		return explain(qp->engine, "a path MTU of %u is above the link's, %u",
@@ -139,7 +139,7 @@ static bool connect_path(struct qp *qp, const struct prm_qpc *context)
 	return true;
 }
 
-static bool adopt_domain(struct qp *qp, uint32_t pd)
+static bool adopt_domain(struct model_qp *qp, uint32_t pd)
 {
 	struct model *model = qp->engine->model;
 
@@ -152,7 +152,7 @@ static bool adopt_domain(struct qp *qp, uint32_t pd)
 	return true;
 }
 
-static bool prepare(struct qp *qp, uint16_t opcode, const struct prm_qpc *context,
+static bool prepare(struct model_qp *qp, uint16_t opcode, const struct prm_qpc *context,
 		    const struct prm_qpc *given)
 {
 	if (!check_limits(qp, context))
@@ -170,7 +170,7 @@ int handle_modify_qp(struct model *model, struct command *command)
 	const struct prm_qpc *given = prm_child(rst2init_qp_in, in, qpc);
 	uint32_t options = prm_get(rst2init_qp_in, in, opt_param_mask), allowed;
 	const struct transition *transition = transitions;
-	struct qp *qp = qp_named(model, command);
+	struct model_qp *qp = model_qp_named(model, command);
 	struct prm_qpc context;
 
 	if (!qp)
@@ -205,7 +205,7 @@ int handle_modify_qp(struct model *model, struct command *command)
 	return PRM_CMD_STAT_OK;
 }
 
-void qp_fail(struct qp *qp)
+void model_qp_fail(struct model_qp *qp)
 {
 	if (qp->state == PRM_QP_STATE_ERR)
 		return;
@@ -220,16 +220,16 @@ void qp_fail(struct qp *qp)
 	task_wake(&qp->sq.task);
 }
 
-void qp_break(struct qp *qp, enum prm_event event)
+void model_qp_break(struct model_qp *qp, enum prm_event event)
 {
 	if (qp->state == PRM_QP_STATE_ERR)
 		return;
 	log_trace("model: QP %#x fails: %s", qp->owner.number, qp->engine->mmu.why);
-	qp_fail(qp);
+	model_qp_fail(qp);
 	engine_post_event(qp->engine, event, qp->owner.number);
 }
 
-void qp_flush(struct qp *qp)
+void model_qp_flush(struct model_qp *qp)
 {
 	uint64_t *interval = &qp->flush_interval;
 	bool first = !*interval, more;
@@ -245,28 +245,28 @@ void qp_flush(struct qp *qp)
 		timer_start(&qp->engine->timers, &qp->timer, qp->engine->model->now + *interval);
 }
 
-void qp_expire(struct engine *engine, struct timer *timer)
+void model_qp_expire(struct engine *engine, struct timer *timer)
 {
-	struct qp *qp = container_of(timer, struct qp, timer);
+	struct model_qp *qp = container_of(timer, struct model_qp, timer);
 
 	if (qp->state == PRM_QP_STATE_ERR)
-		qp_flush(qp);
+		model_qp_flush(qp);
 	else
 		completer_expire(qp);
 }
 
 int handle_qp_to_error(struct model *model, struct command *command)
 {
-	struct qp *qp = qp_named(model, command);
+	struct model_qp *qp = model_qp_named(model, command);
 
 	if (!qp)
 		return PRM_CMD_STAT_BAD_RES_ERR;
-	qp_fail(qp);
-	qp_flush(qp);
+	model_qp_fail(qp);
+	model_qp_flush(qp);
 	return PRM_CMD_STAT_OK;
 }
 
-void qp_stop(struct qp *qp)
+void model_qp_stop(struct model_qp *qp)
 {
 	/* Software has seen these messages complete, so their sender must too. */
 	if (qp->responder.ack_due && qp->engine->model->running) {
@@ -281,11 +281,11 @@ void qp_stop(struct qp *qp)
 
 int handle_qp_to_reset(struct model *model, struct command *command)
 {
-	struct qp *qp = qp_named(model, command);
+	struct model_qp *qp = model_qp_named(model, command);
 
 	if (!qp)
 		return PRM_CMD_STAT_BAD_RES_ERR;
-	qp_stop(qp);
+	model_qp_stop(qp);
 	qp->state = PRM_QP_STATE_RST;
 	qp->requester = (struct requester){ 0 };
 	qp->responder = (struct responder){ 0 };

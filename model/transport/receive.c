@@ -2,14 +2,14 @@
 /* The receive WQE that a QP holds for the message in progress, and its completion. */
 #include "model/transport/qp.h"
 
-static cold_path bool fail_queue(struct qp *qp)
+static cold_path bool fail_queue(struct model_qp *qp)
 {
 	qp->responder.rq_failed = true;
-	qp_break(qp, PRM_EVENT_TYPE_WQ_CATAS_ERROR);
+	model_qp_break(qp, PRM_EVENT_TYPE_WQ_CATAS_ERROR);
 	return false;
 }
 
-bool receive_claim(struct qp *qp, struct receive *receive)
+bool receive_claim(struct model_qp *qp, struct receive *receive)
 {
 	struct responder *responder = &qp->responder;
 	enum receive_result result;
@@ -29,7 +29,7 @@ bool receive_claim(struct qp *qp, struct receive *receive)
 	return responder->holding;
 }
 
-bool receive_fits_cqe(const struct qp *qp, uint32_t length)
+bool receive_fits_cqe(const struct model_qp *qp, uint32_t length)
 {
 	unsigned int mode = prm_get(qpc, &qp->context, cs_res);
 
@@ -38,14 +38,14 @@ bool receive_fits_cqe(const struct qp *qp, uint32_t length)
 							    : 0);
 }
 
-static void release(struct qp *qp, struct prm_cqe *cqe, const void *data, uint32_t length)
+static void release(struct model_qp *qp, struct prm_cqe *cqe, const void *data, uint32_t length)
 {
 	qp->responder.holding = false;
 	prm_set(cqe, cqe, wqe_counter, qp->responder.held);
-	qp_complete(qp, qp->receive_cq, cqe, data, length);
+	model_qp_complete(qp, qp->receive_cq, cqe, data, length);
 }
 
-void receive_complete(struct qp *qp, struct prm_cqe *cqe, const struct packet *packet,
+void receive_complete(struct model_qp *qp, struct prm_cqe *cqe, const struct packet *packet,
 		      uint32_t length, bool in_cqe)
 {
 	unsigned int traits = packet_traits[packet->opcode];
@@ -62,7 +62,7 @@ void receive_complete(struct qp *qp, struct prm_cqe *cqe, const struct packet *p
 	release(qp, cqe, packet->payload, in_cqe ? length : 0);
 }
 
-static void release_with_error(struct qp *qp, uint8_t syndrome, uint8_t vendor_syndrome)
+static void release_with_error(struct model_qp *qp, uint8_t syndrome, uint8_t vendor_syndrome)
 {
 	struct prm_cqe cqe = { 0 };
 
@@ -72,20 +72,20 @@ static void release_with_error(struct qp *qp, uint8_t syndrome, uint8_t vendor_s
 	release(qp, &cqe, NULL, 0);
 }
 
-void receive_fail(struct qp *qp, uint8_t syndrome)
+void receive_fail(struct model_qp *qp, uint8_t syndrome)
 {
-	qp_trace_failure(qp, "receive", qp->responder.held, syndrome);
-	qp_fail(qp);
+	model_qp_trace_failure(qp, "receive", qp->responder.held, syndrome);
+	model_qp_fail(qp);
 	release_with_error(qp, syndrome, 0);
 }
 
-void receive_abort(struct qp *qp)
+void receive_abort(struct model_qp *qp)
 {
 	release_with_error(qp, PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR,
 			   PRM_CQE_VENDOR_SYNDROME_ODP_PFAULT);
 }
 
-bool receive_flush(struct qp *qp)
+bool receive_flush(struct model_qp *qp)
 {
 	if (qp->responder.holding)
 		release_with_error(qp, PRM_CQE_SYNDROME_WR_FLUSH_ERR, 0);

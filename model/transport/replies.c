@@ -5,25 +5,25 @@
  */
 #include "model/transport/qp.h"
 
-static struct reply *reply_at(struct qp *qp, uint32_t counter)
+static struct reply *reply_at(struct model_qp *qp, uint32_t counter)
 {
 	return &qp->replies[counter % ARRAY_SIZE(qp->replies)];
 }
 
-void replies_acknowledge(struct qp *qp, uint8_t syndrome)
+void replies_acknowledge(struct model_qp *qp, uint8_t syndrome)
 {
 	qp->responder.ack_due = true;
 	qp->responder.ack_syndrome = syndrome;
 	task_wake(&qp->answer_task);
 }
 
-uint8_t replies_not_ready(struct qp *qp)
+uint8_t replies_not_ready(struct model_qp *qp)
 {
 	qp->engine->model->counters.rnr_naks++;
 	return AETH_KIND_RNR | prm_get(qpc, &qp->context, min_rnr_nak);
 }
 
-struct reply *replies_add(struct qp *qp, uint32_t psn, bool repeated)
+struct reply *replies_add(struct model_qp *qp, uint32_t psn, bool repeated)
 {
 	struct responder *responder = &qp->responder;
 	struct reply *reply;
@@ -45,7 +45,7 @@ struct reply *replies_add(struct qp *qp, uint32_t psn, bool repeated)
 	return reply;
 }
 
-static struct packet answer(const struct qp *qp, uint8_t syndrome, uint32_t psn, uint32_t msn)
+static struct packet answer(const struct model_qp *qp, uint8_t syndrome, uint32_t psn, uint32_t msn)
 {
 	return (struct packet){ .opcode = OP_ACKNOWLEDGE,
 				.pkey = qp_pkey(qp),
@@ -56,7 +56,7 @@ static struct packet answer(const struct qp *qp, uint8_t syndrome, uint32_t psn,
 }
 
 /* Ends a read that cannot go on. The requester asks again for all behind it, or gives up. */
-static enum link_result abandon(struct qp *qp, struct packet *packet, enum mmu_status status)
+static enum link_result abandon(struct model_qp *qp, struct packet *packet, enum mmu_status status)
 {
 	struct responder *responder = &qp->responder;
 	enum link_result result;
@@ -64,7 +64,7 @@ static enum link_result abandon(struct qp *qp, struct packet *packet, enum mmu_s
 	*packet = answer(qp, status == MMU_ABSENT ? replies_not_ready(qp) : AETH_NAK_ACCESS,
 			 packet->psn, packet->msn);
 	if (status == MMU_DENIED)
-		qp_break(qp, PRM_EVENT_TYPE_WQ_ACCESS_ERROR);
+		model_qp_break(qp, PRM_EVENT_TYPE_WQ_ACCESS_ERROR);
 	result = link_send(qp->engine, &qp->path, packet);
 	if (result == LINK_SENT) {
 		responder->replies_sent = responder->replies_queued;
@@ -73,7 +73,8 @@ static enum link_result abandon(struct qp *qp, struct packet *packet, enum mmu_s
 	return result;
 }
 
-static enum mmu_status read_payload(struct qp *qp, const struct reply *reply, struct packet *packet)
+static enum mmu_status read_payload(struct model_qp *qp, const struct reply *reply,
+				    struct packet *packet)
 {
 	static const uint8_t opcodes[] = { OP_READ_RESPONSE_MIDDLE, OP_READ_RESPONSE_FIRST,
 					   OP_READ_RESPONSE_LAST, OP_READ_RESPONSE_ONLY };
@@ -94,7 +95,7 @@ static enum mmu_status read_payload(struct qp *qp, const struct reply *reply, st
 	return status;
 }
 
-static enum link_result send_reply(struct qp *qp, struct reply *reply)
+static enum link_result send_reply(struct model_qp *qp, struct reply *reply)
 {
 	struct packet packet = answer(qp, AETH_ACK, reply->psn + reply->sent, reply->msn);
 	enum mmu_status status = MMU_OK;
@@ -119,7 +120,7 @@ static enum link_result send_reply(struct qp *qp, struct reply *reply)
 
 enum task_result replies_run(struct task *task)
 {
-	struct qp *qp = container_of(task, struct qp, answer_task);
+	struct model_qp *qp = container_of(task, struct model_qp, answer_task);
 	struct responder *responder = &qp->responder;
 	struct packet packet;
 

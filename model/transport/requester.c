@@ -10,22 +10,23 @@
 /* How often a long message asks for an acknowledgement, as a share of the window. */
 #define ACKS_PER_WINDOW 4
 
-enum step {
+enum send_step {
 	STEP_DONE,
 	STEP_WAIT, /* whatever ends the wait wakes the task */
 	STEP_CONGESTED,
 };
 
-void requester_mark_failed(struct qp *qp, struct flight *flight, uint8_t syndrome)
+void requester_mark_failed(struct model_qp *qp, struct flight *flight, uint8_t syndrome)
 {
 	if (!flight->syndrome)
-		qp_trace_failure(qp, flight->operation->name, flight->index, syndrome);
+		model_qp_trace_failure(qp, flight->operation->name, flight->index, syndrome);
 	flight->syndrome = syndrome;
 	task_wake(&qp->sq.task);
 }
 
 /* A message of one packet is checked as it is read. */
-static bool keys_allow(struct qp *qp, const struct flight *flight, const struct wqe *wqe)
+static bool keys_allow(struct model_qp *qp, const struct flight *flight,
+		       const struct model_wqe *wqe)
 {
 	bool fetches = operation_fetches(wqe->operation);
 	struct mmu_access access = { &qp->client, fetches ? MMU_LOCAL_WRITE : MMU_LOCAL_READ,
@@ -34,11 +35,11 @@ static bool keys_allow(struct qp *qp, const struct flight *flight, const struct 
 	return (flight->packets <= 1 && !fetches) || mmu_allows(&qp->engine->mmu, &access);
 }
 
-static struct flight *admit(struct qp *qp, struct wqe *wqe)
+static struct flight *admit(struct model_qp *qp, struct model_wqe *wqe)
 {
 	struct requester *requester = &qp->requester;
 	struct flight *flight = qp_flight(qp, requester->newest++);
-	uint8_t syndrome = wqe_fetch(qp, qp->sq.fetched, wqe);
+	uint8_t syndrome = model_wqe_fetch(qp, qp->sq.fetched, wqe);
 
 	*flight = (struct flight){ .operation = wqe->operation,
 				   .psn = requester->assigned,
@@ -61,9 +62,9 @@ static struct flight *admit(struct qp *qp, struct wqe *wqe)
 	return flight;
 }
 
-bool requester_refetch(struct qp *qp, struct flight *flight, struct wqe *wqe)
+bool requester_refetch(struct model_qp *qp, struct flight *flight, struct model_wqe *wqe)
 {
-	uint8_t syndrome = wqe_fetch(qp, flight->index, wqe);
+	uint8_t syndrome = model_wqe_fetch(qp, flight->index, wqe);
 
 	if (unlikely(!syndrome &&
 		     (wqe->operation != flight->operation || wqe->length != flight->length))) {
@@ -87,7 +88,7 @@ static uint32_t window_room(const struct requester *requester)
  * Failures and work that sends nothing wait for all before them, which may yet have to be sent
  * again under the keys as they were.
  */
-static bool may_proceed(struct qp *qp, const struct flight *flight)
+static bool may_proceed(struct model_qp *qp, const struct flight *flight)
 {
 	const struct flight *oldest = qp_flight(qp, qp->requester.oldest);
 	uint8_t fetching = flight->fetches_before - oldest->fetches_before;
@@ -103,7 +104,7 @@ static bool may_proceed(struct qp *qp, const struct flight *flight)
 }
 
 /* The flight to work on, with its WQE unless it has failed; NULL if there is none for now. */
-static struct flight *next_flight(struct qp *qp, struct wqe *wqe)
+static struct flight *next_flight(struct model_qp *qp, struct model_wqe *wqe)
 {
 	struct requester *requester = &qp->requester;
 	struct flight *flight = qp_flight(qp, requester->oldest);
@@ -126,7 +127,7 @@ static struct flight *next_flight(struct qp *qp, struct wqe *wqe)
 	return may_proceed(qp, flight) ? flight : NULL;
 }
 
-static void run_umr(struct qp *qp, struct flight *flight, const struct wqe *wqe)
+static void run_umr(struct model_qp *qp, struct flight *flight, const struct model_wqe *wqe)
 {
 	if (qp->client.any_pd && !(flight->flags & FENCE_MASK))
 		card_violation(qp->engine->model, "the UMR in WQE %u of QP %#x has no fence",
@@ -136,7 +137,7 @@ static void run_umr(struct qp *qp, struct flight *flight, const struct wqe *wqe)
 }
 
 /* What all packets of a message share. */
-static struct packet message_headers(const struct qp *qp, const struct wqe *wqe)
+static struct packet message_headers(const struct model_qp *qp, const struct model_wqe *wqe)
 {
 	struct packet packet = { .pkey = qp_pkey(qp),
 				 .qpn = qp->remote_qpn,
@@ -155,8 +156,8 @@ static struct packet message_headers(const struct qp *qp, const struct wqe *wqe)
 }
 
 /* Sends the packet with the next PSN, which takes up @psns of them. */
-static enum step transmit(struct qp *qp, struct flight *flight, const struct path *path,
-			  struct packet *packet, uint32_t psns)
+static enum send_step transmit(struct model_qp *qp, struct flight *flight, const struct path *path,
+			       struct packet *packet, uint32_t psns)
 {
 	struct requester *requester = &qp->requester;
 	enum link_result result;
@@ -188,7 +189,8 @@ static enum step transmit(struct qp *qp, struct flight *flight, const struct pat
  * for piece by piece on a link that does not push back, and on any link once part of it was lost.
  * The pieces have fixed bounds, so that one asked for again never reaches beyond the first request.
  */
-static enum step send_request(struct qp *qp, struct flight *flight, const struct wqe *wqe)
+static enum send_step send_request(struct model_qp *qp, struct flight *flight,
+				   const struct model_wqe *wqe)
 {
 	const struct requester *requester = &qp->requester;
 	struct packet packet = message_headers(qp, wqe);
@@ -207,7 +209,7 @@ static enum step send_request(struct qp *qp, struct flight *flight, const struct
 	return transmit(qp, flight, &qp->path, &packet, psns);
 }
 
-static bool wants_ack(const struct qp *qp, uint32_t position, bool last)
+static bool wants_ack(const struct model_qp *qp, uint32_t position, bool last)
 {
 	const struct requester *requester = &qp->requester;
 	uint32_t interval = 1U << log2_down(requester->window / ACKS_PER_WINDOW | 1);
@@ -216,8 +218,9 @@ static bool wants_ack(const struct qp *qp, uint32_t position, bool last)
 	       (last || !((position + 1) & (interval - 1)) || window_room(requester) == 1);
 }
 
-static enum step send_data(struct qp *qp, struct flight *flight, const struct wqe *wqe,
-			   const struct path *path, struct packet *packet)
+static enum send_step send_data(struct model_qp *qp, struct flight *flight,
+				const struct model_wqe *wqe, const struct path *path,
+				struct packet *packet)
 {
 	uint32_t position = qp->requester.next - flight->psn, offset = position << qp->log_mtu;
 	bool last = position + 1 == flight->packets;
@@ -241,8 +244,8 @@ static enum step send_data(struct qp *qp, struct flight *flight, const struct wq
 }
 
 /* Sends up to @most middle packets, and leaves room in the window for one more. Gives how many. */
-static uint32_t send_train(struct qp *qp, const struct flight *flight, const struct wqe *wqe,
-			   struct packet *train, uint32_t most)
+static uint32_t send_train(struct model_qp *qp, const struct flight *flight,
+			   const struct model_wqe *wqe, struct packet *train, uint32_t most)
 {
 	struct requester *requester = &qp->requester;
 	uint32_t position = requester->next - flight->psn;
@@ -267,15 +270,15 @@ static uint32_t send_train(struct qp *qp, const struct flight *flight, const str
 	return count;
 }
 
-static enum step send_message(struct qp *qp, struct flight *flight, const struct wqe *wqe,
-			      unsigned int *budget)
+static enum send_step send_message(struct model_qp *qp, struct flight *flight,
+				   const struct model_wqe *wqe, unsigned int *budget)
 {
 	struct requester *requester = &qp->requester;
 	struct packet packet = message_headers(qp, wqe);
 	uint32_t end = flight->psn + flight->packets;
 	const struct path *path = &qp->path;
 	struct path datagram_path;
-	enum step step;
+	enum send_step step;
 
 	if (!qp->transport->connected) {
 		path = &datagram_path;
@@ -301,8 +304,8 @@ static enum step send_message(struct qp *qp, struct flight *flight, const struct
 	return step;
 }
 
-static enum step work_on(struct qp *qp, struct flight *flight, const struct wqe *wqe,
-			 unsigned int *budget)
+static enum send_step work_on(struct model_qp *qp, struct flight *flight,
+			      const struct model_wqe *wqe, unsigned int *budget)
 {
 	if (likely(!flight->syndrome && flight->packets))
 		return operation_fetches(flight->operation) ? send_request(qp, flight, wqe)
@@ -315,12 +318,12 @@ static enum step work_on(struct qp *qp, struct flight *flight, const struct wqe 
 
 enum task_result requester_run(struct task *task)
 {
-	struct qp *qp = container_of(task, struct qp, sq.task);
-	struct wqe wqe;
+	struct model_qp *qp = container_of(task, struct model_qp, sq.task);
+	struct model_wqe wqe;
 
 	for (unsigned int budget = TURN_LENGTH; qp->state == PRM_QP_STATE_RTS; budget--) {
 		struct flight *flight;
-		enum step step;
+		enum send_step step;
 
 		if (!budget)
 			return TASK_BUSY;
@@ -332,6 +335,6 @@ enum task_result requester_run(struct task *task)
 			return step == STEP_CONGESTED ? TASK_CONGESTED : TASK_IDLE;
 	}
 	if (qp->state == PRM_QP_STATE_ERR || qp->state == PRM_QP_STATE_SQER)
-		qp_flush(qp);
+		model_qp_flush(qp);
 	return TASK_IDLE;
 }

@@ -8,8 +8,8 @@
 
 #define KINDS (IS_SEND | IS_WRITE | IS_READ | IS_ATOMIC)
 
-/* How a request ended. The last three come with words. */
-enum verdict {
+/* How a request ended. The last three come with a reason. */
+enum request_verdict {
 	EXECUTED,
 	NOT_READY,
 	INVALID = AETH_NAK_INVALID_REQUEST,
@@ -19,7 +19,8 @@ enum verdict {
 
 #define reject(qp, verdict, ...) (mmu_explain(&(qp)->engine->mmu, __VA_ARGS__), verdict)
 
-static enum verdict check_form(struct qp *qp, const struct packet *packet, unsigned int traits)
+static enum request_verdict check_form(struct model_qp *qp, const struct packet *packet,
+				       unsigned int traits)
 {
 	if (unlikely(qp->responder.kind != (traits & IS_FIRST ? 0 : traits & KINDS)))
 		return reject(qp, INVALID, "opcode %#x does not follow from the packet before it",
@@ -35,7 +36,7 @@ static enum verdict check_form(struct qp *qp, const struct packet *packet, unsig
 	return EXECUTED;
 }
 
-static void complete(struct qp *qp, const struct packet *packet, bool in_cqe)
+static void complete(struct model_qp *qp, const struct packet *packet, bool in_cqe)
 {
 	struct prm_cqe cqe = { 0 };
 
@@ -44,13 +45,15 @@ static void complete(struct qp *qp, const struct packet *packet, bool in_cqe)
 	receive_complete(qp, &cqe, packet, qp->responder.offset + packet->length, in_cqe);
 }
 
-static enum verdict fail_receive(struct qp *qp, uint8_t syndrome, enum verdict verdict)
+static enum request_verdict fail_receive(struct model_qp *qp, uint8_t syndrome,
+					 enum request_verdict verdict)
 {
 	receive_fail(qp, syndrome);
 	return verdict;
 }
 
-static enum verdict execute_send(struct qp *qp, const struct packet *packet, unsigned int traits)
+static enum request_verdict execute_send(struct model_qp *qp, const struct packet *packet,
+					 unsigned int traits)
 {
 	struct mmu *mmu = &qp->engine->mmu;
 	struct receive receive;
@@ -88,8 +91,8 @@ static enum verdict execute_send(struct qp *qp, const struct packet *packet, uns
 	return EXECUTED;
 }
 
-static enum verdict judge_rdma(struct qp *qp, const struct packet *packet,
-			       const struct mmu_access *access, enum mmu_status status)
+static enum request_verdict judge_rdma(struct model_qp *qp, const struct packet *packet,
+				       const struct mmu_access *access, enum mmu_status status)
 {
 	if (likely(status == MMU_OK))
 		return EXECUTED;
@@ -104,14 +107,15 @@ static struct mmu_segment named_memory(const struct packet *packet, uint32_t len
 				     .key = packet->rkey };
 }
 
-static enum verdict execute_write(struct qp *qp, const struct packet *packet, unsigned int traits)
+static enum request_verdict execute_write(struct model_qp *qp, const struct packet *packet,
+					  unsigned int traits)
 {
 	struct responder *responder = &qp->responder;
 	struct mmu *mmu = &qp->engine->mmu;
 	struct mmu_access access = { &qp->client, MMU_REMOTE_WRITE, &responder->target,
 				     responder->offset, packet->dma_length };
 	struct receive receive;
-	enum verdict verdict;
+	enum request_verdict verdict;
 	uint32_t left;
 
 	if (traits & IS_FIRST) {
@@ -137,7 +141,7 @@ static enum verdict execute_write(struct qp *qp, const struct packet *packet, un
 	return verdict;
 }
 
-static enum verdict check_resources(struct qp *qp)
+static enum request_verdict check_resources(struct model_qp *qp)
 {
 	const struct responder *responder = &qp->responder;
 	unsigned int most = 1U << prm_get(qpc, &qp->context, log_rra_max), owed = 0;
@@ -152,7 +156,7 @@ static enum verdict check_resources(struct qp *qp)
 	return EXECUTED;
 }
 
-static enum verdict check_read(struct qp *qp, const struct packet *packet)
+static enum request_verdict check_read(struct model_qp *qp, const struct packet *packet)
 {
 	struct mmu_segment source = named_memory(packet, packet->dma_length);
 	struct mmu_access access = { &qp->client, MMU_REMOTE_READ, &source, 0, source.length };
@@ -162,7 +166,7 @@ static enum verdict check_read(struct qp *qp, const struct packet *packet)
 	return mmu_allows(&qp->engine->mmu, &access) ? EXECUTED : DENIED;
 }
 
-static void answer_read(struct qp *qp, const struct packet *packet, bool repeated)
+static void answer_read(struct model_qp *qp, const struct packet *packet, bool repeated)
 {
 	struct reply *reply = replies_add(qp, packet->psn, repeated);
 
@@ -172,7 +176,7 @@ static void answer_read(struct qp *qp, const struct packet *packet, bool repeate
 	}
 }
 
-static void answer_atomic(struct qp *qp, uint32_t psn, uint64_t original, bool repeated)
+static void answer_atomic(struct model_qp *qp, uint32_t psn, uint64_t original, bool repeated)
 {
 	struct reply *reply = replies_add(qp, psn, repeated);
 
@@ -183,9 +187,9 @@ static void answer_atomic(struct qp *qp, uint32_t psn, uint64_t original, bool r
 	}
 }
 
-static enum verdict execute_read(struct qp *qp, const struct packet *packet)
+static enum request_verdict execute_read(struct model_qp *qp, const struct packet *packet)
 {
-	enum verdict verdict = check_read(qp, packet);
+	enum request_verdict verdict = check_read(qp, packet);
 
 	if (verdict == EXECUTED)
 		verdict = check_resources(qp);
@@ -194,12 +198,12 @@ static enum verdict execute_read(struct qp *qp, const struct packet *packet)
 	return verdict;
 }
 
-static enum verdict execute_atomic(struct qp *qp, const struct packet *packet)
+static enum request_verdict execute_atomic(struct model_qp *qp, const struct packet *packet)
 {
 	struct mmu *mmu = &qp->engine->mmu;
 	struct mmu_segment word = named_memory(packet, sizeof(uint64_t));
 	struct mmu_access access = { &qp->client, MMU_ATOMIC, &word, 0, word.length };
-	enum verdict verdict = check_resources(qp);
+	enum request_verdict verdict = check_resources(qp);
 	uint32_t slot = qp->responder.atomics_done % MAX_READS;
 	uint64_t original;
 
@@ -227,10 +231,11 @@ static enum verdict execute_atomic(struct qp *qp, const struct packet *packet)
 	return verdict;
 }
 
-static enum verdict execute(struct qp *qp, const struct packet *packet, unsigned int traits)
+static enum request_verdict execute(struct model_qp *qp, const struct packet *packet,
+				    unsigned int traits)
 {
 	struct responder *responder = &qp->responder;
-	enum verdict verdict = check_form(qp, packet, traits);
+	enum request_verdict verdict = check_form(qp, packet, traits);
 
 	if (unlikely(verdict != EXECUTED))
 		return verdict;
@@ -251,7 +256,7 @@ static enum verdict execute(struct qp *qp, const struct packet *packet, unsigned
 }
 
 /* A duplicate is answered but not executed, except a read. One that is now invalid is dropped. */
-static void take_duplicate(struct qp *qp, const struct packet *packet, unsigned int traits,
+static void take_duplicate(struct model_qp *qp, const struct packet *packet, unsigned int traits,
 			   uint32_t behind)
 {
 	const struct responder *responder = &qp->responder;
@@ -276,7 +281,7 @@ static void take_duplicate(struct qp *qp, const struct packet *packet, unsigned 
 }
 
 /* A gap gets one NAK. A PSN that steps back is a retry whose first packet was lost too. */
-static void take_out_of_sequence(struct qp *qp, const struct packet *packet)
+static void take_out_of_sequence(struct model_qp *qp, const struct packet *packet)
 {
 	struct responder *responder = &qp->responder;
 
@@ -289,11 +294,11 @@ static void take_out_of_sequence(struct qp *qp, const struct packet *packet)
 	responder->last_psn = packet->psn;
 }
 
-static void receive_reliably(struct qp *qp, const struct packet *packet, unsigned int traits)
+static void receive_reliably(struct model_qp *qp, const struct packet *packet, unsigned int traits)
 {
 	struct responder *responder = &qp->responder;
 	int32_t ahead = psn_distance(packet->psn, responder->expected);
-	enum verdict verdict;
+	enum request_verdict verdict;
 
 	if (unlikely(ahead)) {
 		if (ahead < 0)
@@ -316,16 +321,17 @@ static void receive_reliably(struct qp *qp, const struct packet *packet, unsigne
 								      : replies_not_ready(qp));
 	} else {
 		replies_acknowledge(qp, verdict);
-		qp_break(qp, verdict == DENIED ? PRM_EVENT_TYPE_WQ_ACCESS_ERROR
-					       : PRM_EVENT_TYPE_WQ_INVAL_REQ_ERROR);
+		model_qp_break(qp, verdict == DENIED ? PRM_EVENT_TYPE_WQ_ACCESS_ERROR
+						     : PRM_EVENT_TYPE_WQ_INVAL_REQ_ERROR);
 	}
 }
 
 /* A message that loses a packet, or meets any trouble, is dropped up to the next first packet. */
-static void receive_unreliably(struct qp *qp, const struct packet *packet, unsigned int traits)
+static void receive_unreliably(struct model_qp *qp, const struct packet *packet,
+			       unsigned int traits)
 {
 	struct responder *responder = &qp->responder;
-	enum verdict verdict = NOT_READY;
+	enum request_verdict verdict = NOT_READY;
 
 	if (traits & IS_FIRST) {
 		responder->expected = packet->psn;
@@ -345,7 +351,8 @@ static void receive_unreliably(struct qp *qp, const struct packet *packet, unsig
 			  qp->engine->mmu.why);
 }
 
-void responder_receive(struct qp *qp, const struct model_route *route, const struct packet *packet)
+void responder_receive(struct model_qp *qp, const struct model_route *route,
+		       const struct packet *packet)
 {
 	unsigned int traits = packet_traits[packet->opcode];
 
@@ -360,7 +367,7 @@ void responder_receive(struct qp *qp, const struct model_route *route, const str
 }
 
 /* Stops short of the end of a write, which belongs to its last packet. */
-uint32_t responder_take_train(struct qp *qp, const struct packet *train)
+uint32_t responder_take_train(struct model_qp *qp, const struct packet *train)
 {
 	struct responder *responder = &qp->responder;
 	struct mmu_access access = { &qp->client, MMU_REMOTE_WRITE, &responder->target,

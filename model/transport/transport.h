@@ -6,7 +6,7 @@
 #include "model/card.h"
 #include "model/transport/packet.h"
 
-struct qp;
+struct model_qp;
 
 /* The commands that take optional parameters, or could. */
 enum qp_transition {
@@ -33,7 +33,7 @@ struct model_transport {
 	uint32_t options[QP_TRANSITIONS]; /* the optional parameters that each may change */
 
 	/* Takes a request that is addressed to @qp. NULL if it takes no packet of any kind. */
-	void (*receive)(struct qp *qp, const struct model_route *route,
+	void (*receive)(struct model_qp *qp, const struct model_route *route,
 			const struct packet *packet);
 };
 

@@ -7,7 +7,7 @@
 #define OPERATION(code, words, its_kind, ...) \
 	[PRM_OPCODE_##code] = { words, PRM_OPCODE_##code, its_kind, { __VA_ARGS__ } }
 
-static const struct operation operations[] = {
+static const struct wqe_operation operations[] = {
 	OPERATION(NOP, "no-op", 0, 0),
 	OPERATION(UMR, "key update", 0, 0),
 	OPERATION(SEND, "send", IS_SEND, OP_SEND_MIDDLE, OP_SEND_FIRST, OP_SEND_LAST, OP_SEND_ONLY),
@@ -24,9 +24,9 @@ static const struct operation operations[] = {
 	OPERATION(ATOMIC_FA, "fetch and add", IS_ATOMIC, [3] = OP_FETCH_ADD),
 };
 
-static const struct operation unknown_operation = { .name = "work request" };
+static const struct wqe_operation unknown_operation = { .name = "work request" };
 
-bool wqe_fetch_control(struct qp *qp, uint16_t index, struct wqe *wqe)
+bool model_wqe_fetch_control(struct model_qp *qp, uint16_t index, struct model_wqe *wqe)
 {
 	unsigned int opcode;
 
@@ -41,7 +41,7 @@ bool wqe_fetch_control(struct qp *qp, uint16_t index, struct wqe *wqe)
 	return true;
 }
 
-static bool check_control(struct qp *qp, uint16_t index, const struct wqe *wqe)
+static bool check_control(struct model_qp *qp, uint16_t index, const struct model_wqe *wqe)
 {
 	const struct prm_wqe_ctrl *control = &wqe->control;
 
@@ -58,7 +58,7 @@ static bool check_control(struct qp *qp, uint16_t index, const struct wqe *wqe)
  * Finds the segments that come before the data, and gives their size. The model knows their order
  * here alone, and does not share it with the driver, so that each checks the other.
  */
-static uint32_t find_headers(const struct qp *qp, struct wqe *wqe)
+static uint32_t find_headers(const struct model_qp *qp, struct model_wqe *wqe)
 {
 	uint32_t at = sizeof(wqe->control) + qp->transport->address_size;
 
@@ -74,7 +74,7 @@ static uint32_t find_headers(const struct qp *qp, struct wqe *wqe)
 	return at;
 }
 
-static bool find_data(struct qp *qp, struct wqe *wqe, uint64_t *length)
+static bool find_data(struct model_qp *qp, struct model_wqe *wqe, uint64_t *length)
 {
 	struct mmu_segment *segment = wqe->segments;
 	uint32_t at = find_headers(qp, wqe);
@@ -105,7 +105,7 @@ static bool find_data(struct qp *qp, struct wqe *wqe, uint64_t *length)
 	return true;
 }
 
-static bool check_length(struct qp *qp, const struct wqe *wqe, uint64_t length)
+static bool check_length(struct model_qp *qp, const struct model_wqe *wqe, uint64_t length)
 {
 	if (unlikely(length > qp->max_message))
 		return explain(qp->engine,
@@ -116,12 +116,12 @@ static bool check_length(struct qp *qp, const struct wqe *wqe, uint64_t length)
 	return true;
 }
 
-uint8_t wqe_fetch(struct qp *qp, uint16_t index, struct wqe *wqe)
+uint8_t model_wqe_fetch(struct model_qp *qp, uint16_t index, struct model_wqe *wqe)
 {
 	uint64_t length;
 
 	wqe->length = 0;
-	if (unlikely(!wqe_fetch_control(qp, index, wqe)))
+	if (unlikely(!model_wqe_fetch_control(qp, index, wqe)))
 		return PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR;
 	wqe->size = wqe_size(&wqe->control);
 	if (unlikely(!check_control(qp, index, wqe) ||

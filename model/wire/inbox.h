@@ -49,7 +49,7 @@ static inline bool inbox_gone(const struct inbox *box)
 
 int inbox_prefix(const char *name, struct inbox_prefix *prefix);
 
-/* Takes a free LID. Refuses in words. */
+/* Takes a free LID. Refuses with a message. */
 int inbox_create(const struct inbox_prefix *prefix, enum model_link link, struct inbox *box);
 
 /* Tells the senders that its card has gone, and frees the LID. Only the first call does. */

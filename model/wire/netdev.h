@@ -30,7 +30,7 @@ union netdev_address {
 
 /*
  * @name is an address of this machine, or an interface: then the first of its addresses that no
- * other card has is taken. Refuses in words.
+ * other card has is taken. Refuses with a message.
  */
 int netdev_open(const char *name, struct netdev *netdev);
 void netdev_close(struct netdev *netdev);

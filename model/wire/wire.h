@@ -68,7 +68,7 @@ static inline uint64_t wire_guid(const uint8_t *mac)
 	return load_be64(guid);
 }
 
-/* Each fills in the addresses and the MTU of @config, and refuses in words. */
+/* Each fills in the addresses and the MTU of @config, and refuses with a message. */
 int fabric_open(const char *name, struct model_config *config, struct wire **wire);
 int udp_open(const char *netdev, struct model_config *config, struct wire **wire);
 

@@ -277,7 +277,7 @@ static void a_scan_of_a_crowded_page_is_bounded_but_misses_nothing(void **state)
 	assert_false(engine_scan(rig.a->model, rig.a->uar));
 
 	/* The second doorbell covered the first. */
-	assert_true(engine_hint(rig.a->model, rig.a->uar, ENGINE_QP, qps[199]->number));
+	assert_true(engine_hint(rig.a->model, rig.a->uar, ENGINE_SEND_RING, qps[199]->number));
 	assert_int_equal(prm_get(cqe, expect_sent(qps[199]), qpn), qps[199]->number);
 	while (engine_scan(rig.a->model, rig.a->uar))
 		assert_true(++scans < 20);
