@@ -15,9 +15,12 @@
 /* How often to look at commands that have missed their deadline. */
 #define QUARANTINE_PERIOD (20 * NS_PER_MS)
 
+/* What one function wants to be given, or offers back. */
 struct job {
 	struct list link;
-	struct page_demand demand;
+	struct page_demand demand; /* the sum of the demands since the last batch began */
+	int64_t left; /* what that batch left undone */
+	bool giving;
 };
 
 struct worker {
@@ -42,7 +45,7 @@ static struct job *find_job(struct worker *worker, const struct page_demand *dem
 {
 	list_for_each(job, &worker->jobs, struct job, link)
 		if (same_function(&job->demand, demand) &&
-		    (job->demand.count > 0) == (demand->count > 0))
+		    job->giving == (demand->count > 0))
 			return job;
 	return NULL;
 }
@@ -51,33 +54,46 @@ static struct job *find_job(struct worker *worker, const struct page_demand *dem
  * Firmware that is answered in part may ask for the rest. So what comes while a demand is being
  * served restates that one, and does not add to it.
  */
-static void take_job(struct worker *worker, struct page_demand *demand)
+static struct page_demand begin_batch(struct job *job)
 {
-	struct job *job = demand->count ? find_job(worker, demand)
-					: list_first(&worker->jobs, struct job, link);
+	struct page_demand demand = job->demand;
 
-	if (!job)
+	if (llabs(job->left) > llabs(demand.count))
+		demand.count = job->left;
+	job->demand.count = 0;
+	return demand;
+}
+
+/* Jobs take turns, a batch each. One whose demands never end would otherwise starve the rest. */
+static void end_batch(struct worker *worker, struct job *job, int64_t left)
+{
+	job->left = left;
+	if (!left && !job->demand.count) {
+		drop_job(worker, job);
 		return;
-	if (llabs(job->demand.count) > llabs(demand->count))
-		*demand = job->demand;
-	drop_job(worker, job);
+	}
+	list_remove(&job->link);
+	list_append(&worker->jobs, &job->link);
 }
 
 /* Drops the lock while it runs commands. True if there is a quarantine to come back to. */
-static bool work(struct hca *hca, struct page_demand *demand)
+static bool work(struct hca *hca)
 {
 	struct worker *worker = hca->worker;
+	struct job *job = list_first(&worker->jobs, struct job, link);
+	struct page_demand demand = job ? begin_batch(job) : (struct page_demand){ 0 };
 	bool come_back;
 
-	take_job(worker, demand);
 	worker->woken = false;
 	worker->busy = true;
 	pthread_mutex_unlock(&worker->lock);
 	command_recover_late(hca);
-	if (demand->count)
-		pages_serve(hca, demand);
+	if (job)
+		pages_serve(hca, &demand);
 	come_back = slots_in_quarantine(hca) && !hca_dead(hca);
 	pthread_mutex_lock(&worker->lock);
+	if (job)
+		end_batch(worker, job, demand.count);
 	worker->busy = false;
 	pthread_cond_broadcast(&worker->changed);
 	return come_back;
@@ -87,16 +103,14 @@ static void *run_worker(void *argument)
 {
 	struct hca *hca = argument;
 	struct worker *worker = hca->worker;
-	struct page_demand demand = { 0 };
 	bool come_back = false;
 
 	pthread_mutex_lock(&worker->lock);
 	while (!worker->stopping) {
 		struct timespec soon = clock_timespec(clock_now() + QUARANTINE_PERIOD);
 
-		if (!worker->paused &&
-		    (worker->woken || demand.count || !list_empty(&worker->jobs)))
-			come_back = work(hca, &demand);
+		if (!worker->paused && (worker->woken || !list_empty(&worker->jobs)))
+			come_back = work(hca);
 		else if (!come_back)
 			pthread_cond_wait(&worker->changed, &worker->lock);
 		else if (pthread_cond_clockwait(&worker->changed, &worker->lock, CLOCK_MONOTONIC,
@@ -114,7 +128,7 @@ static void append(struct worker *worker, const struct page_demand *demand)
 	if (!job && list_empty(&worker->spare.link))
 		job = &worker->spare;
 	if (job) {
-		job->demand = *demand;
+		*job = (struct job){ .demand = *demand, .giving = demand->count > 0 };
 		list_append(&worker->jobs, &job->link);
 	}
 }

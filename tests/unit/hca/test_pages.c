@@ -179,6 +179,33 @@ static void a_demand_that_is_restated_after_each_batch_is_met_once(void **state)
 	assert_books_balance();
 }
 
+#define GREEDY_ROUNDS 6
+
+static atomic_int greedy_rounds;
+
+/* Before each batch has been given, firmware wants more than a batch again. */
+static void ask_for_more(struct slot *slot, int opcode, int op_mod)
+{
+	if (opcode == MANAGE && op_mod == PRM_PAGES_GIVE && ++greedy_rounds < GREEDY_ROUNDS)
+		demand(0, PAGES_BATCH + 1);
+}
+
+static void demands_that_never_end_do_not_hold_up_an_offer(void **state)
+{
+	struct hca *hca = lab_open("");
+	size_t from = spy_deeds(), first_give, take;
+
+	worker_pause(hca);
+	demand(0, PAGES_BATCH + 1);
+	demand(7, -1);
+	spy.forge_reply = ask_for_more;
+	worker_resume(hca);
+	await(greedy_rounds >= GREEDY_ROUNDS && answers_to(7, PRM_PAGES_TAKE));
+	first_give = spy_find(from, MANAGE, PRM_PAGES_GIVE);
+	take = spy_find(from, MANAGE, PRM_PAGES_TAKE);
+	assert_true(take < spy_find(first_give + 1, MANAGE, PRM_PAGES_GIVE));
+}
+
 static void a_demand_that_memory_cannot_meet_is_rolled_back_and_declined(void **state)
 {
 	struct hca *hca = lab_open("memlock-kib=12000,page-request=4000");
@@ -278,6 +305,7 @@ int main(int argc, char **argv)
 		lab_test(a_huge_offer_accepts_short_replies),
 		lab_test(many_pages_move_in_bounded_batches_and_their_memory_is_freed),
 		lab_test(a_demand_that_is_restated_after_each_batch_is_met_once),
+		lab_test(demands_that_never_end_do_not_hold_up_an_offer),
 		lab_test(a_demand_that_memory_cannot_meet_is_rolled_back_and_declined),
 		lab_test(a_gift_that_never_reaches_firmware_is_followed_by_a_refusal),
 		lab_test(rejected_pages_are_freed_and_the_next_demand_is_served),
