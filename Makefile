@@ -8,7 +8,7 @@ PREFIX ?= /usr/local
 export PATH := /usr/bin:/bin:$(PATH):/usr/sbin:/sbin
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-guest bench lint install deb clean help configure everything
+.PHONY: all demo test test-programs test-guest bench lint install deb clean help configure everything
 .NOTPARALLEL:
 
 all: configure
@@ -18,6 +18,7 @@ help:
 	@echo 'make                     build the driver, the model and the bareverbs command'
 	@echo 'make demo                run a verified transfer on the model'
 	@echo 'make test                run the tests (choose some with TESTS="unit -k tree")'
+	@echo 'make test-programs       run other people'"'"'s RDMA programs on the model'
 	@echo 'make test-guest          run the tests that need a QEMU guest'
 	@echo 'make bench               run the benchmarks (choose some with BENCH=ROW)'
 	@echo 'make lint                check the format, and run the static analysers'
@@ -41,6 +42,10 @@ demo: all
 test: JOBS = demo deb test
 test: everything
 	@tests/run --build '$(BUILD)' $(TESTS)
+
+test-programs: JOBS = demo test programs
+test-programs: everything
+	@tests/run --build '$(BUILD)' programs $(TESTS)
 
 test-guest: JOBS = demo test
 test-guest: everything

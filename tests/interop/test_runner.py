@@ -12,6 +12,7 @@ SCRIPTS = {
     "bad exit": (GOOD + "exit 3", "1 passed, 1 failed"),
     "violation": (GOOD + "echo 'bareverbs: model:' 'violation: x' >&2", "1 passed, 1 failed"),
     "hang": ("echo '[ RUN      ] b'; exec sleep 600", "0 passed, 1 failed"),
+    "no case": ("true", "0 passed, 1 failed"),
     "plain failure": ("exit 1", "0 passed, 1 failed"),
 }
 
