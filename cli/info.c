@@ -12,6 +12,7 @@
 #include "prm/fields.h"
 #include "prm/print.h"
 #include "util/log.h"
+#include "verbs/port.h"
 
 static void add_field(const struct prm_value *value, void *context)
 {
@@ -66,24 +67,26 @@ static int add_firmware(struct hca *hca, struct json_object *firmware)
 	return err;
 }
 
+/* The queries of verbs need no more of an adapter than this, and know the card's ways to ask. */
 static int add_infiniband(struct hca *hca, struct json_object *port)
 {
 	static const char *const states[] = { "unknown", "down", "init", "armed", "active" };
-	struct prm_query_hca_vport_context_in in = { 0 };
-	struct prm_query_hca_vport_context_out out;
-	const struct prm_hca_vport_context *vport =
-		prm_child(query_hca_vport_context_out, &out, hca_vport_context);
-	int err = hca_run(hca, QUERY_HCA_VPORT_CONTEXT, &in, &out);
-	unsigned int state;
+	struct adapter adapter = { .hca = hca };
+	struct ibv_port_attr attr;
+	struct ibv_gid_entry first;
+	int err = port_identify(&adapter);
 
+	if (!err)
+		err = port_query(&adapter, PORT_NUMBER, &attr);
+	if (!err)
+		err = port_query_gid(&adapter, PORT_NUMBER, 0, &first);
 	if (err)
 		return err;
-	state = prm_get(hca_vport_context, vport, vport_state);
-	report_text(port, "state", "%s", states[state < ARRAY_SIZE(states) ? state : 0]);
-	report_number(port, "lid", prm_get(hca_vport_context, vport, lid));
-	report_number(port, "sm_lid", prm_get(hca_vport_context, vport, sm_lid));
-	add_guid(port, "node_guid", prm_get64(hca_vport_context, vport, node_guid));
-	add_guid(port, "port_guid", prm_get64(hca_vport_context, vport, port_guid));
+	report_text(port, "state", "%s", states[attr.state < ARRAY_SIZE(states) ? attr.state : 0]);
+	report_number(port, "lid", attr.lid);
+	report_number(port, "sm_lid", attr.sm_lid);
+	add_guid(port, "node_guid", be64toh(adapter.node_guid));
+	add_guid(port, "port_guid", be64toh(first.gid.global.interface_id));
 	return 0;
 }
 

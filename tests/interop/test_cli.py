@@ -240,6 +240,16 @@ def test_info_agrees_with_ibv_devinfo(bareverbs, link, name):
     assert re.search(r"product +ConnectX-6 Dx", bareverbs.cli("info", "--link", link).stdout)
 
 
+def test_info_asks_by_management_packet_where_it_must(bareverbs):
+    usual, fallback = (
+        json.loads(bareverbs.cli("info", "--fabric", bareverbs.fabric, "--json", *fault).stdout)
+        for fault in ([], ["--fault", "no-ib-virt"]))
+    assert fallback["capabilities"]["general"]["ib_virt"] == 0
+    assert fallback["port"].keys() == usual["port"].keys()
+    assert fallback["port"]["state"] == "active" and fallback["port"]["lid"] > 0
+    assert fallback["port"]["port_guid"] == fallback["port"]["node_guid"] != "0000:0000:0000:0000"
+
+
 def test_info_shows_a_port_that_is_down(bareverbs):
     info = json.loads(bareverbs.cli("info", "--fault", "link-down", "--json").stdout)
     assert info["port"]["state"] == "down"
