@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The capability groups, and the settings that the driver makes in each. */
+/*
+ * The capability groups, and the settings that the driver makes in each. The functions that the
+ * comments name are those of Linux's mlx5_core, unless they say otherwise.
+ */
 #include "hca/caps.h"
 
 #include <string.h>
@@ -21,28 +24,43 @@ struct group {
 	bool (*choose)(const struct hca *hca, void *wanted);
 };
 
+/* Each of these is as in handle_hca_cap(), but for the last. */
 static bool choose_general(const struct hca *hca, void *page)
 {
 	struct prm_cmd_hca_cap *wanted = page;
 	unsigned int page_shift = log2_down(sysconf(_SC_PAGESIZE));
 
+	/* Firmware is not to check, or write, the signatures of commands and mailboxes. */
 	prm_set(cmd_hca_cap, wanted, cmdif_checksum, 0);
+
+	/* The smallest table of partition keys, and no more QPs than Linux asks for by default. */
 	prm_set(cmd_hca_cap, wanted, pkey_table_size, PKEY_TABLE_OF_128);
 	prm_set(cmd_hca_cap, wanted, log_max_qp,
 		min_u64(general_max(hca, log_max_qp), LOG_MOST_QPS));
+
+	/* Doorbell pages are as large as the host's. Where those are larger, each holds several
+	 * UARs. */
 	prm_set(cmd_hca_cap, wanted, log_uar_page_sz, page_shift - PRM_ADAPTER_PAGE_SHIFT);
 	if (general_max(hca, uar_4k) && page_shift > PRM_ADAPTER_PAGE_SHIFT)
 		prm_set(cmd_hca_cap, wanted, uar_4k, 1);
+
+	/* The card pads its writes to whole cache lines, so it must know their size. */
 	if (general_max(hca, cache_line_128byte))
 		prm_set(cmd_hca_cap, wanted, cache_line_128byte,
 			sysconf(_SC_LEVEL1_DCACHE_LINESIZE) >= 128);
+
+	/* Linux turns this on wherever it is offered. Its effect is not public. */
 	if (general_max(hca, mkey_by_name))
 		prm_set(cmd_hca_cap, wanted, mkey_by_name, 1);
+
+	/* INIT_HCA is to leave the link down, as in handle_hca_cap() of rdma-core's VFIO provider.
+	 */
 	if (hca->flags & HCA_OPEN_LINK_DOWN)
 		prm_set(cmd_hca_cap, wanted, disable_link_up, 1);
 	return true;
 }
 
+/* As handle_hca_cap_atomic(): the value that an atomic fetches arrives in the host's byte order. */
 static bool choose_atomic(const struct hca *hca, void *page)
 {
 	struct prm_atomic_caps *wanted = page;
@@ -62,6 +80,7 @@ static bool allow_srq_faults(const struct prm_odp_per_transport_service_cap *mos
 	return true;
 }
 
+/* As handle_hca_cap_odp(): faults on a shared receive queue are off until they are asked for. */
 static bool choose_odp(const struct hca *hca, void *page)
 {
 	const struct prm_odp_cap *most = &hca->max_caps.odp;
@@ -74,6 +93,7 @@ static bool choose_odp(const struct hca *hca, void *page)
 	return rc || ud;
 }
 
+/* As handle_hca_cap_roce(): the driver chooses each connection's UDP source port, not firmware. */
 static bool choose_roce(const struct hca *hca, void *page)
 {
 	prm_set(roce_cap, (struct prm_roce_cap *)page, sw_r_roce_src_udp_port, 1);

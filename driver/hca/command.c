@@ -241,7 +241,7 @@ int command_exec_urgent(struct hca *hca, enum prm_command opcode, void *in, size
  */
 static void settle_late(struct hca *hca, const struct request *late)
 {
-	struct undo undo;
+	struct undo undo = { 0 };
 	struct prm_mbox_out reply;
 	struct request destroy = { .out = &reply, .outlen = sizeof(reply), .urgent = true };
 
@@ -261,7 +261,7 @@ void command_recover_late(struct hca *hca)
 
 	while ((slot = slot_recover(hca))) {
 		struct command_head head = slot->head;
-		be32 reply[UNDO_MAX_BYTES / sizeof(be32)];
+		be32 reply[UNDO_MAX_BYTES / sizeof(be32)] = { 0 };
 		struct request late = {
 			.in = head.in,
 			.inlen = head.inlen,

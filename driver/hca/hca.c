@@ -25,10 +25,7 @@
 #define DEFAULT_TIMEOUT_MS 60000
 #define LONGEST_TIMEOUT_MS (24 * 3600 * 1000)
 
-/*
- * One without a name is bookkeeping, and so is any on a card that has stopped. Observers are told
- * of those only if they fail.
- */
+/* An action with no name, or on a card that has stopped, is not reported unless it fails. */
 struct action {
 	int (*run)(struct hca *hca);
 	const char *name;
@@ -81,31 +78,57 @@ static int stop_fast(struct hca *hca)
 	return error;
 }
 
+/*
+ * Each comment names where the step, and its place in the order, come from: a function of Linux's
+ * mlx5_core. The order is that of mlx5_function_enable(), mlx5_function_open() and mlx5_load().
+ */
 static const struct step steps[] = {
+	/* mlx5_pci_init() */
 	{ { attach, "attach to the PCI function" }, { detach, "detach from the PCI function" } },
+	/* mlx5_start_health_poll(). We start earlier, to watch the waits below. */
 	{ { health_create, NULL }, { health_destroy, NULL } },
+	/* mlx5_irq_table_create(). VFIO wants all vectors enabled at once, so we do it early. */
 	{ { vectors_create, NULL }, { vectors_destroy, NULL } },
+	/* wait_fw_init(), once before the command queue is given and once after */
 	{ { health_await_firmware, "wait for firmware" }, { 0 } },
+	/* mlx5_cmd_enable() */
 	{ { slots_create, "set up the command queue" }, { slots_destroy, NULL } },
 	{ { health_await_firmware, NULL }, { 0 } },
+	/* mlx5_core_enable_hca(), which is the first command */
 	{ { function_enable, "enable the function" },
 	  { function_disable, "disable the function" } },
+	/* mlx5_core_set_issi() */
 	{ { function_set_issi, "agree on the command set" }, { 0 } },
+	/* mlx5_reclaim_startup_pages(), between TEARDOWN_HCA and DISABLE_HCA */
 	{ { pages_create, NULL }, { pages_destroy, "take back firmware's pages" } },
+	/* mlx5_satisfy_startup_pages(), with boot set */
 	{ { pages_give_for_boot, "give firmware its boot pages" }, { 0 } },
+	/* set_hca_ctrl() */
 	{ { function_set_byte_order, "set the host's byte order" }, { 0 } },
+	/* set_hca_cap(). The capabilities decide how many pages firmware wants next. */
 	{ { caps_negotiate, "negotiate capabilities" }, { 0 } },
+	/* mlx5_satisfy_startup_pages(), with boot clear */
 	{ { pages_give_for_init, "give firmware its working pages" }, { 0 } },
+	/* mlx5_cmd_init_hca() and mlx5_cmd_teardown_hca() */
 	{ { function_init, "initialize the adapter" },
 	  { function_teardown, "tear the adapter down" } },
+	/* mlx5_set_driver_version() */
 	{ { function_announce_driver, "announce the driver" }, { 0 } },
+	/* mlx5_query_hca_caps(). Firmware may have granted other than what was asked. */
 	{ { caps_read, "read back capabilities" }, { 0 } },
+	/* mlx5_get_uars_page(), in mlx5_load(). Event queues have their doorbells there. */
 	{ { alloc_eq_uar, NULL }, { free_eq_uar, NULL } },
+	/* create_async_eqs() makes the queue for commands first, then calls mlx5_cmd_use_events().
+	 */
 	{ { slots_use_events, "move commands to interrupts" },
 	  { slots_use_polling, "move commands to polling" } },
+	/* mlx5_pagealloc_start(). It must be ready when the first demand for pages comes. */
 	{ { worker_start, NULL }, { worker_stop, NULL } },
+	/* the rest of create_async_eqs() */
 	{ { events_start, "start serving events" }, { events_stop, "stop serving events" } },
+	/* mlx5_nic_vport_enable_roce(), and mlx5_ib_enable_lb() in mlx5_ib */
 	{ { function_enable_port, "set up the port" }, { 0 } },
+	/* mlx5_try_fast_unload() and mlx5_cmd_fast_teardown_hca() */
 	{ { enter_service, NULL }, { stop_fast, "stop the adapter fast, if it can" } },
 };
 

@@ -44,8 +44,7 @@ static void drop_job(struct worker *worker, struct job *job)
 static struct job *find_job(struct worker *worker, const struct page_demand *demand)
 {
 	list_for_each(job, &worker->jobs, struct job, link)
-		if (same_function(&job->demand, demand) &&
-		    job->giving == (demand->count > 0))
+		if (same_function(&job->demand, demand) && job->giving == (demand->count > 0))
 			return job;
 	return NULL;
 }
