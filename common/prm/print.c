@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "prm/fields.h"
+#include "prm/send_wqe.h"
 #include "util/log.h"
 
 /* Of an array, such as a page list. */
@@ -235,7 +236,7 @@ static void add_umr(struct line *line, struct segments *segments)
 }
 
 void prm_trace_send(const char *who, const void *ring, uint32_t blocks, uint32_t index,
-		    enum prm_qp_service service)
+		    uint32_t address_size)
 {
 	struct prm_wqe_data wqe[PRM_WQE_CTRL_DS_MASK + 1];
 	struct line line = { .omitted = (const char *const[]){ "opcode", NULL } };
@@ -243,7 +244,7 @@ void prm_trace_send(const char *who, const void *ring, uint32_t blocks, uint32_t
 	size_t start = (size_t)(index % blocks) * PRM_SEND_WQE_BB;
 	const struct prm_wqe_ctrl *ctrl = (const void *)((const uint8_t *)ring + start);
 	unsigned int opcode = prm_get(wqe_ctrl, ctrl, opcode);
-	bool atomic = opcode == PRM_OPCODE_ATOMIC_CS || opcode == PRM_OPCODE_ATOMIC_FA;
+	const struct prm_wqe_parts parts = prm_wqe_parts(address_size, opcode);
 
 	for (unsigned int i = 1; i < prm_get(wqe_ctrl, ctrl, ds); i++) {
 		size_t offset = (start + i * sizeof(*wqe)) % ((size_t)blocks * PRM_SEND_WQE_BB);
@@ -255,12 +256,11 @@ void prm_trace_send(const char *who, const void *ring, uint32_t blocks, uint32_t
 	add_fields(&line, prm_layout_wqe_ctrl, ctrl, sizeof(*ctrl));
 	if (opcode == PRM_OPCODE_UMR)
 		add_umr(&line, &segments);
-	else if (service == PRM_QP_ST_UD || service == PRM_QP_ST_QP0 || service == PRM_QP_ST_QP1)
+	if (parts.address)
 		add_next(&line, &segments, "av", av);
-	else if (atomic || opcode == PRM_OPCODE_RDMA_READ || opcode == PRM_OPCODE_RDMA_WRITE ||
-		 opcode == PRM_OPCODE_RDMA_WRITE_IMM)
+	if (parts.remote)
 		add_next(&line, &segments, "remote", wqe_raddr);
-	if (atomic)
+	if (parts.atomic)
 		add_next(&line, &segments, "atomic", wqe_atomic);
 	add_data(&line, &segments);
 	log_line("%s: wqe %s%s", who, prm_opcode_name(opcode), line.text);

@@ -23,7 +23,7 @@ void prm_trace_cqe(const char *who, const struct prm_cqe *cqe);
 
 /* The WQE at block @index of a send ring of @blocks basic blocks, which it may wrap around. */
 void prm_trace_send(const char *who, const void *ring, uint32_t blocks, uint32_t index,
-		    enum prm_qp_service service);
+		    uint32_t address_size);
 void prm_trace_recv(const char *who, uint32_t queue, const struct prm_wqe_data *segments,
 		    size_t count);
 

@@ -16,7 +16,7 @@ static inline bool is_ours(const struct ibv_context *context)
 	return device_is_ours(context->device);
 }
 
-/* Leaves the calling function, unless @context is ours. Whoever made it has loaded the library. */
+/* If @context is another provider's, returns what the system's function of that name does. */
 #define FORWARD(context, name, ...)                       \
 	do {                                              \
 		if (!is_ours(context))                    \
@@ -43,7 +43,8 @@ static inline int usable(const struct ibv_context *context)
 		(call);              \
 	})
 
-/* The three conventions. Each sets errno too, since programs print it whatever the manual says. */
+/* The three ways in which verbs report errors. Each sets errno too, since programs print it
+ * whatever the manual says. */
 static inline int as_errno(int error)
 {
 	if (error)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A program that loads libibverbs or libmlx5 by hand would look past a preloaded library. So it is
+ * A program that loads libibverbs or libmlx5 by hand would bypass a preloaded library. So it is
  * handed this one instead, which has every function of both.
  *
  * The C library's dlopen() and dlvsym() act on behalf of their caller, whom they know by the return
@@ -39,7 +39,8 @@ static never_inline void *open_this_library(typeof(&dlopen) next, const char *fi
 	Dl_info self;
 	void *handle;
 
-	/* Theirs stays loaded, to serve the other providers, wherever the program found it. */
+	/* The system's library stays loaded, to serve the other providers, wherever the program
+	 * found it. */
 	if (!next(file, flags) && flags & RTLD_NOLOAD)
 		return NULL;
 	if (!dladdr(&own_handle, &self))

@@ -130,7 +130,7 @@ void bus_stop_dma(struct bus *bus)
 {
 	uint16_t command;
 
-	/* The answer to the read arrives behind the card's last write. */
+	/* PCIe ordering: the completion of this read cannot pass the card's earlier writes. */
 	if (change_command(bus, 0, PCI_COMMAND_MASTER) ||
 	    config_read16(bus, PCI_COMMAND, &command) ||
 	    (command != UINT16_MAX && command & PCI_COMMAND_MASTER))

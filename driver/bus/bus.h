@@ -64,8 +64,8 @@ struct bus {
 	struct bus_card card;
 
 	/*
-	 * The registers, mapped; or NULL on a mediated bus, where each access is a call and the
-	 * caller's waiting time is put to use through bus_idle().
+	 * The registers, mapped; or NULL on the embedded bus. There each access is a call, and a
+	 * caller that is waiting runs the model through bus_idle().
 	 */
 	uint8_t *bar;
 	size_t bar_size;
@@ -87,7 +87,8 @@ struct bus {
 	struct space iova;
 	_Atomic uint64_t mapped_bytes;
 	struct dma_pool *pool;
-	unsigned int forks; /* how many lay behind the process that opened it */
+	unsigned int
+		forks; /* the opening process's count of forks, by which a child knows itself */
 };
 
 /* The card is left as bus master. A failure leaves its cause in log_reason(). */

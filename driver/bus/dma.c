@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * DMA memory. A chunk is one IOMMU mapping: of memory that small buffers share, of one large
- * buffer, or of memory on loan. The pool's lock is never held across a system call.
+ * buffer, or of the caller's memory. The pool's lock is never held across a system call.
  */
 #include "bus/dma.h"
 
@@ -16,7 +16,8 @@
 #define LARGEST_ALIGNMENT (4 * KIB)
 #define HUGE_PAGE (2 * MIB)
 
-/* Shared chunks start at this size, to stay within a small RLIMIT_MEMLOCK, and then are huge. */
+/* Shared chunks start at this size, to stay within a small RLIMIT_MEMLOCK, and later ones are a
+ * huge page. */
 #define LARGEST_SHARED (512 * KIB)
 
 enum chunk_kind { CHUNK_SHARED, CHUNK_WHOLE, CHUNK_BORROWED };
@@ -340,7 +341,8 @@ void dma_pool_destroy(struct bus *bus)
 	if (!pool)
 		return;
 
-	/* A mapping that resists goes with the container; the card has stopped already. */
+	/* A mapping that cannot be removed goes with the container; the card has stopped already.
+	 */
 	list_for_each(chunk, &pool->chunks, struct dma_chunk, link) {
 		bus_unmap(bus, chunk->iova.start, chunk_size(chunk));
 		chunk_forget(bus, chunk);

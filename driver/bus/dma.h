@@ -26,10 +26,10 @@ int dma_borrow(struct bus *bus, void *memory, size_t size, bool writable,
 int dma_borrow_at(struct bus *bus, void *memory, size_t size, bool writable, uint64_t align,
 		  uint64_t phase, struct dma_buffer *buffer);
 
-/* For either kind. A zeroed buffer is left alone. */
+/* For allocated and borrowed memory alike. A zeroed buffer is left alone. */
 void dma_free(struct bus *bus, struct dma_buffer *buffer);
 
-/* Ends a loan that the card may still use: the memory is unmapped, and its IOVA never reused. */
+/* Unmaps borrowed memory that the card may still use. Its IOVA is never given out again. */
 void dma_revoke(struct bus *bus, struct dma_buffer *buffer);
 
 /* For bus_open() and bus_close(). Every buffer ends with the pool. */

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The holes of an address space, in a tree. There are never more holes than areas and allocations
- * together, so whoever adds one of those sets a node aside, and freeing always finds one.
+ * The holes (free ranges) of an address space, in a tree. There are never more holes than areas and
+ * allocations together, so whoever adds one of those sets a node aside, and freeing always finds
+ * one.
  */
 #include "bus/space.h"
 

@@ -14,7 +14,7 @@ struct odp {
 	struct pager_client client;
 	bool abandoned;
 
-	pthread_mutex_t start_lock; /* guards the making of what is down to @thread */
+	pthread_mutex_t start_lock; /* guards the creation of the fields down to @thread */
 	_Atomic bool started;
 	uint32_t null_key; /* faults at any access; 0 if the card has none */
 	uint32_t dump_key; /* that of ibv_alloc_null_mr(), which never faults; or 0 */
@@ -85,7 +85,7 @@ int wqe_walk(struct walk *walk, const struct prm_eqe_wqe_fault *fault);
 /* fault.c: the thread that serves faults, and advice between them. */
 void *fault_main(void *odp);
 
-/* advice.c: follows a little of the advice that is waiting. False if there is none. */
+/* advice.c: does one step of the prefetches that are queued. False if there is none. */
 bool advice_step(struct odp *odp);
 void advice_discard(struct odp *odp);
 

@@ -37,7 +37,7 @@ static int walk_rdma(struct walk *walk, const struct prm_eqe_rdma_fault *fault)
 			prm_get64(eqe_rdma_fault, fault, rdma_va) + committed, length);
 }
 
-/* The card sets such an entry aside, and by now it may hold another receive. */
+/* The card has given that SRQ entry up, and by now it may hold another receive. */
 static bool is_on_shared_receive(const struct prm_eqe *eqe)
 {
 	const struct prm_eqe_wqe_fault *fault = prm_bytes(eqe, eqe, data);
@@ -92,7 +92,7 @@ static void resume(struct odp *odp, const struct prm_eqe *eqe, bool failed)
 	}
 	prm_set(page_fault_resume_in, &in, error, failed);
 
-	/* Nothing else would ever move the queue, so a command that went astray is sent again. */
+	/* Nothing else would ever move the queue, so a command that failed is sent again. */
 	for (unsigned int attempt = 0; attempt < RESUME_ATTEMPTS; attempt++)
 		if (hca_run(odp->hca, PAGE_FAULT_RESUME, &in, &out) != -EIO)
 			break;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Turns a demand for pages into runs, one at a time, and guesses what a stream will want next. */
+/* Turns a demand for pages into runs, one at a time, and reads ahead of a sequential stream. */
 #include <inttypes.h>
 #include <sched.h>
 
@@ -97,7 +97,7 @@ static int map_gap(struct cursor *cursor, uint64_t end, struct run **created)
 
 	end = min_u64(end, align_down(cursor->at, LONGEST_RUN) + LONGEST_RUN);
 
-	/* A guess stays in the area that the card did touch, and watches nothing new. */
+	/* Read-ahead stays in the area that the card did touch, and watches nothing new. */
 	if (cursor->guess)
 		return watch_holds(watched) && watched->area.start <= cursor->at &&
 				       cursor->at < watched->area.end

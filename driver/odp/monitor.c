@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Hears of changes to the address space, and has the cards forget the old pages in time.
+ * Reads userfaultfd's events, and invalidates the cards' translations before the pages are reused.
  *
  * munmap() returns as soon as its event is read, and an event cannot be looked at without being
  * read. So the monitor first hides every run that the descriptor guards, then reads, then drops

@@ -3,7 +3,9 @@
  * The pager keeps the cards' translations true to the address space. There is one in a process,
  * since a mapping takes one userfaultfd and all cards share RLIMIT_MEMLOCK.
  *
- * Memory is resident in runs: pages that were pinned as one DMA mapping, and that leave as one.
+ * A leaf is a key that holds page translations. A watcher is one userfaultfd. A demand is one fault
+ * or one prefetch. A run is a range of pages that is pinned, mapped and evicted as one. It is
+ * "shown" while its leaf has its translations, and "hidden" while it is pinned without them.
  *
  *               fault                 an event is waiting on its watcher
  *     (none) ---------->  shown  ------------------------------------------>  hidden
@@ -52,7 +54,7 @@ struct watched {
 struct demand {
 	bool write;
 	bool advised; /* by the program, which may have the whole budget */
-	uint64_t urgent; /* so many bytes of the next fill are due whatever its share */
+	uint64_t urgent; /* bytes that the next fill must map, even beyond its share */
 	unsigned int rivals; /* other faults that are waiting for room */
 
 	/* The pager's own; they start as 0. */

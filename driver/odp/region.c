@@ -63,7 +63,7 @@ static struct slot *slot_of(struct range *range)
 	return range ? container_of(range, struct slot, range) : NULL;
 }
 
-/* As Linux does, the key is born free, and lives only once every entry has been written. */
+/* As Linux does, the key is created free, and enabled once every entry has been written. */
 static int create_key(struct odp_region *region, struct prm_mkc *mkc, struct umr_list *list)
 {
 	struct odp *odp = region->odp;
@@ -167,7 +167,7 @@ static int find_slot(struct odp_region *region, uint64_t address, struct slot **
 	if (*slot)
 		return 0;
 
-	/* A leaf takes up the card's memory for good, so a wild address must not earn one. */
+	/* A leaf takes up the card's memory for good, so none is made for an unmapped address. */
 	error = pager_check_mapped(to_memory(region, address));
 	error = error
 			?: create_slot(region, first, last - first + 1, first % SLOT + skew(region),
@@ -285,7 +285,7 @@ int odp_region_create(struct odp *odp, const struct mkey_span *span, struct odp_
 	return error;
 }
 
-/* Goes on from where an earlier try failed. */
+/* May be called again after a failure, and then skips what is gone already. */
 static int destroy_keys(struct odp_region *region)
 {
 	struct odp *odp = region->odp;

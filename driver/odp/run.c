@@ -318,7 +318,8 @@ bool runs_read_event(int uffd, struct uffd_event *event)
 {
 	bool got;
 
-	/* The lock keeps the thread that this releases from settling its range too soon. */
+	/* Reading the event wakes its thread. The lock keeps that from marking its range settled
+	 * yet. */
 	pthread_mutex_lock(&index_lock);
 	got = uffd_read(uffd, event);
 	for (struct range *range = got ? tree_first(&unsettled, event->start, event->end) : NULL;

@@ -7,16 +7,17 @@
 #include "odp/pager.h"
 #include "odp/uffd.h"
 
-/* An event hides all that its watcher guards, so areas are dealt out among several. */
+/* An event hides every run under its userfaultfd, so areas are spread over several. */
 #define WATCHERS 16
 
 struct run {
-	struct range in_leaf, in_process; /* the same addresses, in two trees */
+	struct range in_leaf,
+		in_process; /* the same addresses, in the leaf's tree and the process's */
 	struct list by_age; /* least recently wanted first */
 	struct list by_watcher; /* while it is shown */
 	struct leaf *leaf;
 	uint64_t iova;
-	uint64_t streak; /* bytes without a gap that were faulted up to its end */
+	uint64_t streak; /* how many consecutive bytes, ending with it, have faulted */
 	uint64_t serial; /* of the demand that last wanted it */
 	unsigned int watcher;
 	bool writable, shown;
@@ -24,7 +25,8 @@ struct run {
 
 /* run.c. All but the last four need the pager's lock. */
 
-/* @run is filled in but for its links and its IOVA. A @guess keeps clear of unsettled ranges. */
+/* @run is filled in but for its links and its IOVA. A @guess (read-ahead) avoids unsettled ranges.
+ */
 int run_create(const struct run *run, bool guess, struct run **created);
 int run_show(struct run *run);
 void run_touch(struct run *run, uint64_t serial);
@@ -41,11 +43,11 @@ uint64_t runs_room(void);
 
 void runs_reset(uint64_t budget);
 
-/* Ranges whose pages are about to go. Marking one says whether any run overlaps it. */
+/* A range is unsettled while a call is removing its pages. Both say whether any run overlaps it. */
 bool runs_mark_unsettled(struct range *range);
 bool runs_mark_settled(struct range *range);
 
-/* As uffd_read(). An event is not early if it was announced, for its end will be too. */
+/* As uffd_read(), but clears event->early if odp_change_end() is going to report the same call. */
 bool runs_read_event(int uffd, struct uffd_event *event);
 
 /* watch.c. The first three are for the pager's start and end; the rest need its lock. */

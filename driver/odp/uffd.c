@@ -42,7 +42,7 @@ int uffd_open(bool silent)
 	uint64_t features = 0;
 	int uffd = open_with(&features);
 
-	/* A descriptor takes its features once, so the one that asked about them is spent. */
+	/* A descriptor takes its features once, so the one that asked about them cannot be used. */
 	if (uffd < 0)
 		return uffd;
 	close(uffd);

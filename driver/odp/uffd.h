@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* userfaultfd, used only for its news of changes to the address space. */
+/* userfaultfd, used only for its events about changes to the address space. */
 #ifndef ODP_UFFD_H
 #define ODP_UFFD_H
 

@@ -13,10 +13,10 @@
 /* The card needs a whole packet's pages to move on, and no packet is longer. */
 #define LONGEST_PACKET (4 * KIB)
 
-/* A pattern of tiny blocks is served in instalments, so that other faults get their turn. */
+/* A pattern of tiny blocks is served a part at a time, so that other faults get their turn. */
 #define MOST_STEPS 65536
 
-/* What a window has. Most keys are thus read in one command. */
+/* As many entries as a window has. Most keys are thus read in one command. */
 #define FEWEST_ENTRIES 4
 #define MOST_ENTRIES (1U << 20)
 

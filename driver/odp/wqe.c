@@ -3,13 +3,11 @@
 #include <string.h>
 
 #include "odp/card.h"
+#include "prm/send_wqe.h"
 #include "util/log.h"
 
 /* Longer than any request that a card takes. */
 #define LONGEST_WQE 4096
-
-/* A datagram's address without its optional second part. */
-#define SHORT_AV 16
 
 struct wqe {
 	_Alignas(be32) uint8_t bytes[LONGEST_WQE];
@@ -45,26 +43,6 @@ void odp_queue_remove(struct odp *odp, struct odp_queue *queue)
 	pthread_mutex_unlock(&odp->queue_lock);
 }
 
-/* How many bytes come between the control segment and the data. */
-static size_t header_size(const struct odp_queue *queue, const struct prm_wqe_ctrl *ctrl)
-{
-	if (queue->service == PRM_QP_ST_UD)
-		return prm_get(av, (const struct prm_av *)(ctrl + 1), extended)
-			       ? sizeof(struct prm_av)
-			       : SHORT_AV;
-	switch (prm_get(wqe_ctrl, ctrl, opcode)) {
-	case PRM_OPCODE_RDMA_WRITE:
-	case PRM_OPCODE_RDMA_WRITE_IMM:
-	case PRM_OPCODE_RDMA_READ:
-		return sizeof(struct prm_wqe_raddr);
-	case PRM_OPCODE_ATOMIC_CS:
-	case PRM_OPCODE_ATOMIC_FA:
-		return sizeof(struct prm_wqe_raddr) + sizeof(struct prm_wqe_atomic);
-	default:
-		return 0;
-	}
-}
-
 static bool copy_send(const struct odp_queue *queue, uint32_t index, struct wqe *wqe)
 {
 	const struct prm_wqe_ctrl *ctrl = (const void *)wqe->bytes;
@@ -80,7 +58,7 @@ static bool copy_send(const struct odp_queue *queue, uint32_t index, struct wqe 
 		       PRM_SEND_WQE_BB);
 		wqe->end = prm_get(wqe_ctrl, ctrl, ds) * PRM_SEND_WQE_DS;
 	}
-	wqe->first = sizeof(*ctrl) + header_size(queue, ctrl);
+	wqe->first = prm_wqe_parts_of(queue->address_size, ctrl).data;
 	return true;
 }
 

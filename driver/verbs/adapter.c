@@ -180,8 +180,8 @@ static int insert(struct adapter *adapter, struct table *table, uint32_t number,
 	return error ? out_of_memory() : 0;
 }
 
-int adapter_list(struct adapter *adapter, struct table *table, uint32_t number, void *object,
-		 enum prm_command destroy)
+int adapter_register_object(struct adapter *adapter, struct table *table, uint32_t number,
+			    void *object, enum prm_command destroy)
 {
 	int error;
 
@@ -193,8 +193,8 @@ int adapter_list(struct adapter *adapter, struct table *table, uint32_t number, 
 	return error;
 }
 
-int adapter_destroy(struct adapter *adapter, struct table *table, uint32_t *number,
-		    enum prm_command destroy)
+int adapter_destroy_object(struct adapter *adapter, struct table *table, uint32_t *number,
+			   enum prm_command destroy)
 {
 	void *object = table_get(table, *number);
 	int error;
@@ -214,7 +214,7 @@ int adapter_destroy(struct adapter *adapter, struct table *table, uint32_t *numb
 	return error;
 }
 
-int rings_show(struct adapter *adapter, struct odp_queue *rings, uint32_t number)
+int rings_register(struct adapter *adapter, struct odp_queue *rings, uint32_t number)
 {
 	int error;
 
@@ -225,7 +225,7 @@ int rings_show(struct adapter *adapter, struct odp_queue *rings, uint32_t number
 	return error;
 }
 
-void rings_hide(struct adapter *adapter, struct odp_queue *rings)
+void rings_unregister(struct adapter *adapter, struct odp_queue *rings)
 {
 	if (rings->number != NO_QUEUE)
 		odp_queue_remove(adapter->odp, rings);

@@ -19,7 +19,7 @@ struct device {
 	struct ibv_device ibv;
 	struct bus_card card;
 	unsigned int open_flags;
-	_Atomic __be64 guid; /* 0 until the card was open */
+	_Atomic __be64 guid; /* 0 until the card has been opened once */
 };
 
 struct adapter {
@@ -69,22 +69,22 @@ void adapter_put(struct adapter *adapter);
 #define NO_QUEUE UINT32_MAX
 
 /*
- * Lists a new CQ, QP, SRQ or window under its number, where others will look for it. If that fails,
- * it is destroyed in the card with the command @destroy.
+ * Enters a new CQ, QP, SRQ or window in @table, where events and completions look its number up. If
+ * that fails, it is destroyed in the card with the command @destroy.
  */
-int adapter_list(struct adapter *adapter, struct table *table, uint32_t number, void *object,
-		 enum prm_command destroy);
+int adapter_register_object(struct adapter *adapter, struct table *table, uint32_t number,
+			    void *object, enum prm_command destroy);
 
 /*
- * Takes an object off its table, destroys it in the card and sets *@number to NO_QUEUE, after which
- * there is nothing to do. On failure it stays in both.
+ * Takes an object out of @table, destroys it in the card and sets *@number to NO_QUEUE, so that a
+ * second call does nothing. On failure it stays in both.
  */
-int adapter_destroy(struct adapter *adapter, struct table *table, uint32_t *number,
-		    enum prm_command destroy);
+int adapter_destroy_object(struct adapter *adapter, struct table *table, uint32_t *number,
+			   enum prm_command destroy);
 
-/* Lets page faults read the rings of the queue with @number; and stops that, if it was so. */
-int rings_show(struct adapter *adapter, struct odp_queue *rings, uint32_t number);
-void rings_hide(struct adapter *adapter, struct odp_queue *rings);
+/* The page-fault handler may read a queue's rings between these two. The second may be repeated. */
+int rings_register(struct adapter *adapter, struct odp_queue *rings, uint32_t number);
+void rings_unregister(struct adapter *adapter, struct odp_queue *rings);
 
 int port_check(unsigned int port);
 

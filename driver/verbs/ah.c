@@ -18,14 +18,14 @@
 /* Linux gives a RoCE v2 connection its route's hop limit, so programs leave theirs at 0 or 1. */
 #define ROUTE_HOP_LIMIT 64
 
-/* The card counts rates from this much higher, except the newer ones in this table. */
+/* The card's code for a rate is the verbs code plus this, except for the rates in this table. */
 #define RATE_OFFSET 5
 static const enum ibv_rate low_rates[] = {
 	IBV_RATE_MAX,	   IBV_RATE_56_GBPS, IBV_RATE_25_GBPS,	IBV_RATE_100_GBPS,
 	IBV_RATE_200_GBPS, IBV_RATE_50_GBPS, IBV_RATE_400_GBPS,
 };
 
-/* What the verbs address leaves to be worked out. */
+/* The parts of a path that the driver derives from the verbs address. */
 struct resolved {
 	uint8_t mac[ETHERNET_LL_SIZE];
 	uint16_t udp_port; /* 0 unless RoCE v2 */

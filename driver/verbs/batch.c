@@ -42,12 +42,12 @@ static cold_path int drop_batch(struct qp *qp)
 
 static always_inline int wr_complete(struct qp *qp, bool assisted)
 {
-	if (unlikely(qp->batch.failure | qp->batch.owed))
+	if (unlikely(qp->batch.failure | qp->batch.setters_due))
 		return drop_batch(qp);
 	if (likely(qp->sq.requests != qp->batch.first_request))
 		sq_ring(qp, qp->batch.wqe, assisted);
 
-	/* The card owns it now: no setter may find it. */
+	/* The card owns the WQE now, so a stray setter must not change it. */
 	qp->batch.headers = 0;
 	queue_unlock(&qp->sq.lock);
 	return 0;
@@ -63,71 +63,79 @@ static int wr_complete_assisted(struct ibv_qp_ex *ex)
 	return wr_complete(batch_qp(ex), true);
 }
 
-/* Ends a builder whose data, if a setter gives any, goes at @data. */
-static always_inline void await_data(struct qp *qp, struct prm_wqe_ctrl *wqe, void *data)
+/* Ends the builder of any request that leaves the card. A setter may then give it data. */
+static always_inline void finish_headers(struct qp *qp, struct prm_wqe_ctrl *wqe,
+					 struct prm_wqe_parts parts, uint32_t rkey,
+					 uint64_t address)
 {
-	uint32_t headers = (struct prm_wqe_ctrl *)data - wqe;
-
-	qp->batch.headers = headers;
-	wqe_close(&qp->sq, wqe, headers);
+	if (parts.remote)
+		wqe_put_remote(wqe_at(wqe, parts.remote), address, rkey);
+	qp->batch.headers = parts.data / PRM_SEND_WQE_DS;
+	wqe_close(&qp->sq, wqe, parts.data / PRM_SEND_WQE_DS);
 }
 
-static always_inline void build_rdma(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey,
-				     uint64_t address, uint32_t immediate)
+/* As batch_open(). Where the transport needs an address, a setter must follow to give it. */
+static always_inline struct prm_wqe_ctrl *open_addressed(struct qp *qp, enum ibv_wr_opcode opcode,
+							 uint32_t immediate)
 {
-	struct qp *qp = batch_qp(ex);
 	struct prm_wqe_ctrl *wqe = batch_open(qp, opcode, opcode, immediate);
 
+	if (wqe && qp->sq.address_size && unlikely(qp->batch.setters_due++))
+		batch_reject(qp, EINVAL, "a request lacks its address");
+	return wqe;
+}
+
+static never_inline void build_any(struct qp *qp, uint32_t rkey, uint64_t address,
+				   uint32_t immediate, enum ibv_wr_opcode opcode)
+{
+	struct prm_wqe_ctrl *wqe = open_addressed(qp, opcode, immediate);
+
 	if (wqe)
-		await_data(qp, wqe, wqe_put_remote(wqe + 1, address, rkey));
+		finish_headers(qp, wqe, wqe_parts(qp->sq.address_size, opcode), rkey, address);
+}
+
+/* A send, a write or a read. @rkey and @address mean nothing to a send. */
+static always_inline void build(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey,
+				uint64_t address, uint32_t immediate)
+{
+	struct qp *qp = batch_qp(ex);
+
+	if (likely(sq_has_room(&qp->sq) && sq_has_short_opcode(&qp->sq, opcode)))
+		finish_headers(qp, batch_append(qp, opcode, immediate), wqe_parts(0, opcode), rkey,
+			       address);
+	else
+		build_any(qp, rkey, address, immediate, opcode);
 }
 
 static void wr_rdma_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
 {
-	build_rdma(ex, IBV_WR_RDMA_WRITE, rkey, address, 0);
+	build(ex, IBV_WR_RDMA_WRITE, rkey, address, 0);
 }
 
 static void wr_rdma_write_imm(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
 			      __be32 immediate)
 {
-	build_rdma(ex, IBV_WR_RDMA_WRITE_WITH_IMM, rkey, address, be32toh(immediate));
+	build(ex, IBV_WR_RDMA_WRITE_WITH_IMM, rkey, address, be32toh(immediate));
 }
 
 static void wr_rdma_read(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
 {
-	build_rdma(ex, IBV_WR_RDMA_READ, rkey, address, 0);
-}
-
-static always_inline void build_send(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode,
-				     uint32_t immediate)
-{
-	struct qp *qp = batch_qp(ex);
-	struct prm_wqe_ctrl *wqe = batch_open(qp, opcode, opcode, immediate);
-
-	if (!wqe)
-		return;
-	if (qp->ibv.qp_type == IBV_QPT_UD) {
-		if (unlikely(qp->batch.owed++))
-			batch_reject(qp, EINVAL, "a datagram lacks its address");
-		await_data(qp, wqe, (struct prm_av *)(wqe + 1) + 1);
-	} else {
-		await_data(qp, wqe, wqe + 1);
-	}
+	build(ex, IBV_WR_RDMA_READ, rkey, address, 0);
 }
 
 static void wr_send(struct ibv_qp_ex *ex)
 {
-	build_send(ex, IBV_WR_SEND, 0);
+	build(ex, IBV_WR_SEND, 0, 0, 0);
 }
 
 static void wr_send_imm(struct ibv_qp_ex *ex, __be32 immediate)
 {
-	build_send(ex, IBV_WR_SEND_WITH_IMM, be32toh(immediate));
+	build(ex, IBV_WR_SEND_WITH_IMM, 0, 0, be32toh(immediate));
 }
 
 static void wr_send_inv(struct ibv_qp_ex *ex, uint32_t rkey)
 {
-	build_send(ex, IBV_WR_SEND_WITH_INV, rkey);
+	build(ex, IBV_WR_SEND_WITH_INV, 0, 0, rkey);
 }
 
 static always_inline void build_atomic(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode,
@@ -135,12 +143,13 @@ static always_inline void build_atomic(struct ibv_qp_ex *ex, enum ibv_wr_opcode 
 				       uint64_t compare)
 {
 	struct qp *qp = batch_qp(ex);
-	struct prm_wqe_ctrl *wqe = batch_open(qp, opcode, opcode, 0);
+	const struct prm_wqe_parts parts = wqe_parts(qp->sq.address_size, opcode);
+	struct prm_wqe_ctrl *wqe = open_addressed(qp, opcode, 0);
 
-	if (wqe)
-		await_data(qp, wqe,
-			   wqe_put_atomic(wqe_put_remote(wqe + 1, address, rkey), swap_or_add,
-					  compare));
+	if (!wqe)
+		return;
+	wqe_put_atomic(wqe_at(wqe, parts.atomic), swap_or_add, compare);
+	finish_headers(qp, wqe, parts, rkey, address);
 }
 
 static void wr_atomic_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
@@ -217,22 +226,21 @@ static void *data_place(struct qp *qp)
 
 static bool is_atomic(const struct qp *qp)
 {
-	return qp->batch.headers == SEGMENTS_OF(struct prm_wqe_ctrl) +
-					    SEGMENTS_OF(struct prm_wqe_raddr) +
-					    SEGMENTS_OF(struct prm_wqe_atomic);
+	return qp->batch.headers &&
+	       prm_wqe_parts(0, prm_get(wqe_ctrl, qp->batch.wqe, opcode)).atomic;
 }
 
 static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 {
 	struct qp *qp = batch_qp(ex);
 
-	if (unlikely(qp->ibv.qp_type != IBV_QPT_UD || !ah || !qp->batch.owed ||
-		     !qp->batch.headers)) {
+	if (unlikely(qp->transport->addressing != ADDRESS_DATAGRAM || !ah ||
+		     !qp->batch.setters_due || !qp->batch.headers)) {
 		batch_reject(qp, EINVAL, "only a datagram takes an address handle, and only one");
 		return;
 	}
-	qp->batch.owed--;
-	wqe_put_destination(qp->batch.wqe + 1, ah, qpn, qkey);
+	qp->batch.setters_due--;
+	wqe_put_destination((struct prm_av *)(qp->batch.wqe + 1), ah, qpn, qkey);
 }
 
 static never_inline void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count,
@@ -246,8 +254,8 @@ static never_inline void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count,
 			      wqe_put_list(data, is_atomic(qp) ? 1 : qp->sq.max_sge, list, count));
 }
 
-static cold_path void set_odd_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address,
-				  uint32_t length)
+static cold_path void set_unusual_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address,
+				      uint32_t length)
 {
 	wr_set_sge_list(ex, 1,
 			&(struct ibv_sge){ .addr = address, .length = length, .lkey = lkey });
@@ -260,7 +268,7 @@ static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, ui
 	uint32_t headers = qp->batch.headers;
 
 	if (unlikely(!headers || !length_is_plain(length))) {
-		set_odd_sge(ex, lkey, address, length);
+		set_unusual_sge(ex, lkey, address, length);
 		return;
 	}
 	wqe_put_data((struct prm_wqe_data *)(wqe + headers), lkey, address, length);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The ibv_wr_*() interface, whose calls return nothing. A builder opens a request and leaves it
- * whole; a setter adds to it. The first error is kept for ibv_wr_complete(), which drops the batch.
+ * valid, though without data; a setter adds to it. The first error is kept for ibv_wr_complete(),
+ * which drops the batch.
  */
 #ifndef VERBS_BATCH_H
 #define VERBS_BATCH_H
@@ -16,23 +17,29 @@ static always_inline struct qp *batch_qp(struct ibv_qp_ex *ex)
 /* Fails the batch, since the queue has no room or its transport lacks @opcode. */
 void batch_refuse(struct qp *qp, unsigned int opcode) __attribute__((cold));
 
+/* Opens a request, once the caller has found that the queue takes it. */
+static always_inline struct prm_wqe_ctrl *batch_append(struct qp *qp, enum ibv_wr_opcode operation,
+						       uint32_t immediate)
+{
+	struct prm_wqe_ctrl *wqe = sq_entry(&qp->sq, qp->sq.block);
+
+	qp->batch.wqe = wqe;
+	wqe_open(&qp->sq, wqe, operations[operation], qp->ex.wr_id, qp->ex.wr_flags, immediate);
+	return not_null(wqe);
+}
+
 /* Opens a request of @operation, on a QP whose transport must have @needed. NULL if it cannot. */
 static always_inline struct prm_wqe_ctrl *batch_open(struct qp *qp, enum ibv_wr_opcode operation,
 						     enum ibv_wr_opcode needed, uint32_t immediate)
 {
-	struct send_queue *sq = &qp->sq;
-	struct prm_wqe_ctrl *wqe;
-
-	if (unlikely(!sq_has_room(sq) || !sq_has_opcode(sq, needed))) {
+	if (unlikely(!sq_has_room(&qp->sq) || !sq_has_opcode(&qp->sq, needed))) {
 		batch_refuse(qp, needed);
 		return NULL;
 	}
-	qp->batch.wqe = wqe = sq_entry(sq, sq->block);
-	wqe_open(sq, wqe, operations[operation], qp->ex.wr_id, qp->ex.wr_flags, immediate);
-	return not_null(wqe);
+	return batch_append(qp, operation, immediate);
 }
 
-/* Fails the batch with words of its own, unless an earlier failure is the cause. */
+/* Fails the batch with this message, unless it has failed already. */
 #define batch_reject(qp, error, ...)                                      \
 	do {                                                              \
 		if (!(qp)->batch.failure)                                 \

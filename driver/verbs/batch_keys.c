@@ -25,7 +25,7 @@ static void wr_mkey_configure(struct mlx5dv_qp_ex *dv, struct mlx5dv_mkey *mkey,
 		refuse_feature(dv, "configuring a key without IBV_SEND_INLINE");
 	if (attr && (attr->comp_mask || attr->conf_flags & ~MLX5DV_MKEY_CONF_FLAG_RESET_SIG_ATTR))
 		refuse_feature(dv, "that attribute of a key");
-	if (qp->batch.owed)
+	if (qp->batch.setters_due)
 		batch_reject(qp, EINVAL, "the key before this one lacks some of its setters");
 	wqe = (struct umr_wqe *)batch_open(qp, IBV_WR_DRIVER1, IBV_WR_BIND_MW, mkey->lkey);
 	qp->batch.headers = 0;
@@ -38,7 +38,7 @@ static void wr_mkey_configure(struct mlx5dv_qp_ex *dv, struct mlx5dv_mkey *mkey,
 	umr_wqe_select(wqe, PRM_MKEY_MASK_FREE | (key->update_tag ? PRM_MKEY_MASK_KEY : 0));
 	wqe_close(&qp->sq, &wqe->ctrl, umr_wqe_segments(wqe));
 	qp->batch.key = key;
-	qp->batch.owed = setters;
+	qp->batch.setters_due = setters;
 }
 
 /* The UMR that a setter of @field adds to; NULL if the batch has failed, or now does. */
@@ -48,14 +48,14 @@ static struct umr_wqe *take_setter(struct qp *qp, uint64_t field)
 
 	if (qp->batch.failure)
 		return NULL;
-	if (!qp->batch.owed || !qp->batch.key ||
+	if (!qp->batch.setters_due || !qp->batch.key ||
 	    prm_get(wqe_ctrl, &wqe->ctrl, opcode) != PRM_OPCODE_UMR ||
 	    prm_get64(wqe_umr, &wqe->umr, mkey_mask) & field) {
 		batch_reject(qp, EINVAL,
 			     "a key's setter is repeated, or is more than was announced");
 		return NULL;
 	}
-	qp->batch.owed--;
+	qp->batch.setters_due--;
 	return wqe;
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Memory of the provider's choosing, for a program to register. Any memory suits us. */
+/* Memory of the provider's choosing, for a program to register. This driver can use any. */
 #ifndef VERBS_BUFFER_H
 #define VERBS_BUFFER_H
 

@@ -52,15 +52,15 @@ void cq_notify(struct cq *cq)
 		event_raise(&cq->completion_event);
 }
 
-void cq_orphan(struct cq *cq)
+void cq_card_died(struct cq *cq)
 {
-	cq->orphaned = true;
+	cq->card_dead = true;
 	if (cq->armed)
 		cq_notify(cq);
 }
 
 /* No event will come from a dead card, so raise one now if there are flushes to poll. */
-static void arm_orphan(struct cq *cq)
+static void arm_on_dead_card(struct cq *cq)
 {
 	struct adapter *adapter = cq->object.context->adapter;
 
@@ -79,8 +79,8 @@ int cq_arm(struct ibv_cq *ibv, int solicited_only)
 			   prm_bits(cq_doorbell, arm_index, cq_released(cq));
 
 	cq->armed = true;
-	if (unlikely(cq->orphaned)) {
-		arm_orphan(cq);
+	if (unlikely(cq->card_dead)) {
+		arm_on_dead_card(cq);
 		return 0;
 	}
 

@@ -53,8 +53,9 @@ void context_release(struct context *context);
 void context_abandon(struct context *context);
 
 /*
- * Whether the data path has more to do than a card needs: to trace, or to make calls on a mediated
- * bus. Each of its functions is compiled twice, so that the plain one never asks.
+ * Whether the data path has more to do than a card needs: to trace, or to make calls on a bus
+ * whose BAR is not mapped. Each of its functions is compiled twice, so that the plain one never
+ * asks.
  */
 static inline bool context_assisted(const struct context *context)
 {

@@ -72,7 +72,8 @@ static int cq_destroy(struct object *object)
 	int error = await_acks(cq);
 
 	if (!error)
-		error = adapter_destroy(adapter, &adapter->cqs, &cq->number, PRM_CMD_OP_DESTROY_CQ);
+		error = adapter_destroy_object(adapter, &adapter->cqs, &cq->number,
+					       PRM_CMD_OP_DESTROY_CQ);
 	if (error)
 		return error;
 
@@ -188,7 +189,8 @@ static int create_in_card(struct cq *cq, struct context *context, uint32_t vecto
 		return error;
 
 	cq->number = cq->ibv.handle = prm_get(create_cq_out, &out, cqn);
-	return adapter_list(adapter, &adapter->cqs, cq->number, cq, PRM_CMD_OP_DESTROY_CQ);
+	return adapter_register_object(adapter, &adapter->cqs, cq->number, cq,
+				       PRM_CMD_OP_DESTROY_CQ);
 }
 
 int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, struct cq **result)
@@ -219,7 +221,7 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, s
 
 	/* The card may have died before the CQ was listed. */
 	if (hca_dead(context->hca))
-		cq->orphaned = true;
+		cq->card_dead = true;
 	if (cq->parent)
 		object_get(&cq->parent->object);
 	if (attr->channel)

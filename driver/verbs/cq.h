@@ -34,8 +34,8 @@ struct cq {
 	const struct prm_cqe *current;
 	enum ibv_wc_opcode current_opcode;
 
-	/* Once the card is dead, flushes are written here in its stead. */
-	atomic_bool orphaned;
+	/* Once the card is dead, the driver makes up flush completions, one at a time in @flush. */
+	atomic_bool card_dead;
 	struct prm_cqe flush;
 	struct list queues; /* of struct cq_user, under the adapter's lock */
 
@@ -105,7 +105,7 @@ int cq_resize(struct cq *cq, int entries);
 
 /* From the adapter's listener: a completion event came; the card died. */
 void cq_notify(struct cq *cq);
-void cq_orphan(struct cq *cq);
+void cq_card_died(struct cq *cq);
 
 /* Allocates a ring of @entries whose first completion will have index @first. */
 int cq_ring_alloc(struct cq *cq, uint32_t entries, uint32_t first, struct queue_memory *memory);
@@ -116,13 +116,13 @@ void cq_detach(struct cq *cq, struct cq_user *user);
 /* Drops the completions of a QP that the card has reset. */
 void cq_purge(struct cq *cq, struct qp *qp);
 
-/* With the lock held, on an orphaned CQ: the next flush, or NULL if no work is outstanding. */
+/* With the lock held, once the card is dead: the next flush, or NULL if no work is outstanding. */
 const struct prm_cqe *cq_next_flush(struct cq *cq);
 
-/* With the adapter's lock held instead: whether there would be one. */
+/* Whether cq_next_flush() would give one. This needs the adapter's lock, and not the CQ's. */
 bool cq_has_flushes(struct cq *cq);
 
-/* The data path, which returns what verbs do. */
+/* The data path. These return what the verbs of the same names do. */
 int poll_cq_plain(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int poll_cq_assisted(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int cq_arm(struct ibv_cq *cq, int solicited_only);

@@ -5,7 +5,7 @@
 #include "verbs/qp.h"
 #include "verbs/srq.h"
 
-/* How many completions wait to be polled, up to any mark of a resize. */
+/* How many completions wait to be polled, up to the RESIZE_CQ entry if there is one. */
 static uint32_t count_waiting(const struct cq *cq, bool *marked)
 {
 	uint32_t count = 0;
@@ -50,8 +50,9 @@ static int resize_in_card(struct cq *cq, uint32_t entries, const struct dma_buff
 }
 
 /*
- * The card ends the old ring with a mark, and goes on in the new one at the next index. What
- * waited moves up by one, over the mark's place. Leaves in @spare the ring that is not in use.
+ * The card ends the old ring with a RESIZE_CQ entry, and goes on in the new one at the next index.
+ * Unpolled completions move up by one, into that entry's place, as in libmlx5's
+ * mlx5_cq_resize_copy_cqes(). Leaves in @spare the ring that is not in use.
  */
 static int resize_locked(struct cq *cq, uint32_t least, struct queue_memory *spare)
 {
@@ -215,7 +216,7 @@ const struct prm_cqe *cq_next_flush(struct cq *cq)
 	pthread_mutex_lock(&adapter->lock);
 	user = find_unfinished(cq);
 	if (user) {
-		/* Turn the list, so that the next search does not pass the idle queues again. */
+		/* Rotate the list, so that the next search does not pass the idle queues again. */
 		list_remove(&cq->queues);
 		list_append(&user->link, &cq->queues);
 	}

@@ -6,7 +6,7 @@
 #include "bus/diagnose.h"
 #include "verbs/adapter.h"
 
-/* A card is a device of its own for each way of opening it. */
+/* A card has one device for each set of open flags. */
 static struct device devices[2 * BUS_MAX_CARDS];
 static atomic_size_t device_count;
 static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER; /* guards additions */

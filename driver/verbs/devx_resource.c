@@ -4,7 +4,7 @@
 #include "verbs/devx.h"
 #include "verbs/mr.h"
 
-/* A queue's offset in a page is kept in 64ths, so larger pages could not place it on any 4 KiB. */
+/* A queue's page_offset counts 64ths of a page. With larger pages that unit would exceed 4 KiB. */
 #define LOG_MAX_UMEM_PAGE 18
 #define FEW_UMEM_PAGES 512
 #define MAX_UMEM_PAGES (1U << 20)
@@ -30,7 +30,7 @@ static struct resource *to_resource(struct object *object)
 	return container_of(object, struct resource, handle.object);
 }
 
-/* Ends a destroy, unless the card has answered it with @error. */
+/* The last step of every destroy: frees the resource, unless the card refused with @error. */
 static int release(struct object *object, int error)
 {
 	struct resource *resource = to_resource(object);
@@ -43,7 +43,7 @@ static int release(struct object *object, int error)
 	return 0;
 }
 
-/* Ends a create, which has failed if there is an @error. */
+/* The last step of every create: frees the resource if there is an @error, or else lists it. */
 static int adopt(struct context *context, struct resource *resource, const struct object_type *type,
 		 int error)
 {

@@ -64,8 +64,9 @@ static void on_cq_error(struct adapter *adapter, const struct prm_eqe_cq_err *da
 }
 
 /*
- * Slots keep their order only while their events alternate. So a state of the link that is reported
- * again before it was read counts once, or the last event to be read could tell of the wrong one.
+ * PORT_ACTIVE and PORT_ERR are two counters that are read in turn, so their order holds only while
+ * they alternate. A state that is reported twice before it is read therefore counts once. Otherwise
+ * the last event that the program reads could give the wrong state.
  */
 static void raise_link_state(struct context *context, enum ibv_event_type type)
 {
@@ -131,7 +132,7 @@ void events_fatal(struct hca_listener *listener)
 
 	pthread_mutex_lock(&adapter->lock);
 	for (uint32_t number = 0; (cq = table_next(&adapter->cqs, &number)); number++)
-		cq_orphan(cq);
+		cq_card_died(cq);
 	raise_everywhere(adapter, IBV_EVENT_DEVICE_FATAL);
 	pthread_mutex_unlock(&adapter->lock);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The lock of one queue: a single exchange to take, and nothing where one thread was promised. */
+/* The lock of one queue: a single exchange to take, and none in a thread domain. */
 #ifndef VERBS_LOCK_H
 #define VERBS_LOCK_H
 

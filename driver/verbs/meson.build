@@ -30,6 +30,7 @@ driver_sources += files(
   'roce.c',
   'srq.c',
   'subnet.c',
+  'transport.c',
   'window.c',
   'wqe.c',
   'wqe_umr.c',

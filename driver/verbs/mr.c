@@ -69,7 +69,7 @@ static int mr_destroy(struct object *object)
 
 static const struct object_type mr_type = { .name = "memory region", .destroy = mr_destroy };
 
-/* Shows the program what the backing now is, and takes a hold on @pd. */
+/* Copies the backing's key and range to the ibv_mr, and takes a reference to @pd. */
 static void publish(struct mr *mr, struct pd *pd)
 {
 	const struct mr_backing *backing = &mr->backing;

@@ -15,7 +15,7 @@ struct placeholders {
 	struct dma_buffer ring;
 };
 
-/* Goes on from where an earlier try failed. */
+/* Makes those that are still missing, since an earlier call may have failed half way. */
 static int complete(struct hca *hca, struct placeholders *made)
 {
 	int error = 0;

@@ -25,7 +25,7 @@ static const uint8_t statuses[] = {
 	[PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR] = IBV_WC_REM_ABORT_ERR,
 };
 
-/* Where retire() leaves what both interfaces need of every completion. */
+/* Where retire() stores its results: in an ibv_wc, or in the ibv_cq_ex. */
 struct outcome {
 	uint64_t *wr_id;
 	enum ibv_wc_status *status;
@@ -49,7 +49,7 @@ static always_inline const struct prm_cqe *take(struct cq *cq, bool assisted)
 	const struct prm_cqe *cqe = cq_entry(cq, index);
 
 	if (!cq_written(cq, index, cqe_observe(cqe)))
-		return unlikely(atomic_load_explicit(&cq->orphaned, memory_order_acquire))
+		return unlikely(atomic_load_explicit(&cq->card_dead, memory_order_acquire))
 			       ? take_after_death(cq)
 			       : NULL;
 	cq->consumed = index + 1;
@@ -234,7 +234,7 @@ static never_inline int complete(struct cq *cq, const struct prm_cqe *cqe, struc
 	return result;
 }
 
-/* False, having done nothing, unless it is a successful send's. */
+/* Handles the completion of a successful send. For any other it does nothing, and gives false. */
 static always_inline bool complete_send(struct cq *cq, const struct prm_cqe *cqe, struct ibv_wc *wc)
 {
 	uint32_t qpn = prm_get(cqe, cqe, qpn);

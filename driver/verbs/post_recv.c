@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Posting receives, to a QP's own ring or to a shared one. Each has a record, and no doorbell. */
+/* Posting receives, to a QP's own ring or to a shared one. The card reads the doorbell record. */
 #include "prm/print.h"
 #include "verbs/srq.h"
 #include "verbs/wqe.h"

@@ -27,78 +27,100 @@ static always_inline int finish(struct send_queue *sq, struct prm_wqe_ctrl *wqe,
 	return 0;
 }
 
-/* For the operations that carry data, which goes at @data. */
-static always_inline int finish_transfer(struct send_queue *sq, struct prm_wqe_ctrl *wqe,
-					 const struct ibv_send_wr *wr, enum ibv_wr_opcode opcode,
-					 uint32_t immediate, void *data)
+/* A send, a write or a read. Any address is in place already. */
+static always_inline int put_transfer(struct send_queue *sq, struct prm_wqe_ctrl *wqe,
+				      const struct ibv_send_wr *wr, enum ibv_wr_opcode opcode,
+				      uint32_t immediate, uint32_t address_size)
 {
-	int headers = (int)((struct prm_wqe_ctrl *)data - wqe);
-	int segments = put_payload(sq, data, wr, opcode != IBV_WR_RDMA_READ);
+	const struct prm_wqe_parts parts = wqe_parts(address_size, opcode);
+	int segments;
 
-	return unlikely(segments < 0) ? segments
-				      : finish(sq, wqe, wr, opcode, immediate, headers + segments);
-}
-
-static always_inline int put_rdma(struct send_queue *sq, struct prm_wqe_ctrl *wqe,
-				  const struct ibv_send_wr *wr, enum ibv_wr_opcode opcode,
-				  uint32_t immediate)
-{
-	return finish_transfer(sq, wqe, wr, opcode, immediate,
-			       wqe_put_remote(wqe + 1, wr->wr.rdma.remote_addr, wr->wr.rdma.rkey));
-}
-
-static always_inline int put_send(struct qp *qp, struct prm_wqe_ctrl *wqe,
-				  const struct ibv_send_wr *wr, enum ibv_wr_opcode opcode,
-				  uint32_t immediate)
-{
-	void *data = wqe + 1;
-
-	if (qp->ibv.qp_type == IBV_QPT_UD) {
-		if (unlikely(!wr->wr.ud.ah))
-			return refuse(EINVAL, "a datagram needs an address handle");
-		data = wqe_put_destination(data, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
-					   wr->wr.ud.remote_qkey);
-	}
-	return finish_transfer(&qp->sq, wqe, wr, opcode, immediate, data);
+	if (parts.remote)
+		wqe_put_remote(wqe_at(wqe, parts.remote), wr->wr.rdma.remote_addr,
+			       wr->wr.rdma.rkey);
+	segments = put_payload(sq, wqe_at(wqe, parts.data), wr, opcode != IBV_WR_RDMA_READ);
+	if (unlikely(segments < 0))
+		return segments;
+	return finish(sq, wqe, wr, opcode, immediate,
+		      (int)(parts.data / PRM_SEND_WQE_DS) + segments);
 }
 
 static int put_atomic(struct send_queue *sq, struct prm_wqe_ctrl *wqe, const struct ibv_send_wr *wr)
 {
-	void *at = wqe_put_remote(wqe + 1, wr->wr.atomic.remote_addr, wr->wr.atomic.rkey);
+	const struct prm_wqe_parts parts = prm_wqe_parts(sq->address_size, PRM_OPCODE_ATOMIC_CS);
 
 	if (unlikely(wr->num_sge != 1 || wr->sg_list->length < sizeof(uint64_t)))
 		return refuse(EINVAL, "an atomic needs one segment of 8 bytes for its result");
+	wqe_put_remote(wqe_at(wqe, parts.remote), wr->wr.atomic.remote_addr, wr->wr.atomic.rkey);
 	if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
-		at = wqe_put_atomic(at, wr->wr.atomic.swap, wr->wr.atomic.compare_add);
+		wqe_put_atomic(wqe_at(wqe, parts.atomic), wr->wr.atomic.swap,
+			       wr->wr.atomic.compare_add);
 	else
-		at = wqe_put_atomic(at, wr->wr.atomic.compare_add, 0);
-	wqe_put_data(at, wr->sg_list->lkey, wr->sg_list->addr, sizeof(uint64_t));
-	return finish(sq, wqe, wr, wr->opcode, 0, SEGMENTS_PER_BLOCK);
+		wqe_put_atomic(wqe_at(wqe, parts.atomic), wr->wr.atomic.compare_add, 0);
+	wqe_put_data(wqe_at(wqe, parts.data), wr->sg_list->lkey, wr->sg_list->addr,
+		     sizeof(uint64_t));
+	return finish(sq, wqe, wr, wr->opcode, 0, (int)(parts.data / PRM_SEND_WQE_DS) + 1);
 }
 
-/* Out of line, so that they cost the common requests no registers. */
-static never_inline int put_uncommon(struct qp *qp, struct prm_wqe_ctrl *wqe,
-				     const struct ibv_send_wr *wr)
+static always_inline int put_address(const struct qp *qp, void *at, const struct ibv_send_wr *wr)
 {
-	struct send_queue *sq = &qp->sq;
+	switch (qp->transport->addressing) {
+	case ADDRESS_NONE:
+		break;
+	case ADDRESS_DATAGRAM:
+		if (unlikely(!wr->wr.ud.ah))
+			return refuse(EINVAL, "a datagram needs an address handle");
+		wqe_put_destination(at, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
+		break;
+	}
+	return 0;
+}
+
+static int put_key_change(struct qp *qp, struct prm_wqe_ctrl *wqe, const struct ibv_send_wr *wr)
+{
 	int segments;
 
-	switch (wr->opcode) {
-	case IBV_WR_RDMA_WRITE_WITH_IMM:
-		return put_rdma(sq, wqe, wr, IBV_WR_RDMA_WRITE_WITH_IMM, be32toh(wr->imm_data));
-	case IBV_WR_SEND_WITH_IMM:
-		return put_send(qp, wqe, wr, IBV_WR_SEND_WITH_IMM, be32toh(wr->imm_data));
-	case IBV_WR_SEND_WITH_INV:
-		return put_send(qp, wqe, wr, IBV_WR_SEND_WITH_INV, wr->invalidate_rkey);
-	case IBV_WR_LOCAL_INV:
-		return finish(sq, wqe, wr, IBV_WR_LOCAL_INV, wr->invalidate_rkey,
+	if (wr->opcode == IBV_WR_LOCAL_INV)
+		return finish(&qp->sq, wqe, wr, IBV_WR_LOCAL_INV, wr->invalidate_rkey,
 			      wqe_put_invalidate(wqe, wr->invalidate_rkey));
-	case IBV_WR_BIND_MW:
-		segments = wqe_put_bind(qp, wqe, wr->bind_mw.mw, wr->bind_mw.rkey,
-					&wr->bind_mw.bind_info);
-		return segments < 0 ? segments
-				    : finish(sq, wqe, wr, IBV_WR_BIND_MW, wr->bind_mw.mw->rkey,
-					     segments);
+	segments = wqe_put_bind(qp, wqe, wr->bind_mw.mw, wr->bind_mw.rkey, &wr->bind_mw.bind_info);
+	return segments < 0
+		       ? segments
+		       : finish(&qp->sq, wqe, wr, IBV_WR_BIND_MW, wr->bind_mw.mw->rkey, segments);
+}
+
+/* Any request of any transport. Out of line, so that it costs the fast path no registers. */
+static never_inline int put_any(struct qp *qp, struct prm_wqe_ctrl *wqe,
+				const struct ibv_send_wr *wr)
+{
+	struct send_queue *sq = &qp->sq;
+	const uint32_t address_size = sq->address_size;
+	int error;
+
+	if (unlikely(!sq_has_opcode(sq, wr->opcode)))
+		return sq_refuse(qp, wr->opcode);
+	if (wr->opcode == IBV_WR_LOCAL_INV || wr->opcode == IBV_WR_BIND_MW)
+		return put_key_change(qp, wqe, wr);
+	error = put_address(qp, wqe + 1, wr);
+	if (unlikely(error))
+		return error;
+
+	switch (wr->opcode) {
+	case IBV_WR_SEND:
+		return put_transfer(sq, wqe, wr, IBV_WR_SEND, 0, address_size);
+	case IBV_WR_SEND_WITH_IMM:
+		return put_transfer(sq, wqe, wr, IBV_WR_SEND_WITH_IMM, be32toh(wr->imm_data),
+				    address_size);
+	case IBV_WR_SEND_WITH_INV:
+		return put_transfer(sq, wqe, wr, IBV_WR_SEND_WITH_INV, wr->invalidate_rkey,
+				    address_size);
+	case IBV_WR_RDMA_WRITE:
+		return put_transfer(sq, wqe, wr, IBV_WR_RDMA_WRITE, 0, address_size);
+	case IBV_WR_RDMA_WRITE_WITH_IMM:
+		return put_transfer(sq, wqe, wr, IBV_WR_RDMA_WRITE_WITH_IMM, be32toh(wr->imm_data),
+				    address_size);
+	case IBV_WR_RDMA_READ:
+		return put_transfer(sq, wqe, wr, IBV_WR_RDMA_READ, 0, address_size);
 	default:
 		return put_atomic(sq, wqe, wr);
 	}
@@ -110,15 +132,15 @@ static always_inline int put_request(struct qp *qp, struct prm_wqe_ctrl *wqe,
 	struct send_queue *sq = &qp->sq;
 	enum ibv_wr_opcode opcode = wr->opcode;
 
-	if (unlikely(!sq_has_room(sq) || !sq_has_opcode(sq, opcode)))
+	if (unlikely(!sq_has_room(sq)))
 		return sq_refuse(qp, opcode);
-	if (opcode == IBV_WR_RDMA_WRITE)
-		return put_rdma(sq, wqe, wr, IBV_WR_RDMA_WRITE, 0);
-	if (opcode == IBV_WR_SEND)
-		return put_send(qp, wqe, wr, IBV_WR_SEND, 0);
-	if (opcode == IBV_WR_RDMA_READ)
-		return put_rdma(sq, wqe, wr, IBV_WR_RDMA_READ, 0);
-	return put_uncommon(qp, wqe, wr);
+	if (opcode == IBV_WR_RDMA_WRITE && likely(sq_has_short_opcode(sq, IBV_WR_RDMA_WRITE)))
+		return put_transfer(sq, wqe, wr, IBV_WR_RDMA_WRITE, 0, 0);
+	if (opcode == IBV_WR_SEND && sq_has_short_opcode(sq, IBV_WR_SEND))
+		return put_transfer(sq, wqe, wr, IBV_WR_SEND, 0, 0);
+	if (opcode == IBV_WR_RDMA_READ && sq_has_short_opcode(sq, IBV_WR_RDMA_READ))
+		return put_transfer(sq, wqe, wr, IBV_WR_RDMA_READ, 0, 0);
+	return put_any(qp, wqe, wr);
 }
 
 static always_inline int post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,

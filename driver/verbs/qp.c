@@ -8,24 +8,9 @@
 #include "verbs/roce.h"
 #include "verbs/srq.h"
 
-#define SENDS (1U << IBV_WR_SEND | 1U << IBV_WR_SEND_WITH_IMM)
-#define WRITES (1U << IBV_WR_RDMA_WRITE | 1U << IBV_WR_RDMA_WRITE_WITH_IMM)
-#define KEY_CHANGES (1U << IBV_WR_LOCAL_INV | 1U << IBV_WR_BIND_MW | 1U << IBV_WR_SEND_WITH_INV)
-#define ATOMICS (1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD)
 #define INDIRECT_KEY_OPS                                                \
 	(MLX5DV_QP_EX_WITH_MR_INTERLEAVED | MLX5DV_QP_EX_WITH_MR_LIST | \
 	 MLX5DV_QP_EX_WITH_MKEY_CONFIGURE)
-
-static const struct transport {
-	const char *name;
-	enum prm_qp_service service;
-	uint32_t opcodes; /* the same bits as in enum ibv_qp_create_send_ops_flags */
-} transports[] = {
-	[IBV_QPT_RC] = { "RC", PRM_QP_ST_RC,
-			 SENDS | WRITES | KEY_CHANGES | ATOMICS | 1U << IBV_WR_RDMA_READ },
-	[IBV_QPT_UC] = { "UC", PRM_QP_ST_UC, SENDS | WRITES | KEY_CHANGES },
-	[IBV_QPT_UD] = { "UD", PRM_QP_ST_UD, SENDS },
-};
 
 static const enum ibv_event_type event_types[QP_EVENTS] = {
 	IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR,	   IBV_EVENT_QP_ACCESS_ERR,
@@ -64,10 +49,10 @@ static int qp_destroy(struct object *object)
 		error = qp_modify(qp, &reset, IBV_QP_STATE);
 	if (error)
 		return error;
-	rings_hide(adapter, &qp->rings);
-	error = adapter_destroy(adapter, &adapter->qps, &qp->number, PRM_CMD_OP_DESTROY_QP);
+	rings_unregister(adapter, &qp->rings);
+	error = adapter_destroy_object(adapter, &adapter->qps, &qp->number, PRM_CMD_OP_DESTROY_QP);
 	if (error) {
-		rings_show(adapter, &qp->rings, qp->number);
+		rings_register(adapter, &qp->rings, qp->number);
 		return error;
 	}
 	events_withdraw(adapter, qp->events, QP_EVENTS);
@@ -88,19 +73,12 @@ static const struct object_type qp_type = { .name = "queue pair",
 					    .destroy = qp_destroy,
 					    .abandon = qp_abandon };
 
-static uint32_t opcodes_of(const struct hca *hca, enum ibv_qp_type type)
-{
-	return transports[type].opcodes & (device_has_atomics(hca) ? ~0U : ~ATOMICS);
-}
-
-static int check_features(const struct hca *hca, const struct ibv_qp_init_attr_ex *attr)
+static int check_features(const struct hca *hca, const struct transport *transport,
+			  const struct ibv_qp_init_attr_ex *attr)
 {
 	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
 			       IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 
-	if (attr->qp_type >= ARRAY_SIZE(transports) || !transports[attr->qp_type].name)
-		return refuse(attr->qp_type < IBV_QPT_RC ? EINVAL : EOPNOTSUPP,
-			      "QP type %d is not one of RC, UC and UD", attr->qp_type);
 	if (attr->comp_mask & ~known)
 		return refuse(EOPNOTSUPP, "unsupported QP attributes %#x",
 			      attr->comp_mask & ~known);
@@ -110,10 +88,9 @@ static int check_features(const struct hca *hca, const struct ibv_qp_init_attr_e
 	    attr->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
 		return refuse(EOPNOTSUPP, "unsupported QP flags %#x", attr->create_flags);
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
-	    attr->send_ops_flags & ~(uint64_t)opcodes_of(hca, attr->qp_type))
+	    attr->send_ops_flags & ~(uint64_t)transport_opcodes(transport, hca))
 		return refuse(EOPNOTSUPP, "%s lacks some of the send operations %#llx",
-			      transports[attr->qp_type].name,
-			      (unsigned long long)attr->send_ops_flags);
+			      transport->name, (unsigned long long)attr->send_ops_flags);
 	return 0;
 }
 
@@ -133,7 +110,7 @@ static int check_resources(const struct context *context, const struct ibv_qp_in
 }
 
 /* Returns the fields that @dv has, with zero in the others. */
-static int read_dv(const struct mlx5dv_qp_init_attr *dv, enum ibv_qp_type type,
+static int read_dv(const struct mlx5dv_qp_init_attr *dv, const struct transport *transport,
 		   struct mlx5dv_qp_init_attr *given)
 {
 	const uint64_t known =
@@ -154,8 +131,9 @@ static int read_dv(const struct mlx5dv_qp_init_attr *dv, enum ibv_qp_type type,
 					  "to CQE are supported");
 	if (given->create_flags == scatter)
 		return refuse(EINVAL, "scatter to CQE cannot be both allowed and disabled");
-	if (given->send_ops_flags && type == IBV_QPT_UD)
-		return refuse(EOPNOTSUPP, "a UD QP cannot configure indirect keys");
+	if (given->send_ops_flags && !transport_changes_keys(transport))
+		return refuse(EOPNOTSUPP, "a %s QP cannot configure indirect keys",
+			      transport->name);
 	return 0;
 }
 
@@ -196,7 +174,7 @@ static void describe(struct qp *qp, struct context *context, const struct ibv_qp
 		.recv_cq = attr->recv_cq,
 		.srq = attr->srq,
 		.state = IBV_QPS_RESET,
-		.qp_type = attr->qp_type,
+		.qp_type = qp->transport->type,
 	};
 	pthread_mutex_init(&qp->ibv.mutex, NULL);
 	pthread_cond_init(&qp->ibv.cond, NULL);
@@ -206,7 +184,9 @@ static void describe(struct qp *qp, struct context *context, const struct ibv_qp
 	qp->signal_all = attr->sq_sig_all;
 
 	qp->sq.lock.needed = qp->rq.lock.needed = !to_pd(attr->pd)->td;
-	qp->sq.opcodes = opcodes_of(context->hca, attr->qp_type);
+	qp->sq.opcodes = transport_opcodes(qp->transport, context->hca);
+	qp->sq.address_size = qp->transport->address_size;
+	qp->sq.short_opcodes = qp->sq.address_size ? 0 : qp->sq.opcodes;
 	qp->sq.doorbell = (assisted ? 0 : (uintptr_t)bus->bar) + qp_uar(qp)->offset +
 			  prm_offset(uar, blueflame);
 	if (hca_cap(context->hca, bf))
@@ -240,7 +220,7 @@ static int allocate(struct qp *qp, struct context *context)
 	qp->record = qp->record_memory.dma.memory;
 	qp->rings = (struct odp_queue){
 		.number = NO_QUEUE,
-		.service = transports[qp->ibv.qp_type].service,
+		.address_size = qp->transport->address_size,
 		.send_ring = qp->sq.ring,
 		.send_blocks = blocks,
 		.recv_ring = recv_size ? qp->rq.ring : NULL,
@@ -252,7 +232,7 @@ static int allocate(struct qp *qp, struct context *context)
 
 void qp_describe(const struct qp *qp, struct prm_qpc *qpc)
 {
-	prm_set(qpc, qpc, st, qp->rings.service);
+	prm_set(qpc, qpc, st, qp->transport->service);
 	prm_set(qpc, qpc, pm_state, PRM_QP_PM_MIGRATED);
 	prm_set(qpc, qpc, pd, to_pd(qp->ibv.pd)->number);
 	prm_set(qpc, qpc, cqn_snd, to_cq(qp->ibv.send_cq)->number);
@@ -309,7 +289,8 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 
 	qp->number = qp->ibv.qp_num = qp->ibv.handle = prm_get(create_qp_out, &out, qpn);
 	store_be32(&qp->sq.qpn, prm_bits(wqe_ctrl, qpn, qp->number));
-	return adapter_list(adapter, &adapter->qps, qp->number, qp, PRM_CMD_OP_DESTROY_QP);
+	return adapter_register_object(adapter, &adapter->qps, qp->number, qp,
+				       PRM_CMD_OP_DESTROY_QP);
 }
 
 static int join_context(struct qp *qp, struct context *context)
@@ -322,35 +303,37 @@ static int join_context(struct qp *qp, struct context *context)
 	cq_attach(to_cq(qp->ibv.send_cq), &qp->send_user);
 	cq_attach(to_cq(qp->ibv.recv_cq), &qp->recv_user);
 	object_add(&qp->object, context, &qp_type);
-	error = rings_show(context->adapter, &qp->rings, qp->number);
+	error = rings_register(context->adapter, &qp->rings, qp->number);
 	if (error)
 		object_destroy(&qp->object);
 	return error;
 }
 
-int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
-	      const struct mlx5dv_qp_init_attr *dv, struct qp **result)
+static int create(struct context *context, const struct transport *transport,
+		  struct ibv_qp_init_attr_ex *attr, const struct mlx5dv_qp_init_attr *dv,
+		  struct qp **result)
 {
 	struct mlx5dv_qp_init_attr given;
-	int error = check_features(context->hca, attr);
+	int error = check_features(context->hca, transport, attr);
 	struct qp *qp;
 
 	if (!error)
 		error = check_resources(context, attr);
 	if (!error)
-		error = read_dv(dv, attr->qp_type, &given);
+		error = read_dv(dv, transport, &given);
 	if (error)
 		return error;
 	qp = heap_alloc(sizeof(*qp));
 	if (!qp)
 		return out_of_memory();
+	qp->transport = transport;
 	describe(qp, context, attr);
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS || given.send_ops_flags) {
 		qp_set_extended_ops(qp, context_assisted(context));
 		qp_set_key_ops(qp);
 	}
 	qp->scatter_to_cqe = given.create_flags & MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE &&
-			     !qp->srq && attr->qp_type != IBV_QPT_UD &&
+			     !qp->srq && transport->connected &&
 			     hca_cap(context->hca, sctr_data_cqe);
 
 	error = qp_size(qp, context->hca, attr, given.send_ops_flags);
@@ -368,4 +351,19 @@ int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
 	attr->cap = qp_capacity(qp);
 	*result = qp;
 	return 0;
+}
+
+int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
+	      const struct mlx5dv_qp_init_attr *dv, struct qp **qp)
+{
+	const struct transport *transport;
+	int error = transport_find(attr->qp_type, &transport);
+
+	return error ? error : create(context, transport, attr, dv, qp);
+}
+
+int qp_create_internal(struct context *context, const struct transport *transport,
+		       struct ibv_qp_init_attr_ex *attr, struct qp **qp)
+{
+	return create(context, transport, attr, NULL, qp);
 }

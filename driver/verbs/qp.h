@@ -5,6 +5,7 @@
 
 #include "verbs/cq.h"
 #include "verbs/mlx5dv.h"
+#include "verbs/transport.h"
 
 #define QP_EVENTS 5
 
@@ -24,7 +25,8 @@ struct send_slot {
 	union send_mark end;
 };
 
-/* In the index of send_queue.control, above the three flags of enum ibv_send_flags that count. */
+/* send_queue.control is indexed by these flags of a request, and by whether a UMR came before it.
+ */
 #define SEND_CONTROL_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
 #define SEND_AFTER_UMR (SEND_CONTROL_FLAGS + 1)
 
@@ -41,14 +43,17 @@ struct send_queue {
 	uint32_t requests, block; /* the head */
 	union send_mark tail; /* written under the CQ's lock */
 	uint32_t limit; /* max_wr, or 0 while the QP cannot send */
-	uint32_t opcodes; /* a bit for each enum ibv_wr_opcode that the transport has */
+	uint32_t short_opcodes; /* @opcodes if requests carry no address, which is the fast path; or
+				   0 */
 	uint32_t after_umr; /* SEND_AFTER_UMR or 0 */
 	be32 qpn; /* the dword of wqe_ctrl.qpn */
 	uint32_t max_sge, max_inline;
 	be32 control[2 * SEND_AFTER_UMR]; /* the dword of wqe_ctrl.fm_ce_se */
-	uintptr_t doorbell; /* its address; on a mediated bus, its offset */
+	uintptr_t doorbell; /* its address; or its offset, where the BAR is not mapped */
 	uint32_t doorbell_toggle;
 
+	uint32_t opcodes; /* a bit for each enum ibv_wr_opcode that the transport has */
+	uint32_t address_size; /* the transport's */
 	uint32_t max_wr, wqe_size;
 };
 
@@ -67,10 +72,10 @@ struct recv_queue {
 /* Between ibv_wr_start() and ibv_wr_complete(). */
 struct batch {
 	struct prm_wqe_ctrl *wqe; /* the latest */
-	uint32_t headers; /* its segments ahead of the data; 0 if it takes none */
+	uint32_t headers; /* its segments ahead of the data; 0 if it takes no data */
 	uint32_t first_request, first_after_umr;
 	int failure;
-	uint32_t owed; /* setters that must still be called */
+	uint32_t setters_due; /* how many must still be called */
 	struct window *key; /* being configured */
 };
 
@@ -86,9 +91,10 @@ struct qp {
 	struct prm_qp_record *record;
 	struct mlx5dv_qp_ex dv;
 
+	const struct transport *transport;
 	uint32_t number; /* ibv.qp_num, until the card has destroyed it */
 	bool signal_all, scatter_to_cqe;
-	unsigned int access; /* as last set; the card's rights also depend on the next */
+	unsigned int access; /* as last set; what the card allows also depends on the next field */
 	uint8_t max_dest_rd_atomic;
 	struct object object;
 	struct cq_user send_user, recv_user;
@@ -112,7 +118,7 @@ struct qp_limits {
 	uint32_t max_wr, max_sge;
 };
 
-/* What every transport can have, though not both at once. */
+/* The limits that hold for every transport. A QP may not reach both at once. */
 struct qp_limits qp_limits(const struct hca *hca);
 
 /* Works out the rings that @attr needs. They may hold more than it asks for. */
@@ -123,6 +129,11 @@ struct ibv_qp_cap qp_capacity(const struct qp *qp);
 /* @dv may be NULL. */
 int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
 	      const struct mlx5dv_qp_init_attr *dv, struct qp **qp);
+
+/* The same for the driver's own QPs, such as transport_gsi. @attr->qp_type is ignored. */
+int qp_create_internal(struct context *context, const struct transport *transport,
+		       struct ibv_qp_init_attr_ex *attr, struct qp **qp);
+
 const struct hca_uar *qp_uar(const struct qp *qp);
 
 /* Writes the fields that the card wants again in each transition. */
@@ -131,10 +142,10 @@ void qp_describe(const struct qp *qp, struct prm_qpc *qpc);
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask);
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr);
 
-/* Also follows the card into any state that a failure, or DEVX, has put the QP in. */
+/* Also updates ibv.state, since a failure or a DEVX command may have changed the card's. */
 int qp_read_context(struct qp *qp, struct prm_qpc *qpc);
 
-/* The data path, which returns what verbs do. */
+/* The data path. These return a positive errno, as verbs do. */
 int post_send_plain(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 int post_send_assisted(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 int post_recv_plain(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);

@@ -6,7 +6,8 @@
 /* The card counts blocks and entries in 16 bits, and must tell a full ring from an empty one. */
 #define LOG_MAX_RING 15
 
-/* It reads at most this much of a WQE that is not a send. */
+/* The WQE of an RDMA read is at most this long: see max_sge_rd in Linux's mlx5_ib_query_device().
+ */
 #define MAX_READ_WQE_SIZE 512
 
 static uint32_t max_ring(const struct hca *hca)
@@ -21,19 +22,23 @@ static uint32_t max_send_wqe_size(const struct hca *hca)
 		PRM_SEND_WQE_BB);
 }
 
-/* What comes ahead of the data, at most. */
-static uint32_t header_size(enum ibv_qp_type type)
+/* What comes ahead of a list of data segments, at most. An atomic has more, but never a list. */
+static uint32_t header_size(const struct transport *transport)
 {
-	return sizeof(struct prm_wqe_ctrl) +
-	       (type == IBV_QPT_UD ? sizeof(struct prm_av) : sizeof(struct prm_wqe_raddr));
+	bool writes = transport->opcodes >> IBV_WR_RDMA_WRITE & 1;
+
+	return prm_wqe_parts(transport->address_size,
+			     writes ? PRM_OPCODE_RDMA_WRITE : PRM_OPCODE_SEND)
+		.data;
 }
 
 struct qp_limits qp_limits(const struct hca *hca)
 {
-	uint32_t room =
-		min_u64(MAX_READ_WQE_SIZE - header_size(IBV_QPT_RC), hca_cap(hca, max_wqe_sz_rq));
+	uint32_t room = min_u64(MAX_READ_WQE_SIZE - prm_wqe_parts(0, PRM_OPCODE_RDMA_READ).data,
+				hca_cap(hca, max_wqe_sz_rq));
 
-	room = min_u64(room, max_send_wqe_size(hca) - header_size(IBV_QPT_UD));
+	room = min_u64(room, max_send_wqe_size(hca) -
+				     prm_wqe_parts(sizeof(struct prm_av), PRM_OPCODE_SEND).data);
 	return (struct qp_limits){
 		.max_wr = max_ring(hca) / (BIND_WQE_SIZE / PRM_SEND_WQE_BB),
 		.max_sge = room / sizeof(struct prm_wqe_data),
@@ -41,10 +46,10 @@ struct qp_limits qp_limits(const struct hca *hca)
 }
 
 static int size_send_queue(struct send_queue *sq, const struct hca *hca,
-			   const struct ibv_qp_init_attr_ex *attr, bool indirect_keys)
+			   const struct transport *transport, const struct ibv_qp_cap *cap,
+			   bool indirect_keys)
 {
-	const struct ibv_qp_cap *cap = &attr->cap;
-	uint32_t header = header_size(attr->qp_type), largest = max_send_wqe_size(hca);
+	uint32_t header = header_size(transport), largest = max_send_wqe_size(hca);
 	uint64_t inline_size = sizeof(struct prm_wqe_inline) + (uint64_t)cap->max_inline_data;
 	uint64_t size =
 		header +
@@ -56,8 +61,8 @@ static int size_send_queue(struct send_queue *sq, const struct hca *hca,
 			      largest - header - sizeof(struct prm_wqe_inline),
 			      cap->max_inline_data);
 
-	/* Any connected QP may bind a window. A key's entries take the room of inline data. */
-	if (attr->qp_type != IBV_QPT_UD)
+	/* A window may be bound unannounced. An indirect key's entries count as inline data. */
+	if (transport_changes_keys(transport))
 		size = max_u64(size, BIND_WQE_SIZE);
 	if (indirect_keys)
 		size = max_u64(size, min_u64(sizeof(struct umr_wqe) + inline_size, largest));
@@ -111,11 +116,14 @@ struct ibv_qp_cap qp_capacity(const struct qp *qp)
 int qp_size(struct qp *qp, const struct hca *hca, const struct ibv_qp_init_attr_ex *attr,
 	    bool indirect_keys)
 {
-	int error;
+	int error = 0;
 
 	if (attr->cap.max_send_sge > qp_limits(hca).max_sge)
 		return refuse(EINVAL, "a send has at most %u segments, not %u",
 			      qp_limits(hca).max_sge, attr->cap.max_send_sge);
-	error = size_send_queue(&qp->sq, hca, attr, indirect_keys);
-	return error || attr->srq ? error : size_recv_queue(&qp->rq, hca, &attr->cap);
+	if (qp->transport->sends)
+		error = size_send_queue(&qp->sq, hca, qp->transport, &attr->cap, indirect_keys);
+	if (error || attr->srq || !qp->transport->receives)
+		return error;
+	return size_recv_queue(&qp->rq, hca, &attr->cap);
 }

@@ -9,68 +9,23 @@
 #include "verbs/query.h"
 
 #define UNSUPPORTED (IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT | IBV_QP_CAP)
-#define INIT_COMMON (IBV_QP_PKEY_INDEX | IBV_QP_PORT)
-#define RTR_CONNECTED (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
-#define RTS_CONNECTED (IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE)
-#define RTS_DATAGRAM (IBV_QP_CUR_STATE | IBV_QP_QKEY)
 
-/* A datagram is one packet of the largest size. A request for an ACK goes in every 256th packet. */
-#define LOG_DATAGRAM_SIZE 12
+/* The card asks for an ACK at least every 256 packets, as Linux's MLX5_IB_ACK_REQ_FREQ has it. */
 #define LOG_ACK_REQUEST_INTERVAL 8
 
-/* Each array is for RC, UC and UD, as the InfiniBand specification gives them. */
+/* The attributes that each takes are in the transport's row. */
 static const struct transition {
 	enum ibv_qp_state from, to; /* IBV_QPS_UNKNOWN: from any */
 	enum prm_command opcode;
-	unsigned int required[3], optional[3];
-} transitions[] = {
-	{ .from = IBV_QPS_UNKNOWN, .to = IBV_QPS_RESET, .opcode = PRM_CMD_OP_2RST_QP },
-	{ .from = IBV_QPS_UNKNOWN, .to = IBV_QPS_ERR, .opcode = PRM_CMD_OP_2ERR_QP },
-	{
-		.from = IBV_QPS_RESET,
-		.to = IBV_QPS_INIT,
-		.opcode = PRM_CMD_OP_RST2INIT_QP,
-		.required = { INIT_COMMON | IBV_QP_ACCESS_FLAGS, INIT_COMMON | IBV_QP_ACCESS_FLAGS,
-			      INIT_COMMON | IBV_QP_QKEY },
-	},
-	{
-		.from = IBV_QPS_INIT,
-		.to = IBV_QPS_INIT,
-		.opcode = PRM_CMD_OP_INIT2INIT_QP,
-		.optional = { INIT_COMMON | IBV_QP_ACCESS_FLAGS, INIT_COMMON | IBV_QP_ACCESS_FLAGS,
-			      INIT_COMMON | IBV_QP_QKEY },
-	},
-	{
-		.from = IBV_QPS_INIT,
-		.to = IBV_QPS_RTR,
-		.opcode = PRM_CMD_OP_INIT2RTR_QP,
-		.required = { RTR_CONNECTED | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-			      RTR_CONNECTED, 0 },
-		.optional = { IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS,
-			      IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS,
-			      IBV_QP_PKEY_INDEX | IBV_QP_QKEY },
-	},
-	{
-		.from = IBV_QPS_RTR,
-		.to = IBV_QPS_RTS,
-		.opcode = PRM_CMD_OP_RTR2RTS_QP,
-		.required = { IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-				      IBV_QP_MAX_QP_RD_ATOMIC,
-			      IBV_QP_SQ_PSN, IBV_QP_SQ_PSN },
-		.optional = { RTS_CONNECTED | IBV_QP_MIN_RNR_TIMER, RTS_CONNECTED, RTS_DATAGRAM },
-	},
-	{
-		.from = IBV_QPS_RTS,
-		.to = IBV_QPS_RTS,
-		.opcode = PRM_CMD_OP_RTS2RTS_QP,
-		.optional = { RTS_CONNECTED | IBV_QP_MIN_RNR_TIMER, RTS_CONNECTED, RTS_DATAGRAM },
-	},
-	{
-		.from = IBV_QPS_SQE,
-		.to = IBV_QPS_RTS,
-		.opcode = PRM_CMD_OP_SQERR2RTS_QP,
-		.optional = { 0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS, RTS_DATAGRAM },
-	},
+} transitions[QP_TRANSITIONS] = {
+	[QP_TO_RESET] = { IBV_QPS_UNKNOWN, IBV_QPS_RESET, PRM_CMD_OP_2RST_QP },
+	[QP_TO_ERR] = { IBV_QPS_UNKNOWN, IBV_QPS_ERR, PRM_CMD_OP_2ERR_QP },
+	[QP_RESET_TO_INIT] = { IBV_QPS_RESET, IBV_QPS_INIT, PRM_CMD_OP_RST2INIT_QP },
+	[QP_INIT_TO_INIT] = { IBV_QPS_INIT, IBV_QPS_INIT, PRM_CMD_OP_INIT2INIT_QP },
+	[QP_INIT_TO_RTR] = { IBV_QPS_INIT, IBV_QPS_RTR, PRM_CMD_OP_INIT2RTR_QP },
+	[QP_RTR_TO_RTS] = { IBV_QPS_RTR, IBV_QPS_RTS, PRM_CMD_OP_RTR2RTS_QP },
+	[QP_RTS_TO_RTS] = { IBV_QPS_RTS, IBV_QPS_RTS, PRM_CMD_OP_RTS2RTS_QP },
+	[QP_SQE_TO_RTS] = { IBV_QPS_SQE, IBV_QPS_RTS, PRM_CMD_OP_SQERR2RTS_QP },
 };
 
 /* An optional attribute takes effect only if the command selects it. */
@@ -100,18 +55,23 @@ static const char *state_name(enum ibv_qp_state state)
 	return state < ARRAY_SIZE(names) ? names[state] : "an unknown state";
 }
 
+static const struct transition_masks *masks_of(const struct qp *qp,
+					       const struct transition *transition)
+{
+	return &qp->transport->masks[transition - transitions];
+}
+
 static int find_transition(const struct qp *qp, enum ibv_qp_state from, enum ibv_qp_state to,
 			   unsigned int mask, const struct transition **result)
 {
-	unsigned int type = qp->ibv.qp_type - IBV_QPT_RC;
-
 	if (to == IBV_QPS_SQD || mask & UNSUPPORTED)
 		return refuse(EOPNOTSUPP, "the SQD state, alternate paths, rate limits and "
 					  "resizing are not supported");
 	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++) {
 		const struct transition *t = &transitions[i];
-		unsigned int missing = t->required[type] & ~mask;
-		unsigned int extra = mask & ~(t->required[type] | t->optional[type] | IBV_QP_STATE);
+		const struct transition_masks *masks = masks_of(qp, t);
+		unsigned int missing = masks->required & ~mask;
+		unsigned int extra = mask & ~(masks->required | masks->optional | IBV_QP_STATE);
 
 		if (t->to != to || (t->from != from && t->from != IBV_QPS_UNKNOWN))
 			continue;
@@ -163,7 +123,7 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, uns
 	return 0;
 }
 
-/* A responder with no room for reads and atomics must refuse them. */
+/* With no responder resources, reads and atomics are refused: Linux's set_qpc_atomic_flags(). */
 static void write_access(const struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 			 struct prm_qpc *qpc)
 {
@@ -196,9 +156,10 @@ static int write_context(const struct qp *qp, const struct ibv_qp_attr *attr, un
 	qp_describe(qp, qpc);
 	prm_set(qpc, qpc, log_ack_req_freq, LOG_ACK_REQUEST_INTERVAL);
 	prm_set(ads, path, vhca_port_num, PORT_NUMBER);
-	if (qp->ibv.qp_type == IBV_QPT_UD) {
-		prm_set(qpc, qpc, mtu, IBV_MTU_4096);
-		prm_set(qpc, qpc, log_msg_max, LOG_DATAGRAM_SIZE);
+	if (qp->transport->fixed_mtu) {
+		prm_set(qpc, qpc, mtu, qp->transport->fixed_mtu);
+		prm_set(qpc, qpc, log_msg_max,
+			log2_up(256) + qp->transport->fixed_mtu - IBV_MTU_256);
 	}
 	if (mask & IBV_QP_PATH_MTU) {
 		prm_set(qpc, qpc, mtu, attr->path_mtu);
@@ -241,11 +202,11 @@ static uint32_t select_fields(const struct qp *qp, const struct transition *tran
 
 	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
 		mask |= IBV_QP_ACCESS_FLAGS;
-	mask &= transition->optional[qp->ibv.qp_type - IBV_QPT_RC];
+	mask &= masks_of(qp, transition)->optional;
 	for (size_t i = 0; i < ARRAY_SIZE(selectors); i++)
 		if (mask & selectors[i].attribute)
 			selected |= selectors[i].selector;
-	if (qp->ibv.qp_type == IBV_QPT_UC)
+	if (!qp->transport->reliable)
 		selected &= ~(PRM_QP_OPTPAR_RRE | PRM_QP_OPTPAR_RAE);
 	return selected;
 }
@@ -257,7 +218,7 @@ static int run_transition(struct qp *qp, const struct transition *transition,
 	struct prm_rst2init_qp_in in = { 0 }; /* each command that takes a context has this form */
 	int error;
 
-	/* These take only the number, and a dead card is as good as in either state. */
+	/* 2RST and 2ERR take only the number. Like a destroy, they succeed on a dead card. */
 	if (transition->from == IBV_QPS_UNKNOWN)
 		return hca_destroy(hca, transition->opcode, qp->number);
 
@@ -286,7 +247,7 @@ static void empty_queues(struct qp *qp)
 	if (recv_cq != send_cq)
 		cq_purge(recv_cq, qp);
 
-	/* Under each CQ's lock too, since an orphaned CQ reads these to find what to flush. */
+	/* Under each CQ's lock too, since a dead card's CQ reads these to find what to flush. */
 	queue_lock(&qp->sq.lock);
 	queue_lock(&send_cq->lock);
 	qp->sq.requests = qp->sq.block = qp->sq.after_umr = 0;
@@ -414,7 +375,7 @@ int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *i
 		.retry_cnt = prm_get(qpc, &qpc, retry_count),
 		.rnr_retry = prm_get(qpc, &qpc, rnr_retry),
 	};
-	if (qp->ibv.qp_type != IBV_QPT_UD)
+	if (qp->transport->connected)
 		path_read(qp->object.context->adapter, path, &attr->ah_attr);
 	*init_attr = (struct ibv_qp_init_attr){
 		.qp_context = qp->ibv.qp_context,

@@ -45,10 +45,11 @@ static int srq_destroy(struct object *object)
 
 	if (error)
 		return error;
-	rings_hide(adapter, &srq->rings);
-	error = adapter_destroy(adapter, &adapter->srqs, &srq->number, PRM_CMD_OP_DESTROY_RMP);
+	rings_unregister(adapter, &srq->rings);
+	error = adapter_destroy_object(adapter, &adapter->srqs, &srq->number,
+				       PRM_CMD_OP_DESTROY_RMP);
 	if (error) {
-		rings_show(adapter, &srq->rings, srq->number);
+		rings_register(adapter, &srq->rings, srq->number);
 		return error;
 	}
 	events_withdraw(adapter, srq->events, SRQ_EVENTS);
@@ -159,8 +160,8 @@ int srq_create(struct pd *pd, struct ibv_srq_init_attr *attr, struct srq **resul
 					   srq->record_memory.dma.iova, log2_up(srq->entries),
 					   srq->log_stride, &srq->number);
 	if (!error)
-		error = adapter_list(adapter, &adapter->srqs, srq->number, srq,
-				     PRM_CMD_OP_DESTROY_RMP);
+		error = adapter_register_object(adapter, &adapter->srqs, srq->number, srq,
+						PRM_CMD_OP_DESTROY_RMP);
 	if (error) {
 		srq_free(srq);
 		return error;
@@ -169,7 +170,7 @@ int srq_create(struct pd *pd, struct ibv_srq_init_attr *attr, struct srq **resul
 	srq->ibv.handle = srq->number;
 	object_get(&pd->object);
 	object_add(&srq->object, context, &srq_type);
-	error = rings_show(adapter, &srq->rings, srq->number);
+	error = rings_register(adapter, &srq->rings, srq->number);
 	if (error) {
 		object_destroy(&srq->object);
 		return error;

@@ -69,8 +69,8 @@ static int window_destroy(struct object *object)
 {
 	struct window *window = container_of(object, struct window, handle.object);
 	struct adapter *adapter = object->context->adapter;
-	int error = adapter_destroy(adapter, &adapter->windows, &window->number,
-				    PRM_CMD_OP_DESTROY_MKEY);
+	int error = adapter_destroy_object(adapter, &adapter->windows, &window->number,
+					   PRM_CMD_OP_DESTROY_MKEY);
 
 	if (error)
 		return error;
@@ -108,8 +108,8 @@ static int create(struct pd *pd, uint32_t entries, bool remote_invalidate, struc
 	error = mkey_create(context->hca, &mkc, NULL, 0, false, &window->key);
 	window->number = window->key >> MKEY_TAG_BITS;
 	if (!error)
-		error = adapter_list(context->adapter, &context->adapter->windows, window->number,
-				     window, PRM_CMD_OP_DESTROY_MKEY);
+		error = adapter_register_object(context->adapter, &context->adapter->windows,
+						window->number, window, PRM_CMD_OP_DESTROY_MKEY);
 	if (error) {
 		heap_free(window);
 		return error;

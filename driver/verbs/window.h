@@ -20,7 +20,7 @@ struct window {
 	uint32_t key; /* as created: binding changes its tag */
 	uint32_t number; /* the key without its tag */
 	uint32_t entries;
-	_Atomic uint64_t regions; /* a hash of each that it has been asked to bind to, as a bit */
+	_Atomic uint64_t regions; /* a Bloom filter of the regions that binds have named */
 	bool update_tag; /* each configuration gives the key a new one */
 };
 

@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "prm/send_wqe.h"
 #include "verbs/ah.h"
 #include "verbs/qp.h"
 
@@ -55,7 +56,13 @@ static always_inline bool sq_has_opcode(const struct send_queue *sq, unsigned in
 	return opcode < 32 && sq->opcodes >> opcode & 1;
 }
 
-/* Says which of the two failed. */
+/* The same, and the request needs no address: the one test of the fast path. */
+static always_inline bool sq_has_short_opcode(const struct send_queue *sq, unsigned int opcode)
+{
+	return opcode < 32 && sq->short_opcodes >> opcode & 1;
+}
+
+/* The error for a request that found no room, or whose opcode the transport lacks. */
 int sq_refuse(const struct qp *qp, unsigned int opcode) __attribute__((cold));
 
 static always_inline struct prm_wqe_ctrl *sq_entry(const struct send_queue *sq, uint32_t block)
@@ -99,35 +106,38 @@ static always_inline void wqe_close(struct send_queue *sq, struct prm_wqe_ctrl *
 		wqe_extend(sq, wqe, segments);
 }
 
-/* Each of these three writes the segments at @at, and returns the place after them. */
-static always_inline void *wqe_put_remote(void *at, uint64_t address, uint32_t rkey)
+static always_inline struct prm_wqe_parts wqe_parts(uint32_t address_size,
+						    enum ibv_wr_opcode opcode)
 {
-	struct prm_wqe_raddr *remote = at;
+	return prm_wqe_parts(address_size, operations[opcode].opcode);
+}
 
+static always_inline void *wqe_at(struct prm_wqe_ctrl *wqe, uint32_t offset)
+{
+	return (uint8_t *)wqe + offset;
+}
+
+static always_inline void wqe_put_remote(struct prm_wqe_raddr *remote, uint64_t address,
+					 uint32_t rkey)
+{
 	prm_set64(wqe_raddr, remote, raddr, address);
 	prm_put(wqe_raddr, remote, rkey, rkey);
 	prm_put(wqe_raddr, remote, reserved, 0);
-	return remote + 1;
 }
 
-static always_inline void *wqe_put_atomic(void *at, uint64_t swap_or_add, uint64_t compare)
+static always_inline void wqe_put_atomic(struct prm_wqe_atomic *atomic, uint64_t swap_or_add,
+					 uint64_t compare)
 {
-	struct prm_wqe_atomic *atomic = at;
-
 	prm_set64(wqe_atomic, atomic, swap_add, swap_or_add);
 	prm_set64(wqe_atomic, atomic, compare, compare);
-	return atomic + 1;
 }
 
-static always_inline void *wqe_put_destination(void *at, const struct ibv_ah *ah, uint32_t qpn,
-					       uint32_t qkey)
+static always_inline void wqe_put_destination(struct prm_av *av, const struct ibv_ah *ah,
+					      uint32_t qpn, uint32_t qkey)
 {
-	struct prm_av *av = at;
-
 	*av = to_ah(ah)->av;
 	prm_put(av, av, qkey, qkey);
 	prm_put(av, av, dqp, prm_bits(av, extended, 1) | prm_bits(av, dqp, qpn));
-	return av + 1;
 }
 
 static always_inline void wqe_put_data(struct prm_wqe_data *data, uint32_t lkey, uint64_t address,
@@ -138,7 +148,7 @@ static always_inline void wqe_put_data(struct prm_wqe_data *data, uint32_t lkey,
 	prm_set64(wqe_data, data, addr, address);
 }
 
-/* Neither empty, which takes no segment, nor so long that its count needs care. */
+/* Neither 0, which takes no segment, nor 2 GiB or more, which byte_count cannot hold. */
 static always_inline bool length_is_plain(uint32_t length)
 {
 	return (int32_t)length > 0;
@@ -155,7 +165,7 @@ int wqe_put_bind(const struct qp *qp, void *wqe, const struct ibv_mw *mw, uint32
 		 const struct ibv_mw_bind_info *info);
 int wqe_put_invalidate(void *wqe, uint32_t key);
 
-/* Starts a UMR that changes nothing; the rest add to it. */
+/* Starts a UMR that changes nothing. The functions after it add changes. */
 void umr_wqe_start(struct umr_wqe *wqe, uint32_t key);
 void umr_wqe_select(struct umr_wqe *wqe, uint64_t fields);
 void umr_wqe_set_access(struct umr_wqe *wqe, unsigned int access);

@@ -69,7 +69,7 @@ static void a_work_request_is_followed_round_the_end_of_its_ring(void **state)
 	prm_set(wqe_inline, (struct prm_wqe_inline *)&ring[6], is_inline, 1);
 	prm_set(wqe_inline, (struct prm_wqe_inline *)&ring[6], byte_count, 13);
 	prm_set(wqe_data, &ring[0], lkey, 0x777);
-	assert_string_equal(stderr_of(prm_trace_send("card", ring, 2, 0xffff, PRM_QP_ST_RC)),
+	assert_string_equal(stderr_of(prm_trace_send("card", ring, 2, 0xffff, 0)),
 			    "bareverbs: card: wqe RDMA_WRITE ds=5 | remote rkey=0x1201 | "
 			    "inline byte_count=13 | data lkey=0x777\n");
 }
@@ -98,8 +98,8 @@ static void any_bytes_give_one_line(void **state)
 			bytes[at] = rng_next(&rng);
 		assert_one_line(stderr_of(prm_trace_event("card", (void *)bytes)));
 		assert_one_line(stderr_of(prm_trace_cqe("card", (void *)bytes)));
-		assert_one_line(
-			stderr_of(prm_trace_send("card", bytes, size / PRM_SEND_WQE_BB, i, i % 3)));
+		assert_one_line(stderr_of(prm_trace_send("card", bytes, size / PRM_SEND_WQE_BB, i,
+							 i % 2 * sizeof(struct prm_av))));
 		store_be32(bytes, opcode << 16);
 		assert_one_line(stderr_of(prm_trace_command("card", bytes, size)));
 		store_be32(bytes, 0);
