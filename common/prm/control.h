@@ -77,9 +77,11 @@ enum prm_health_syndrome {
 /* The op_mod of a capability command is its group << 1, with bit 0 set for current values. */
 enum prm_cap_group {
 	PRM_CAP_GENERAL = 0,
+	PRM_CAP_ETHERNET_OFFLOADS = 1,
 	PRM_CAP_ODP = 2,
 	PRM_CAP_ATOMIC = 3,
 	PRM_CAP_ROCE = 4,
+	PRM_CAP_FLOW_TABLE = 7,
 };
 
 enum {
@@ -117,6 +119,8 @@ enum prm_register {
 	PRM_REG_PMTU = 0x5003,
 	PRM_REG_PTYS = 0x5004,
 	PRM_REG_PAOS = 0x5006,
+	PRM_REG_PFCC = 0x5007,
+	PRM_REG_PPCNT = 0x5008,
 	PRM_REG_PVLC = 0x500f,
 	PRM_REG_NODE_DESC = 0x6001,
 	PRM_REG_HOST_ENDIANNESS = 0x7004,

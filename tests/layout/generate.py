@@ -22,6 +22,7 @@ KERNEL_IDIOMS = """\
 typedef __u8 u8; typedef __u16 u16; typedef __u32 u32; typedef __u64 u64;
 #define __packed __attribute__((packed))
 #define struct_group(name, ...) struct { __VA_ARGS__ }
+#define DECLARE_FLEX_ARRAY(type, name) type name[0]
 #define BIT(n) (1ul << (n))
 #define BIT_ULL(n) (1ull << (n))
 #define cpu_to_be16(n) (n)

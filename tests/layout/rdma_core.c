@@ -9,10 +9,13 @@
 #include <infiniband/mlx5dv.h>
 
 #include "check.h"
+#include "prm/ethernet.h"
 
 /* clang-format off */
 VALUE(UMR_CHECK_QPN, MLX5_WQE_UMR_CTRL_FLAG_CHECK_QPN)
 VALUE(CQE_VENDOR_SYNDROME_ODP_PFAULT, MLX5_CQE_VENDOR_SYNDROME_ODP_PFAULT)
+VALUE(CQE_L3_HDR_TYPE_IPV6, MLX5_CQE_L3_HDR_TYPE_IPV6)
+VALUE(CQE_L3_HDR_TYPE_IPV4, MLX5_CQE_L3_HDR_TYPE_IPV4)
 MEMBER(cqe, timestamp, mlx5_cqe64, timestamp)
 /* clang-format on */
 
