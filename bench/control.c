@@ -181,6 +181,14 @@ static const struct bench_row control_rows[] = {
 		.goal = 3,
 	},
 	{
+		.name = "control-slow",
+		.title = "Commands of 200 us from one thread",
+		.unit = "k/s",
+		BESIDE_STOCK("BAREVERBS_FAULT=cmd-latency-us=200", command_rate, 1),
+		.bound = BENCH_AT_LEAST,
+		.goal = 1,
+	},
+	{
 		.name = "control-threads",
 		.title = "Commands of 200 us from 16 threads",
 		.unit = "k/s",
