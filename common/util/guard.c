@@ -5,22 +5,15 @@
  */
 #include "util/guard.h"
 
-#include <pthread.h>
-#include <signal.h>
-#include <string.h>
 #include <ucontext.h>
 
-#include "util/log.h"
-
-#ifndef __has_feature
-#define __has_feature(feature) 0
-#endif
+#include "util/sanitizer.h"
 
 /*
  * Sanitizers do not see into assembly. AddressSanitizer is told of each copy. ThreadSanitizer is
  * told only of the hand-over words: what orders a DMA may well have passed through another process.
  */
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#if SANITIZING_ADDRESSES
 void __asan_loadN(void *address, long length);
 void __asan_storeN(void *address, long length);
 #define note_copy(to, from, n) (__asan_loadN((void *)(from), n), __asan_storeN(to, n))
@@ -28,7 +21,7 @@ void __asan_storeN(void *address, long length);
 #define note_copy(to, from, n) ((void)0)
 #endif
 
-#if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
+#if SANITIZING_THREADS
 #include <sanitizer/tsan_interface.h>
 #define note_acquire(word) __tsan_acquire((void *)(word))
 #define note_release(word) __tsan_release(word)
@@ -92,6 +85,20 @@ extern const struct fixup __stop_guard_fixups[] __attribute__((visibility("hidde
 #error "bareverbs has guarded access for x86-64 and arm64 only"
 #endif
 
+static guard_rescuer *rescuer;
+
+void guard_set_rescuer(guard_rescuer *function)
+{
+	__atomic_store_n(&rescuer, function, __ATOMIC_RELEASE);
+}
+
+static cold_path bool rescue(void *to, const void *from, size_t length)
+{
+	guard_rescuer *function = __atomic_load_n(&rescuer, __ATOMIC_ACQUIRE);
+
+	return function && function(to, from, length);
+}
+
 /*
  * Lowest address first, and no byte twice: programs wait on the last byte of a message. x86's
  * string move keeps no such order, and is slower on lines that another core holds, and under QEMU.
@@ -110,7 +117,7 @@ static always_inline bool copy_upwards(char *to, const char *from, size_t length
 		GUARDED(MOVE_1, to, from, SCRATCH);
 	return true;
 fault:
-	return false;
+	return rescue(to, from, length);
 }
 
 static cold_path bool copy_downwards(char *to, const char *from, size_t length)
@@ -121,7 +128,7 @@ static cold_path bool copy_downwards(char *to, const char *from, size_t length)
 		GUARDED(MOVE_1, to + length - 1, from + length - 1, SCRATCH);
 	return true;
 fault:
-	return false;
+	return rescue(to, from, length);
 }
 
 bool guard_copy(void *to, const void *from, size_t length)
@@ -138,7 +145,7 @@ bool guard_load32(const void *from, uint32_t *value)
 	note_acquire(from);
 	return true;
 fault:
-	return false;
+	return rescue(value, from, sizeof(*value));
 }
 
 bool guard_store32(void *to, uint32_t value)
@@ -147,7 +154,7 @@ bool guard_store32(void *to, uint32_t value)
 	GUARDED(STORE_RELEASE, to, &value, SCRATCH);
 	return true;
 fault:
-	return false;
+	return rescue(to, &value, sizeof(value));
 }
 
 bool guard_compare_exchange64(void *word, uint64_t *expected, uint64_t desired)
@@ -160,19 +167,22 @@ bool guard_compare_exchange64(void *word, uint64_t *expected, uint64_t desired)
 	*expected = operands[0];
 	return true;
 fault:
-	return false;
+	/* The program cannot write to this word, so two steps are as good as one. */
+	if (!rescue(operands, word, sizeof(desired)) ||
+	    (operands[0] == *expected && !rescue(word, &desired, sizeof(desired))))
+		return false;
+	*expected = operands[0];
+	return true;
 }
-
-static struct sigaction earlier_segv, earlier_bus;
-static int install_error;
 
 static uintptr_t resolve(const int32_t *distance)
 {
 	return (uintptr_t)distance + (uintptr_t)(intptr_t)*distance;
 }
 
-static bool recover(ucontext_t *context)
+bool guard_recover(void *signal_context)
 {
+	ucontext_t *context = signal_context;
 	const uintptr_t counter = PROGRAM_COUNTER(context);
 
 	for (const struct fixup *it = __start_guard_fixups; it != __stop_guard_fixups; it++) {
@@ -182,57 +192,4 @@ static bool recover(ucontext_t *context)
 		}
 	}
 	return false;
-}
-
-static void on_fault(int number, siginfo_t *info, void *context)
-{
-	static const struct sigaction by_default = { .sa_handler = SIG_DFL };
-	struct sigaction *earlier = number == SIGSEGV ? &earlier_segv : &earlier_bus;
-	const struct sigaction action = *earlier;
-	const bool sent = info->si_code <= 0;
-
-	if ((!sent && recover(context)) || (sent && action.sa_handler == SIG_IGN))
-		return;
-	if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
-		/* A real fault happens again on return, and the core file then shows its place. */
-		sigaction(number, &by_default, NULL);
-		if (sent)
-			raise(number);
-		return;
-	}
-	if (action.sa_flags & SA_RESETHAND)
-		*earlier = by_default;
-	if (action.sa_flags & SA_SIGINFO)
-		action.sa_sigaction(number, info, context);
-	else
-		action.sa_handler(number);
-}
-
-/* The earlier handler will be called from ours, which therefore blocks what that one did. */
-static int take_signal(int number, struct sigaction *earlier)
-{
-	struct sigaction action = { .sa_sigaction = on_fault };
-
-	if (sigaction(number, NULL, earlier))
-		return -1;
-	action.sa_mask = earlier->sa_mask;
-	action.sa_flags = SA_SIGINFO | SA_ONSTACK | (earlier->sa_flags & (SA_NODEFER | SA_RESTART));
-	return sigaction(number, &action, NULL);
-}
-
-static void take_signals(void)
-{
-	if (take_signal(SIGSEGV, &earlier_segv) || take_signal(SIGBUS, &earlier_bus))
-		install_error = errno;
-}
-
-int guard_install(void)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, take_signals);
-	if (install_error)
-		return refuse(install_error, "cannot handle memory faults: %s",
-			      strerror(install_error));
-	return 0;
 }

@@ -11,7 +11,31 @@
  */
 int guard_install(void);
 
-/* Each is false if it faulted. A copy may then be partly done. Its two sides may overlap. */
+/*
+ * After that, and with effect from the next intercept_install(): keeps the signals even from a
+ * program that sets a handler of its own, or blocks them. It sees no difference.
+ */
+void guard_hold_signals(void);
+
+extern _Thread_local bool guard_thread_is_ready;
+void guard_make_thread_ready(void) cold_path;
+
+/* Comes before guarded access in a thread of the program's, which may have blocked the signals. */
+static inline void guard_enter(void)
+{
+	if (unlikely(!guard_thread_is_ready))
+		guard_make_thread_ready();
+}
+
+/* Is given what remains of an access that faulted, as a copy. True if it has done that. */
+typedef bool guard_rescuer(void *to, const void *from, size_t length);
+void guard_set_rescuer(guard_rescuer *function);
+
+/* For the signal handler. If a guarded access faulted, makes it go on and gives true. */
+bool guard_recover(void *signal_context);
+
+/* Each is false if it faulted beyond rescue. A copy may then be partly done. Its two sides may
+ * overlap. */
 bool guard_copy(void *to, const void *from, size_t length);
 
 /* Aligned and atomic, with the bytes as they lie in memory: an acquire, a release, and both. */

@@ -6,10 +6,10 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "util/env.h"
+#include "util/file.h"
 
 #define PREFIX "bareverbs: "
 #define ELLIPSIS "..."
@@ -38,8 +38,7 @@ void log_line(const char *format, ...)
 			line[i] = '?';
 	line[length++] = '\n';
 
-	/* Unlike write(), this is no cancellation point: callers may hold locks. */
-	syscall(SYS_write, STDERR_FILENO, line, length);
+	file_write(STDERR_FILENO, line, length);
 	errno = saved_errno;
 }
 

@@ -1,4 +1,5 @@
 common_sources += files(
-  'env.c', 'guard.c', 'heap.c', 'inet.c', 'log.c', 'memlock.c', 'pci.c', 'table.c', 'thread.c',
-  'tree.c',
+  'env.c', 'fd.c', 'file.c', 'guard.c', 'guard_signals.c', 'heap.c', 'inet.c', 'intercept.c',
+  'log.c', 'maps.c', 'memlock.c', 'pci.c', 'table.c', 'thread.c', 'tree.c',
+  'divert_' + host_machine.cpu_family() + '.c',
 )

@@ -23,8 +23,8 @@
 #include <bareverbs.h>
 
 #include "hca/umr.h"
-#include "odp/maps.h"
 #include "util/list.h"
+#include "util/maps.h"
 #include "util/tree.h"
 
 /* A card, as the pager knows it. */

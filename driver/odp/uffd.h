@@ -3,7 +3,7 @@
 #ifndef ODP_UFFD_H
 #define ODP_UFFD_H
 
-#include "odp/maps.h"
+#include "util/maps.h"
 
 struct uffd_event {
 	uint64_t start, end;

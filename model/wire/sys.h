@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "util/fd.h"
+
 static inline int sys_open(const char *path, int flags, mode_t mode)
 {
 	return (int)syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, mode);
@@ -19,8 +21,7 @@ static inline int sys_open(const char *path, int flags, mode_t mode)
 /* Takes -1 too. */
 static inline void sys_close(int fd)
 {
-	if (fd >= 0)
-		syscall(SYS_close, fd);
+	fd_close(fd);
 }
 
 static inline ssize_t sys_read(int fd, void *data, size_t length)

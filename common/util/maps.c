@@ -1,14 +1,16 @@
 /* SPDX-License-Identifier: MIT */
 /* Asks /proc/self/maps: by PROCMAP_QUERY from Linux 6.11, and by reading its text before that. */
-#include "odp/maps.h"
+#include "util/maps.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "util/intercept.h"
 #include "util/log.h"
 
 /* The kernel's struct procmap_query, which the headers that we build with may lack. */
@@ -36,11 +38,18 @@ int maps_open(void)
 			: maps;
 }
 
+/* It may run inside any call of the program's, so it passes no hook and keeps no reason. */
+int maps_open_briefly(void)
+{
+	return (int)direct_call(SYS_openat, AT_FDCWD, "/proc/thread-self/maps",
+				O_RDONLY | O_CLOEXEC);
+}
+
 static int query_next(int maps, uint64_t address, struct area *area)
 {
 	struct query query = { .size = sizeof(query), .flags = QUERY_OR_NEXT, .address = address };
 
-	if (ioctl(maps, QUERY, &query))
+	if (syscall(SYS_ioctl, maps, QUERY, &query))
 		return errno == ENOENT ? -ENOENT : -ENOTTY;
 	*area = (struct area){
 		.start = query.start,
@@ -49,6 +58,9 @@ static int query_next(int maps, uint64_t address, struct area *area)
 		.writable = query.rights & QUERY_WRITABLE,
 		.shared = query.rights & QUERY_SHARED,
 		.anonymous = !query.inode && !query.major && !query.minor,
+		.device = makedev(query.major, query.minor),
+		.inode = query.inode,
+		.offset = query.offset,
 	};
 	return 0;
 }
@@ -56,6 +68,7 @@ static int query_next(int maps, uint64_t address, struct area *area)
 /* "start-end rwxp offset major:minor inode", and perhaps the beginning of a name. */
 static bool parse_line(char *line, struct area *area)
 {
+	unsigned int major;
 	char *rest;
 
 	area->start = strtoull(line, &rest, 16);
@@ -67,15 +80,20 @@ static bool parse_line(char *line, struct area *area)
 	area->readable = rest[1] == 'r';
 	area->writable = rest[2] == 'w';
 	area->shared = rest[4] == 's';
-	rest = strchr(rest + strlen(" rwxp "), ' ');
-	area->anonymous = rest && !strncmp(rest, " 00:00 0 ", strlen(" 00:00 0 "));
-	return rest;
+	area->offset = strtoull(rest + strlen(" rwxp "), &rest, 16);
+	major = strtoul(rest, &rest, 16);
+	if (*rest != ':')
+		return false;
+	area->device = makedev(major, strtoul(rest + 1, &rest, 16));
+	area->inode = strtoull(rest, NULL, 10);
+	area->anonymous = !area->device && !area->inode;
+	return true;
 }
 
 static int visit_text(int maps, uint64_t start, uint64_t end,
 		      int (*visit)(const struct area *, void *), void *context)
 {
-	char text[4096], line[96];
+	char text[2048], line[112];
 	size_t length = 0;
 	off_t offset = 0;
 	ssize_t got;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The kernel's view of this process's address space. Nothing here allocates. */
-#ifndef ODP_MAPS_H
-#define ODP_MAPS_H
+#ifndef UTIL_MAPS_H
+#define UTIL_MAPS_H
 
 #include "util/base.h"
 
@@ -10,10 +10,12 @@ struct area {
 	uint64_t start, end;
 	bool readable, writable, shared;
 	bool anonymous; /* no file is behind it, not even one in memory */
+	uint64_t device, inode, offset; /* of that file */
 };
 
-/* Returns a descriptor for maps_next(). */
+/* Each returns a descriptor for the rest. The second works only while the calling thread lives. */
 int maps_open(void);
+int maps_open_briefly(void);
 
 /* The area that holds @address, or else the next above it; -ENOENT if there is none. */
 int maps_next(int maps, uint64_t address, struct area *area);

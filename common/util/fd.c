@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: MIT */
+/* Moves the library's descriptors out of the program's way, and remembers which they are. */
+#include "util/fd.h"
+
+#include <fcntl.h>
+#include <linux/close_range.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Ours start here, which leaves all that select() can take to the program. */
+#define FLOOR 1024
+
+/* A higher descriptor works, but is not protected. */
+#define KEPT_MOST 65536
+
+/* For each kept descriptor a digest of its file, since a raw system call can still close it. */
+static _Atomic uint32_t marks[KEPT_MOST];
+static atomic_uint marks_end;
+static _Atomic pid_t keeper;
+
+/* 0 if @fd is not open. All eventfds look alike. */
+static uint32_t digest(int fd)
+{
+	const int saved_errno = errno;
+	struct stat status;
+	const bool open = !syscall(SYS_fstat, fd, &status);
+
+	errno = saved_errno;
+	return open ? (uint32_t)(status.st_ino << 12 ^ status.st_dev << 1) | 1 : 0;
+}
+
+static int mark(int fd)
+{
+	unsigned int end = marks_end;
+
+	if (fd < 0 || fd >= KEPT_MOST)
+		return fd;
+	keeper = getpid();
+	marks[fd] = digest(fd);
+	while (end <= (unsigned int)fd && !atomic_compare_exchange_weak(&marks_end, &end, fd + 1))
+		;
+	return fd;
+}
+
+/* Under a low limit on descriptors, ours take its top quarter. */
+static int copy_high(int fd)
+{
+	const int saved_errno = errno;
+	struct rlimit limit = { 0 };
+	int copy;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	copy = (int)syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC,
+			    min_u64(FLOOR, limit.rlim_cur - limit.rlim_cur / 4));
+	errno = saved_errno;
+	return copy;
+}
+
+int fd_keep(int fd)
+{
+	const int copy = fd >= 0 && fd < FLOOR ? copy_high(fd) : -1;
+
+	if (copy < 0)
+		return mark(fd);
+	syscall(SYS_close, fd);
+	return mark(copy);
+}
+
+int fd_keep_copy(int fd)
+{
+	const int copy = copy_high(fd);
+
+	return mark(copy >= 0 ? copy : (int)syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 0));
+}
+
+int fd_keep_beside(int fd)
+{
+	/* Each copy is a descriptor that the program cannot have, so only the first few get one. */
+	enum { COPIED_BELOW = 128 };
+	const int copy = fd >= 0 && fd < COPIED_BELOW ? copy_high(fd) : -1;
+
+	return mark(copy >= 0 ? copy : fd);
+}
+
+bool fd_release(int fd)
+{
+	const uint32_t kept = fd >= 0 && fd < KEPT_MOST ? atomic_exchange(&marks[fd], 0) : 0;
+
+	return fd >= 0 && (!kept || kept == digest(fd));
+}
+
+void fd_close(int fd)
+{
+	const int saved_errno = errno;
+
+	if (fd_release(fd))
+		syscall(SYS_close, fd);
+	errno = saved_errno;
+}
+
+bool fd_is_kept(int fd)
+{
+	const uint32_t kept = (unsigned int)fd < marks_end ? marks[fd] : 0;
+
+	/* The child of a vfork() sees these marks, and has descriptors of its own. */
+	return kept && keeper == getpid() && kept == digest(fd);
+}
+
+static int close_span(unsigned int first, unsigned int last, int flags)
+{
+	return syscall(SYS_close_range, first, last, flags) ? -errno : 0;
+}
+
+int fd_close_others(unsigned int first, unsigned int last, int flags)
+{
+	const int saved_errno = errno;
+	const unsigned int end = flags & CLOSE_RANGE_CLOEXEC ? 0 : marks_end;
+	unsigned int from = first;
+	int error = 0;
+
+	for (unsigned int fd = first; !error && fd <= last && fd < end; fd++) {
+		if (!fd_is_kept((int)fd))
+			continue;
+		if (from < fd)
+			error = close_span(from, fd - 1, flags);
+		from = fd + 1;
+	}
+	if (!error && (from <= last || from == first))
+		error = close_span(from, last, flags);
+	errno = saved_errno;
+	return error;
+}
+
+static void forget_in_child(void)
+{
+	for (unsigned int fd = 0; fd < marks_end; fd++)
+		if (marks[fd])
+			marks[fd] = 0;
+	marks_end = 0;
+}
+
+__attribute__((constructor)) static void survive_fork(void)
+{
+	pthread_atfork(NULL, NULL, forget_in_child);
+}
