@@ -37,6 +37,7 @@ struct model {
 	uint64_t now;
 	uint64_t firmware_due; /* when firmware next has work */
 	bool running; /* initialized, healthy and bus master: the engine may work */
+	bool holds_receipts; /* completions that wait for engine_release_receipts() */
 	struct model_counters counters;
 	struct card_port port;
 	struct prm_cmd_hca_cap caps; /* the current ones, as are the next three */

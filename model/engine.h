@@ -40,4 +40,14 @@ void engine_receive(struct model *model, const struct model_route *route, const 
 		    size_t length);
 void engine_dma_changed(struct model *model);
 
+/* As model_peer_departed(). */
+void engine_peer_departed(struct model *model, uint16_t lid, const _Atomic uint64_t *notes,
+			  size_t count);
+
+/* Sends the acknowledgements of the messages just received, and then completes their receives. */
+void engine_release_receipts(struct model *model);
+
+/* The card has stopped running, so its peers must not wait for the answers that it owes. */
+void engine_halt(struct model *model);
+
 #endif

@@ -63,6 +63,8 @@ uint64_t model_progress(struct model *model, uint64_t now)
 	uint64_t engine_due;
 
 	model->now = now;
+	if (model->holds_receipts)
+		engine_release_receipts(model);
 	if (unlikely(now >= model->firmware_due))
 		run_firmware(model);
 	engine_due = likely(model->running) ? engine_progress(model) : TIME_NEVER;
@@ -75,6 +77,14 @@ void model_receive(struct model *model, uint64_t now, const struct model_route *
 	model->now = now;
 	if (likely(model->running))
 		engine_receive(model, route, packet, length);
+}
+
+void model_peer_departed(struct model *model, uint64_t now, uint16_t lid,
+			 const _Atomic uint64_t *notes, size_t count)
+{
+	model->now = now;
+	if (model->running)
+		engine_peer_departed(model, lid, notes, count);
 }
 
 void model_dma_changed(struct model *model)

@@ -27,7 +27,7 @@ struct model_config {
 	uint8_t mac[6];
 	unsigned int mtu; /* the most payload that the link carries: 256 to 4096 */
 	unsigned int
-		window; /* the most packets that a QP has in flight; 0 if the link pushes back */
+		window; /* the most packets in flight from all QPs; 0 if the link pushes back */
 	bool quiet; /* the driver traces commands and events, so the model need not */
 	struct faults faults;
 };
@@ -36,12 +36,30 @@ struct model_config {
 struct model_route {
 	uint16_t slid, dlid; /* InfiniBand */
 	uint16_t udp_sport; /* RoCE v2; 0 means RoCE v1 */
+	uint16_t vlan_id; /* RoCE and Ethernet; 0 for no tag */
 	uint8_t sl;
 	bool global; /* always so on RoCE; the rest is zero if not */
+	uint8_t ethernet; /* not 0 if the packet is a whole Ethernet frame; global is then set too
+			   */
+	uint8_t reliable; /* not 0 if it should wait for a live receiver, however long; not sent */
 	uint8_t traffic_class, hop_limit;
 	uint8_t smac[6], dmac[6];
 	uint32_t flow_label;
 	uint8_t sgid[16], dgid[16];
+};
+
+/*
+ * Where the wire allows it, each QP keeps a note of the answer that it owes, in a word that its
+ * peer's card can read. The wire knows only one bit: that the answer is still being worked on.
+ */
+#define MODEL_NOTES (1U << 17)
+#define MODEL_NOTE_ANSWERING (UINT64_C(1) << 63)
+
+/* The wire's record of a search for a late answer. One whose card is 0 has not begun. */
+struct model_inquiry {
+	uint64_t card, mark;
+	unsigned int stage;
+	uint64_t note; /* the peer's, or 0 */
 };
 
 struct model_ops {
@@ -60,6 +78,18 @@ struct model_ops {
 	 */
 	void *(*reserve)(void *opaque, const struct model_route *route, size_t length);
 	void (*transmit)(void *opaque, size_t length);
+
+	/*
+	 * Optional, both or neither: for a wire that loses nothing. The first gives the place of a
+	 * QP's note, or NULL. The second is true while something that was sent to @qpn before
+	 * @inquiry began, or the answer to it, may still be in a queue of a live card.
+	 */
+	_Atomic uint64_t *(*note)(void *opaque, uint32_t qpn);
+	bool (*in_transit)(void *opaque, const struct model_route *route, uint32_t qpn,
+			   struct model_inquiry *inquiry);
+
+	/* Optional, for a wire without notes. What was transmitted leaves the process now. */
+	void (*flush)(void *opaque);
 
 	/* Optional. Sees each packet that the port sends to itself, bypassing the wire. */
 	void (*looped)(void *opaque, const struct model_route *route, const void *packet,
@@ -110,6 +140,10 @@ uint64_t model_progress(struct model *model, uint64_t now);
 /* Takes a packet, which may hold anything. Call model_progress() after a batch of them. */
 void model_receive(struct model *model, uint64_t now, const struct model_route *route,
 		   const void *packet, size_t length);
+
+/* The card with @lid has gone, and all its packets have been received. It left @count notes. */
+void model_peer_departed(struct model *model, uint64_t now, uint16_t lid,
+			 const _Atomic uint64_t *notes, size_t count);
 
 /* A mapping was removed: forget every answer of ops->dma(). */
 void model_dma_changed(struct model *model);

@@ -14,8 +14,12 @@
 
 void fw_function_review(struct model *model)
 {
+	const bool was_running = model->running;
+
 	model->running = model->firmware->state == FW_RUNNING && model->pci->bus_master &&
 			 !fw_health_dead(model);
+	if (was_running && !model->running)
+		engine_halt(model);
 	firmware_wake(model, 0);
 }
 

@@ -48,6 +48,36 @@ static void on_transmit(void *opaque, size_t length)
 	host->wire->ops->transmit(host->wire, length);
 }
 
+static _Atomic uint64_t *on_note(void *opaque, uint32_t qpn)
+{
+	struct host *host = opaque;
+
+	return host->wire->ops->note(host->wire, qpn);
+}
+
+static bool on_in_transit(void *opaque, const struct model_route *route, uint32_t qpn,
+			  struct model_inquiry *inquiry)
+{
+	struct host *host = opaque;
+
+	return host->wire->ops->in_transit(host->wire, route, qpn, inquiry);
+}
+
+static void on_flush(void *opaque)
+{
+	struct host *host = opaque;
+
+	host->wire->ops->flush(host->wire, host->now);
+}
+
+static void on_departed(void *opaque, uint16_t lid, const _Atomic uint64_t *notes, size_t count)
+{
+	struct host *host = opaque;
+
+	model_peer_departed(host->model, host->now, lid, notes, count);
+	host->due = 0;
+}
+
 static void on_looped(void *opaque, const struct model_route *route, const void *packet,
 		      size_t length)
 {
@@ -73,6 +103,8 @@ void host_deliver(void *opaque, const struct model_route *route, const void *pac
 {
 	struct host *host = opaque;
 
+	if (unlikely(route->ethernet))
+		return; /* the model has no Ethernet queues */
 	if (unlikely(host->capture))
 		capture_received(host->capture, route, packet, length);
 	model_receive(host->model, host->now, route, packet, length);
@@ -130,6 +162,14 @@ static int create_model(struct host *host)
 	host->model_ops = model_ops;
 	if (host->capture)
 		host->model_ops.looped = on_looped;
+	if (host->wire->ops->note) {
+		host->model_ops.note = on_note;
+		host->model_ops.in_transit = on_in_transit;
+	} else {
+		host->model_ops.flush = on_flush;
+	}
+	host->wire->departed = on_departed;
+	host->wire->opaque = host;
 	host->model = model_create(&host->config, &host->model_ops, host);
 	return host->model ? 0 : refuse(ENOMEM, "no memory for the model");
 }

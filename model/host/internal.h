@@ -77,6 +77,7 @@ static inline void host_unlock(struct host *host)
 
 /* progress.c. The first, under the lock, runs the model and leaves the rest to the thread. */
 void host_advance(struct host *host);
+void host_drain(struct host *host, uint64_t deadline); /* until it has nothing left to send */
 int host_start_thread(struct host *host);
 void host_stop_thread(struct host *host);
 

@@ -57,6 +57,12 @@
 #define MOST_IDLE_POLLS 256
 #define YIELD_RAN_ANOTHER (2 * NS_PER_US)
 
+/*
+ * A real-time thread's yield lets no ordinary thread run, though one may hold the lock, serve a
+ * page fault or be the peer. When it has polled in vain for this long, it sleeps in between.
+ */
+#define REAL_TIME_PATIENCE (200 * NS_PER_US)
+
 static void run_model(struct host *host)
 {
 	host->congested = false;
@@ -92,7 +98,9 @@ static unsigned int work(struct host *host)
 
 static uint64_t next_due(const struct host *host)
 {
-	return host->congested ? min_u64(host->due, host->now + CONGESTION_RETRY) : host->due;
+	const uint64_t due = min_u64(host->due, host->wire->due);
+
+	return host->congested ? min_u64(due, host->now + CONGESTION_RETRY) : due;
 }
 
 /* The program's thread may never call again: wakes the other if it would oversleep a timer. */
@@ -112,18 +120,35 @@ void host_advance(struct host *host)
 	hand_over_to_thread(host);
 }
 
+void host_drain(struct host *host, uint64_t deadline)
+{
+	for (host_advance(host);
+	     (host->due <= host->now || host->congested) && host->now < deadline;
+	     host_advance(host))
+		if (host->congested)
+			thread_give_way();
+}
+
 /* Two programs on one core would otherwise each spin away a time slice for every message. */
 static void yield_if_idle(bool worked)
 {
 	static _Thread_local unsigned int idle_polls, polls_per_yield;
+	static _Thread_local uint64_t idle_since;
 	uint64_t before;
 
-	if (worked || ++idle_polls < polls_per_yield) {
-		idle_polls = worked ? 0 : idle_polls;
+	if (worked) {
+		idle_polls = 0;
+		idle_since = 0;
 		return;
 	}
+	if (++idle_polls < polls_per_yield)
+		return;
 	before = clock_now();
-	sched_yield();
+	idle_since = idle_since ?: before;
+	if (before - idle_since > REAL_TIME_PATIENCE)
+		thread_give_way();
+	else
+		sched_yield();
 	if (clock_now() - before > YIELD_RAN_ANOTHER)
 		polls_per_yield = max_u64(polls_per_yield / 4, FEWEST_IDLE_POLLS);
 	else
@@ -174,7 +199,7 @@ static void give_way(struct host *host, bool idle)
 	if (idle)
 		sched_yield();
 	while (atomic_load_explicit(&host->waiters, memory_order_relaxed))
-		sched_yield();
+		thread_give_way();
 	host_take_lock(host);
 }
 

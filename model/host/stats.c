@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /* What a host does at close or at exit: it writes its counters, and disconnects its wire. */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "model/host/internal.h"
 #include "model/wire/sys.h"
 #include "util/clock.h"
 #include "util/log.h"
+#include "util/thread.h"
 
 #define EXIT_PATIENCE (100 * NS_PER_MS)
 
@@ -77,13 +79,13 @@ static bool lock_at_exit(pthread_mutex_t *lock)
 	while (pthread_mutex_trylock(lock)) {
 		if (clock_now() > deadline)
 			return false;
-		sched_yield();
+		thread_give_way();
 	}
 	return true;
 }
 
-/* The card goes on working, for other threads and destructors may still use it. */
-__attribute__((destructor)) static void wind_up(void)
+/* The card goes on working, for other threads may still use it. */
+static void wind_up(int status, void *unused)
 {
 	if (!lock_at_exit(&hosts_lock))
 		return;
@@ -95,6 +97,8 @@ __attribute__((destructor)) static void wind_up(void)
 		atomic_fetch_add(&host->waiters, 1);
 		locked = lock_at_exit(&host->lock);
 		atomic_fetch_sub(&host->waiters, 1);
+		if (locked)
+			host_drain(host, clock_now() + EXIT_PATIENCE);
 		write_stats(host);
 		if (host->wire->ops->unplug)
 			host->wire->ops->unplug(host->wire);
@@ -102,4 +106,11 @@ __attribute__((destructor)) static void wind_up(void)
 			host_unlock(host);
 	}
 	unlock_hosts();
+}
+
+/* A handler that is added while the destructors run comes after the last of them. */
+__attribute__((destructor)) static void wind_up_last(void)
+{
+	if (on_exit(wind_up, NULL))
+		wind_up(0, NULL);
 }

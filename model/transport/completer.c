@@ -19,6 +19,10 @@
 #define FIRST_PROBE_LOOPED (100 * NS_PER_US)
 #define FIRST_PROBE_WIRE (2 * NS_PER_MS)
 
+/* An answer that is only late is looked for at intervals that double too. */
+#define FIRST_RECHECK (4 * NS_PER_MS)
+#define LAST_RECHECK (500 * NS_PER_MS)
+
 static uint64_t now(const struct model_qp *qp)
 {
 	return qp->engine->model->now;
@@ -49,9 +53,11 @@ void completer_start(struct model_qp *qp)
 	requester->next = requester->acked;
 	requester->sent = requester->acked;
 	requester->assigned = requester->acked;
-	requester->paced = link_window && !link_path_loops(qp->engine, &qp->path);
+	requester->asked = requester->acked;
+	if (link_window && qp->transport->reliable && !link_path_loops(qp->engine, &qp->path))
+		pacer_enrol(qp);
 	requester->max_window =
-		min_u64(requester->paced ? link_window : UINT32_MAX, 1U << LOG_MAX_WINDOW);
+		min_u64(qp_is_paced(qp) ? link_window : UINT32_MAX, 1U << LOG_MAX_WINDOW);
 	requester->window = min_u64(FIRST_WINDOW, requester->max_window);
 	renew_retries(qp);
 	task_wake(&qp->sq.task);
@@ -147,6 +153,7 @@ void completer_restart_timer(struct model_qp *qp)
 		exponent = max_u64(exponent, LOWEST_WIRE_TIMEOUT);
 	requester->deadline = now(qp) + (TIMEOUT_UNIT << exponent);
 	requester->probe_interval = 0;
+	requester->inquiry.card = 0;
 	if (link_is_lossy(qp->engine) && prm_get(qpc, &qp->context, retry_count))
 		requester->probe_interval = loops ? FIRST_PROBE_LOOPED : FIRST_PROBE_WIRE;
 	start_timer(qp);
@@ -160,12 +167,23 @@ static void go_back(struct model_qp *qp)
 	requester->current = requester->oldest;
 	requester->resending = true;
 	task_wake(&qp->sq.task);
+	if (qp_is_paced(qp))
+		pacer_settle(qp, 0);
+}
+
+/* The same, when no answer to what was sent is expected any more. */
+static void start_over(struct model_qp *qp)
+{
+	qp->requester.asked = qp->requester.acked;
+	go_back(qp);
 }
 
 static void recover_from_loss(struct model_qp *qp)
 {
 	if (qp->requester.window > SMALLEST_WINDOW)
 		qp->requester.window = max_u64(qp->requester.window / 2, SMALLEST_WINDOW);
+	if (qp_is_paced(qp))
+		pacer_note_loss(qp);
 	link_note_loss(qp->engine);
 	go_back(qp);
 }
@@ -177,11 +195,36 @@ static bool delay_is_ours(struct model_qp *qp)
 
 	if (qp_waits_for_page(qp, FAULT_GATHER) || qp_waits_for_page(qp, FAULT_RESULT))
 		return true;
-	return link_path_loops(qp->engine, &qp->path) &&
-	       (qp->requester.next == qp->requester.acked ||
-		(peer && peer->remote_qpn == qp->owner.number &&
-		 !list_empty(&peer->answer_task.link)) ||
-		(!list_empty(&qp->sq.task.link) && !qp->requester.resending));
+	if (!link_path_loops(qp->engine, &qp->path))
+		return !qp_awaits_answer(qp) && !list_empty(&qp->sq.task.link);
+	return qp->requester.next == qp->requester.acked ||
+	       (peer && peer->remote_qpn == qp->owner.number &&
+		!list_empty(&peer->answer_task.link)) ||
+	       (!list_empty(&qp->sq.task.link) && !qp->requester.resending);
+}
+
+/*
+ * A card answers at once, but the peer's model shares a CPU with its program, and may be far
+ * behind. Where the wire can tell, nothing counts as lost while it is only waiting in a queue.
+ */
+static bool answer_may_come(struct model_qp *qp)
+{
+	const struct model *model = qp->engine->model;
+	struct requester *requester = &qp->requester;
+	struct model_inquiry *inquiry = &requester->inquiry;
+
+	if (!model->ops->in_transit || link_path_loops(qp->engine, &qp->path))
+		return false;
+	if (!inquiry->card)
+		inquiry->note = 0;
+	if (!model->ops->in_transit(model->opaque, &qp->path.route, qp->remote_qpn, inquiry)) {
+		inquiry->card = 0;
+		return notes_take(qp, inquiry->note);
+	}
+	requester->probe_interval =
+		min_u64(max_u64(2 * requester->probe_interval, FIRST_RECHECK), LAST_RECHECK);
+	timer_start(&qp->engine->timers, &qp->timer, now(qp) + requester->probe_interval);
+	return true;
 }
 
 void completer_expire(struct model_qp *qp)
@@ -193,12 +236,15 @@ void completer_expire(struct model_qp *qp)
 		task_wake(&qp->sq.task);
 	} else if (!has_flights(qp) || delay_is_ours(qp)) {
 		completer_restart_timer(qp);
+	} else if (answer_may_come(qp)) {
+		return;
 	} else if (now(qp) < requester->deadline) {
 		requester->probe_interval *= 2;
 		go_back(qp);
 		start_timer(qp);
 	} else if (requester->retries) {
 		requester->retries--;
+		requester->asked = requester->acked;
 		recover_from_loss(qp);
 		completer_restart_timer(qp);
 	} else {
@@ -266,7 +312,7 @@ static void wait_after_rnr(struct model_qp *qp, unsigned int code)
 		requester->rnr_retries--;
 	requester->retries = prm_get(qpc, &qp->context, retry_count);
 	requester->rnr_waiting = true;
-	go_back(qp);
+	start_over(qp);
 	timer_start(&qp->engine->timers, &qp->timer, now(qp) + rnr_delay(code));
 }
 
@@ -359,6 +405,12 @@ static void note_progress(struct model_qp *qp)
 	struct requester *requester = &qp->requester;
 
 	requester->window = min_u64(requester->window + 1, requester->max_window);
+	if (!qp_awaits_answer(qp))
+		requester->asked = requester->acked;
+	if (qp_is_paced(qp)) {
+		pacer_note_answer(qp);
+		pacer_settle(qp, requester->next - requester->acked);
+	}
 	renew_retries(qp);
 	completer_restart_timer(qp);
 	if (requester->current != requester->newest || qp->sq.fetched != qp->sq.posted ||
@@ -393,6 +445,8 @@ void completer_receive(struct model_qp *qp, const struct packet *packet)
 		take_result(qp, packet);
 	if (requester->acked != before)
 		note_progress(qp);
+	else if (qp_is_paced(qp))
+		pacer_note_answer(qp);
 	if (caught_up && bare && !positive)
 		take_nak(qp, packet->syndrome);
 }
@@ -411,7 +465,7 @@ void completer_resume(struct model_qp *qp, enum fault_stream stream)
 		}
 	}
 	if (stream == FAULT_RESULT)
-		go_back(qp);
+		start_over(qp);
 	if (qp->transport->reliable)
 		completer_restart_timer(qp);
 	task_wake(&qp->sq.task);

@@ -167,16 +167,21 @@ static bool port_accepts(const struct model *model, const struct model_route *ro
 void engine_receive(struct model *model, const struct model_route *route, const void *bytes,
 		    size_t length)
 {
+	struct link *link = model->engine->link;
 	struct packet packet;
 
 	model->counters.rx_packets++;
 	model->counters.rx_bytes += length;
+	if (unlikely(link->receipt_count == LINK_RECEIPTS))
+		engine_release_receipts(model);
+	link->holding_receipts = model->ops->flush;
 	if (unlikely(!packet_decode(&packet, bytes, length)))
 		model->counters.rx_malformed++;
 	else if (unlikely(!port_accepts(model, route)))
 		model->counters.rx_misaddressed++;
 	else
 		deliver(model->engine, route, &packet);
+	link->holding_receipts = false;
 }
 
 /* A payload spans two pages at most. Trying both keeps the sender's fault from the receiver. */
@@ -337,4 +342,7 @@ void link_init(struct engine *engine)
 	engine->link->rng.state = config->faults.seed;
 	engine->link->lossy_until = 0;
 	timer_init(&engine->link->release, release_held);
+	engine->link->receipt_count = 0;
+	engine->model->holds_receipts = false;
+	pacer_init(engine);
 }

@@ -3,7 +3,8 @@
 #ifndef MODEL_TRANSPORT_LINK_H
 #define MODEL_TRANSPORT_LINK_H
 
-#include "model/queue/core.h"
+#include "model/queue/cq.h"
+#include "model/transport/pacer.h"
 #include "model/transport/packet.h"
 #include "util/rng.h"
 
@@ -12,6 +13,16 @@ struct path {
 	bool own; /* leads to this port */
 	bool forced; /* and gets there even if the port is down */
 };
+
+/* The completion of a receive, held back until the acknowledgement has left. See notes.c. */
+struct receipt {
+	struct model_qp *qp;
+	struct prm_cqe cqe;
+	uint32_t length;
+	uint8_t data[CQE_LARGE_DATA];
+};
+
+#define LINK_RECEIPTS 256
 
 struct link {
 	struct rng rng;
@@ -22,6 +33,12 @@ struct link {
 	struct path held_path;
 	struct packet held;
 	uint8_t held_payload[MMU_MAX_COPY];
+
+	struct pacer pacer;
+
+	bool holding_receipts; /* while a packet from a wire without notes is being received */
+	unsigned int receipt_count;
+	struct receipt receipts[LINK_RECEIPTS];
 };
 
 enum link_result {

@@ -2,6 +2,8 @@ model_sources += files(
   'completer.c',
   'datagram.c',
   'link.c',
+  'notes.c',
+  'pacer.c',
   'packet.c',
   'page_fault.c',
   'qp.c',

@@ -157,7 +157,10 @@ static void fail(struct queue_owner *owner)
 
 static void forget(struct queue_owner *owner)
 {
-	heap_free(container_of(owner, struct model_qp, owner));
+	struct model_qp *qp = container_of(owner, struct model_qp, owner);
+
+	notes_close(qp);
+	heap_free(qp);
 }
 
 const struct owner_type model_qp_type = { "QP", fail, forget };

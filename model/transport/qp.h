@@ -6,6 +6,8 @@
 #ifndef MODEL_TRANSPORT_QP_H
 #define MODEL_TRANSPORT_QP_H
 
+#include <stdatomic.h>
+
 #include "model/queue/srq.h"
 #include "model/transport/link.h"
 #include "model/transport/transport.h"
@@ -24,6 +26,8 @@ struct flight {
 	uint8_t flags; /* wqe_ctrl.fm_ce_se */
 	uint8_t fetches_before; /* counts the QP's reads and atomics */
 	uint8_t syndrome; /* if not 0, it fails when it has become the oldest */
+	uint8_t piece; /* the most packets that one request of a read asks for, if it takes several
+			*/
 };
 
 /* PSNs here run on through 32 bits: acked <= next <= sent <= assigned. */
@@ -31,11 +35,13 @@ struct requester {
 	uint32_t oldest, current, newest; /* flights; the last is one past the end */
 	uint32_t acked, next, sent, assigned;
 	uint32_t window, max_window; /* unacknowledged packets */
-	bool paced; /* only the window limits its rate, as the link has no flow control */
+	uint32_t asked; /* an answer has been asked for all before this, since it last went back */
 	uint8_t fetches, retries, rnr_retries;
 	bool rnr_waiting; /* for as long as an RNR NAK asked */
 	bool resending; /* it has gone back to the oldest PSN, and made no progress since */
 	uint64_t deadline, probe_interval;
+	struct pacer_account account;
+	struct model_inquiry inquiry;
 };
 
 /* The answer to a read or an atomic, not yet wholly sent. */
@@ -62,6 +68,9 @@ struct responder {
 	bool ack_due;
 	uint8_t ack_syndrome;
 	uint32_t replies_sent, replies_queued, atomics_done;
+
+	_Atomic uint64_t *note; /* NULL if it keeps none */
+	uint64_t note_head; /* all but the PSN */
 };
 
 /* Each of a QP's four streams of data can wait for one page fault. */
@@ -144,6 +153,17 @@ static inline struct flight *qp_flight(struct model_qp *qp, uint32_t counter)
 	return &qp->flights[counter & qp->flight_mask];
 }
 
+/* Whether the card's window limits its rate, as the link has no flow control. */
+static inline bool qp_is_paced(const struct model_qp *qp)
+{
+	return qp->requester.account.lane;
+}
+
+static inline bool qp_awaits_answer(const struct model_qp *qp)
+{
+	return (int32_t)(qp->requester.asked - qp->requester.acked) > 0;
+}
+
 static inline bool qp_waits_for_page(const struct model_qp *qp, enum fault_stream stream)
 {
 	return qp->faults[stream].state == FAULT_PENDING;
@@ -211,6 +231,36 @@ uint8_t replies_not_ready(struct model_qp *qp);
 
 /* NULL if there is no room. Requests that come again displace the replies from @psn on. */
 struct reply *replies_add(struct model_qp *qp, uint32_t psn, bool repeated);
+
+/* notes.c */
+
+/* For a QP that has just got its path, and for one that will answer no more. */
+void notes_open(struct model_qp *qp);
+void notes_close(struct model_qp *qp);
+
+/* The QP owes an answer, and has executed all up to @psn. */
+static inline void notes_write(struct model_qp *qp, uint32_t psn)
+{
+	if (qp->responder.note)
+		atomic_store_explicit(qp->responder.note,
+				      qp->responder.note_head | (psn & PSN_MASK),
+				      memory_order_release);
+}
+
+static inline void notes_clear(struct model_qp *qp)
+{
+	if (qp->responder.note)
+		atomic_store_explicit(qp->responder.note, 0, memory_order_release);
+}
+
+/* Follows notes_write(), for a QP that keeps a note. Only a fatal NAK is worth noting. */
+void notes_write_nak(struct model_qp *qp, uint8_t syndrome) cold_path;
+
+/* Takes the peer's note as the answer that it stands for. False if it says nothing new. */
+bool notes_take(struct model_qp *qp, uint64_t note);
+
+void receipts_hold(struct model_qp *qp, const struct prm_cqe *cqe, const void *data,
+		   uint32_t length);
 
 /* datagram.c */
 bool datagram_address(struct model_qp *qp, const struct prm_av *av, struct path *path,

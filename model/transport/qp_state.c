@@ -136,6 +136,8 @@ static bool connect_path(struct model_qp *qp, const struct prm_qpc *context)
 	qp->log_mtu = log_mtu;
 	qp->remote_qpn = prm_get(qpc, context, remote_qpn);
 	qp->responder.expected = prm_get(qpc, context, next_rcv_psn);
+	qp->path.route.reliable = qp->transport->reliable;
+	notes_open(qp);
 	return true;
 }
 
@@ -218,6 +220,8 @@ void model_qp_fail(struct model_qp *qp)
 	/* It may be waiting for room on the wire, which a flush does not need. */
 	list_remove(&qp->sq.task.link);
 	task_wake(&qp->sq.task);
+	if (qp_is_paced(qp))
+		pacer_settle(qp, 0);
 }
 
 void model_qp_break(struct model_qp *qp, enum prm_event event)
@@ -268,15 +272,19 @@ int handle_qp_to_error(struct model *model, struct command *command)
 
 void model_qp_stop(struct model_qp *qp)
 {
-	/* Software has seen these messages complete, so their sender must too. */
-	if (qp->responder.ack_due && qp->engine->model->running) {
-		qp->responder.ack_due = qp->responder.replies_sent == qp->responder.replies_queued;
-		qp->responder.replies_sent = qp->responder.replies_queued;
+	/*
+	 * Software has seen these messages complete, so their sender must too. If the ring is full,
+	 * or the acknowledgement is behind a read, the note says it.
+	 */
+	if (qp->responder.ack_due && qp->responder.replies_sent == qp->responder.replies_queued &&
+	    qp->engine->model->running)
 		replies_run(&qp->answer_task);
-	}
+	notes_close(qp);
 	timer_cancel(&qp->engine->timers, &qp->timer);
 	list_remove(&qp->sq.task.link);
 	list_remove(&qp->answer_task.link);
+	if (qp_is_paced(qp))
+		pacer_settle(qp, 0);
 }
 
 int handle_qp_to_reset(struct model *model, struct command *command)

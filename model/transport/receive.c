@@ -42,7 +42,10 @@ static void release(struct model_qp *qp, struct prm_cqe *cqe, const void *data, 
 {
 	qp->responder.holding = false;
 	prm_set(cqe, cqe, wqe_counter, qp->responder.held);
-	model_qp_complete(qp, qp->receive_cq, cqe, data, length);
+	if (qp->engine->link->holding_receipts)
+		receipts_hold(qp, cqe, data, length);
+	else
+		model_qp_complete(qp, qp->receive_cq, cqe, data, length);
 }
 
 void receive_complete(struct model_qp *qp, struct prm_cqe *cqe, const struct packet *packet,

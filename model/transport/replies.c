@@ -14,6 +14,9 @@ void replies_acknowledge(struct model_qp *qp, uint8_t syndrome)
 {
 	qp->responder.ack_due = true;
 	qp->responder.ack_syndrome = syndrome;
+	notes_write(qp, qp->responder.expected - 1);
+	if (unlikely(syndrome != AETH_ACK) && qp->responder.note)
+		notes_write_nak(qp, syndrome);
 	task_wake(&qp->answer_task);
 }
 
@@ -41,6 +44,7 @@ struct reply *replies_add(struct model_qp *qp, uint32_t psn, bool repeated)
 	*reply = (struct reply){ .psn = psn,
 				 .msn = responder->msn + !repeated,
 				 .repeated = repeated };
+	notes_write(qp, responder->expected - 1);
 	task_wake(&qp->answer_task);
 	return reply;
 }
@@ -131,8 +135,10 @@ enum task_result replies_run(struct task *task)
 		if (send_reply(qp, reply_at(qp, responder->replies_sent)) != LINK_SENT)
 			return TASK_CONGESTED;
 	}
-	if (!responder->ack_due)
+	if (!responder->ack_due) {
+		notes_clear(qp);
 		return TASK_IDLE;
+	}
 
 	/* An ACK names the last packet that was executed, and a NAK the first that was not. */
 	packet =
@@ -141,5 +147,6 @@ enum task_result replies_run(struct task *task)
 	if (link_send(qp->engine, &qp->path, &packet) != LINK_SENT)
 		return TASK_CONGESTED;
 	responder->ack_due = false;
+	notes_clear(qp);
 	return TASK_IDLE;
 }

@@ -160,8 +160,16 @@ static enum send_step transmit(struct model_qp *qp, struct flight *flight, const
 			       struct packet *packet, uint32_t psns)
 {
 	struct requester *requester = &qp->requester;
+	const bool first_to_ask = !qp_awaits_answer(qp);
 	enum link_result result;
 
+	if (qp_is_paced(qp)) {
+		if (!pacer_admits(qp, psns)) {
+			pacer_wait(qp, psns);
+			return STEP_WAIT;
+		}
+		packet->ack_request |= !pacer_admits(qp, psns + 1);
+	}
 	packet->psn = requester->next;
 	result = link_send(qp->engine, path, packet);
 	if (unlikely(result == LINK_UNREADABLE)) {
@@ -169,6 +177,8 @@ static enum send_step transmit(struct model_qp *qp, struct flight *flight, const
 		return STEP_WAIT;
 	}
 	if (likely(result == LINK_SENT)) {
+		if (qp_is_paced(qp))
+			pacer_charge(qp, psns);
 		if (unlikely(requester->next != requester->sent))
 			qp->engine->model->counters.retransmissions++;
 		requester->next += psns;
@@ -178,6 +188,14 @@ static enum send_step transmit(struct model_qp *qp, struct flight *flight, const
 			requester->current++;
 		if (!qp->transport->reliable)
 			requester->acked = requester->next;
+	}
+
+	/* The time-out runs from when the first packet that asks for an answer has left. */
+	if (result == LINK_SENT && packet->ack_request) {
+		if (first_to_ask)
+			completer_restart_timer(qp);
+		if ((int32_t)(requester->next - requester->asked) > 0)
+			requester->asked = requester->next;
 	}
 	if (!timer_running(&qp->timer) && qp->transport->reliable)
 		completer_restart_timer(qp);
@@ -197,8 +215,11 @@ static enum send_step send_request(struct model_qp *qp, struct flight *flight,
 	uint32_t done = requester->next - flight->psn, psns = flight->packets - done;
 	uint32_t offset = done << qp->log_mtu;
 
-	if (done || requester->paced) {
-		psns = min_u64(psns, requester->max_window - done % requester->max_window);
+	if (!done && requester->next == requester->sent)
+		flight->piece = qp_is_paced(qp) ? min_u64(requester->max_window, pacer_share(qp))
+						: requester->max_window;
+	if (done || qp_is_paced(qp)) {
+		psns = min_u64(psns, flight->piece - done % flight->piece);
 		if (requester->next != requester->acked && (done || psns > window_room(requester)))
 			return STEP_WAIT;
 	}
@@ -220,7 +241,7 @@ static bool wants_ack(const struct model_qp *qp, uint32_t position, bool last)
 
 static enum send_step send_data(struct model_qp *qp, struct flight *flight,
 				const struct model_wqe *wqe, const struct path *path,
-				struct packet *packet)
+				struct packet *packet, bool ends_turn)
 {
 	uint32_t position = qp->requester.next - flight->psn, offset = position << qp->log_mtu;
 	bool last = position + 1 == flight->packets;
@@ -237,7 +258,7 @@ static enum send_step send_data(struct model_qp *qp, struct flight *flight,
 	packet->opcode =
 		qp->transport->service | wqe->operation->packets[(position == 0) | last << 1];
 	packet->length = access.length;
-	packet->ack_request = wants_ack(qp, position, last);
+	packet->ack_request = wants_ack(qp, position, last || (ends_turn && qp_is_paced(qp)));
 	packet->solicited = last && (flight->flags & PRM_WQE_CTRL_SOLICITED) &&
 			    (packet_traits[packet->opcode] & (IS_SEND | HAS_IMMEDIATE));
 	return transmit(qp, flight, path, packet, 1);
@@ -290,7 +311,7 @@ static enum send_step send_message(struct model_qp *qp, struct flight *flight,
 	for (bool trains = flight->packets > 1 && link_carries_trains(qp->engine, path);;) {
 		uint32_t count;
 
-		step = send_data(qp, flight, wqe, path, &packet);
+		step = send_data(qp, flight, wqe, path, &packet, *budget == 1);
 		if (step != STEP_DONE || requester->next == end || *budget == 1 ||
 		    qp->state != PRM_QP_STATE_RTS || !window_room(requester))
 			break;

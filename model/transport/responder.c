@@ -42,6 +42,7 @@ static void complete(struct model_qp *qp, const struct packet *packet, bool in_c
 
 	prm_set(cqe, &cqe, slid, qp->path.route.dlid);
 	prm_set(cqe, &cqe, rqpn, qp->remote_qpn);
+	notes_write(qp, packet->psn);
 	receive_complete(qp, &cqe, packet, qp->responder.offset + packet->length, in_cqe);
 }
 

@@ -1,3 +1,4 @@
 model_sources += files(
-  'capture.c', 'fabric.c', 'frame.c', 'inbox.c', 'netdev.c', 'ring.c', 'udp.c',
+  'capture.c', 'frame.c', 'netdev.c', 'udp.c',
 )
+model_sources += files('fabric.c', 'fabric_send.c', 'peer.c', 'ring.c', 'slot.c', 'switch.c')

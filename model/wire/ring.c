@@ -3,7 +3,6 @@
 #include "model/wire/ring.h"
 
 #include <string.h>
-#include <sys/mman.h>
 
 #define BULK_LEAST 256
 #define LONGEST_RUN (32 * KIB)
@@ -11,24 +10,11 @@
 
 _Static_assert(sizeof(struct ring) == RING_SIZE, "a ring fills its pages");
 
-/*
- * A store to a hole in a full file system is a SIGBUS, so pages are asked for ahead of use. A pair
- * that says little never pays for a whole ring. Kernels before 5.14 do not know the request.
- */
-static cold_path int back(struct ring_writer *writer, size_t least)
+void ring_start(struct ring_writer *writer, struct ring *ring, uint64_t key, ring_grower *grow)
 {
-	const size_t length = min_u64((size_t)1 << log2_up(least), RING_SIZE);
-
-	if (madvise(writer->end.ring, length, MADV_POPULATE_WRITE) && errno != EINVAL)
-		return -ENOSPC;
-	writer->backed = length == RING_SIZE ? SIZE_MAX : length;
-	return 0;
-}
-
-int ring_start(struct ring_writer *writer, struct ring *ring, uint64_t key)
-{
-	*writer = (struct ring_writer){ .end = { .ring = ring, .key = key } };
-	return back(writer, 4 * KIB);
+	*writer = (struct ring_writer){ .end = { .ring = ring, .key = key },
+					.backed = RING_SMALLEST,
+					.grow = grow };
 }
 
 static void advance(struct ring_end *end, size_t length)
@@ -58,6 +44,7 @@ static void end_record(struct ring_writer *writer, size_t length)
 		writer->withheld_at = end->position;
 	}
 	advance(end, length);
+	atomic_store_explicit(&end->ring->produced, end->position, memory_order_release);
 	if (end->position - writer->withheld_at >= LONGEST_RUN)
 		ring_publish(writer);
 }
@@ -86,21 +73,54 @@ static bool has_room(struct ring_writer *writer, size_t length)
 	return fits(writer, length);
 }
 
-/*
- * At the end of the pages that the ring has. It gets more only if they were too few, and makes do
- * if there are none. Gives 1 to start the next lap here, 0 to go on, or -ENOSPC.
- */
-static never_inline int turn_or_grow(struct ring_writer *writer, size_t size, size_t reach)
+/* How much of the ring must have pages for a record at the writer's place, and the next stamp. */
+static size_t reach(const struct ring_writer *writer, size_t size)
 {
-	const struct ring_end *end = &writer->end;
+	return offsetof(struct ring, records) + writer->end.offset + size + RING_LINE;
+}
 
-	if (writer->backed >= SHORTEST_LAP && !writer->cramped &&
-	    has_room(writer, RING_CAPACITY - end->offset + size))
-		return 1;
-	writer->cramped = false;
-	if (!back(writer, reach))
+static void start_next_lap(struct ring_writer *writer)
+{
+	ring_record(&writer->end)->start = 0;
+	end_record(writer, RING_CAPACITY - writer->end.offset);
+}
+
+/* At the end of the ring's pages. It gets more only if they were too few, and else makes do. */
+static never_inline int turn_or_grow(struct ring_writer *writer, size_t size)
+{
+	const size_t left = RING_CAPACITY - writer->end.offset;
+	const size_t larger = (size_t)1 << log2_up(reach(writer, size));
+	const bool needed = reach(writer, size) - writer->end.offset > writer->backed;
+
+	if (larger <= RING_SIZE &&
+	    (writer->backed < SHORTEST_LAP || writer->cramped || !has_room(writer, left + size))) {
+		writer->cramped = false;
+		if (writer->grow(writer, larger, needed)) {
+			writer->backed = larger;
+			return 0;
+		}
+		if (needed)
+			return -ENOSPC;
+	}
+	if (!has_room(writer, left))
+		return -EAGAIN;
+	start_next_lap(writer);
+	return 0;
+}
+
+int ring_shrink(struct ring_writer *writer)
+{
+	if (ring_consumed(writer) != writer->end.position)
+		return -EAGAIN;
+	if (writer->backed == RING_SMALLEST)
 		return 0;
-	return size <= end->offset ? 1 : -ENOSPC;
+	if (reach(writer, 0) > RING_SMALLEST) {
+		start_next_lap(writer);
+		return -EAGAIN;
+	}
+	writer->backed = RING_SMALLEST;
+	writer->cramped = false;
+	return 1;
 }
 
 int ring_reserve(struct ring_writer *writer, const struct model_route *route, size_t length,
@@ -109,20 +129,14 @@ int ring_reserve(struct ring_writer *writer, const struct model_route *route, si
 	struct ring_end *end = &writer->end;
 	const size_t head = sizeof(struct ring_record) + (route->global ? sizeof(*route) : 0);
 	const size_t size = align_up(head + length, RING_LINE);
-	const size_t left = RING_CAPACITY - end->offset;
-	const size_t reach = offsetof(struct ring, records) + end->offset + size + RING_LINE;
-	const int turn =
-		unlikely(reach > writer->backed) ? turn_or_grow(writer, size, reach) : size > left;
+	const int error =
+		unlikely(reach(writer, size) > writer->backed) ? turn_or_grow(writer, size) : 0;
 	struct ring_record *record;
 
-	if (unlikely(turn < 0))
-		return turn;
-	if (!has_room(writer, turn ? left + size : size))
+	if (unlikely(error))
+		return error;
+	if (!has_room(writer, size))
 		return -EAGAIN;
-	if (turn) {
-		ring_record(end)->start = 0;
-		end_record(writer, left);
-	}
 
 	/* The payload comes last, so a full packet that ends on a line is copied in whole lines. */
 	writer->start = length >= BULK_LEAST ? size - length : head;
@@ -165,14 +179,15 @@ int ring_take(struct ring_end *reader, struct ring_packet *packet)
 	global = record->global;
 	head += global ? sizeof(packet->route) : 0;
 	packet->length = record->length;
-	if (start < head || packet->length > MODEL_PACKET_MAX ||
-	    start + packet->length > RING_CAPACITY - reader->offset)
+	if (start < head || start + packet->length > RING_CAPACITY - reader->offset)
 		return -EBADMSG;
 
 	if (global)
 		memcpy(&packet->route, ring_record(reader) + 1, sizeof(packet->route));
 	else
 		memset(&packet->route, 0, sizeof(packet->route));
+	if (packet->length > (packet->route.ethernet ? WIRE_PACKET_MAX : MODEL_PACKET_MAX))
+		return -EBADMSG;
 	packet->route.global = global;
 	packet->route.sl = record->sl;
 	packet->data = (const uint8_t *)ring_record(reader) + start;
@@ -185,11 +200,18 @@ bool ring_release(struct ring_end *reader)
 	struct ring *ring = reader->ring;
 
 	/*
-	 * Without a fence, this can miss a request that is made just now. The ring is full then,
-	 * so the next release sees it.
+	 * Without a fence, this can miss a request that is made just now. The next release sees it,
+	 * and if the ring held only one packet, the writer soon tries again by itself.
 	 */
 	atomic_store_explicit(&ring->consumed, reader->position, memory_order_release);
 	if (likely(!atomic_load_explicit(&ring->wants_room, memory_order_relaxed)))
 		return false;
 	return atomic_exchange(&ring->wants_room, false);
+}
+
+bool ring_salvage(struct ring_end *reader)
+{
+	if (ring_produced(reader) > reader->position)
+		atomic_store(&ring_record(reader)->stamp, reader->key + reader->position);
+	return ring_ready(reader);
 }

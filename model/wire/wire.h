@@ -11,6 +11,9 @@
 
 #define WIRE_ADDRESSES 2
 
+/* On the fabric, an Ethernet frame may be this long. Any other packet keeps to MODEL_PACKET_MAX. */
+#define WIRE_PACKET_MAX (9 * KIB)
+
 #define WIRE_COUNTERS(X) X(wire_dropped) X(wire_malformed) X(wire_bad_icrc) X(wire_wakeups)
 
 struct wire_counters {
@@ -30,6 +33,12 @@ struct wire {
 	/* As GIDs, IPv4 first. */
 	uint8_t addresses[WIRE_ADDRESSES][16];
 	size_t address_count;
+
+	uint64_t due; /* when flush() must next be called, even if nothing is sent */
+
+	/* The caller's, and optional. As model_peer_departed(); only receive() calls it. */
+	void (*departed)(void *opaque, uint16_t lid, const _Atomic uint64_t *notes, size_t count);
+	void *opaque;
 };
 
 struct wire_ops {
@@ -43,6 +52,11 @@ struct wire_ops {
 	/* Passes on a bounded number of packets, and says how many. */
 	unsigned int (*receive)(struct wire *wire, wire_sink *sink, void *opaque);
 
+	/* Both or neither, as in struct model_ops. */
+	_Atomic uint64_t *(*note)(struct wire *wire, uint32_t qpn);
+	bool (*in_transit)(struct wire *wire, const struct model_route *route, uint32_t qpn,
+			   struct model_inquiry *inquiry);
+
 	/*
 	 * One thread may sleep, alongside the others' calls, until @until or wake(). It calls
 	 * listen() first, in turn, and no wake() after that is missed. If @for_input, a waiting or
@@ -52,7 +66,8 @@ struct wire_ops {
 	void (*sleep)(struct wire *wire, uint64_t until);
 	void (*wake)(struct wire *wire);
 
-	/* Optional. Removes what would outlive the process, which is ending. Any thread. */
+	/* Optional. Removes what would outlive the process, which is ending. The wire still works.
+	 */
 	void (*unplug)(struct wire *wire);
 
 	/* In the child of a fork: closes descriptors, and touches nothing else. */
@@ -71,5 +86,16 @@ static inline uint64_t wire_guid(const uint8_t *mac)
 /* Each fills in the addresses and the MTU of @config, and refuses with a message. */
 int fabric_open(const char *name, struct model_config *config, struct wire **wire);
 int udp_open(const char *netdev, struct model_config *config, struct wire **wire);
+
+/*
+ * The parts of fabric_open(), for a caller that keeps a member of the switch, and with it a LID,
+ * for longer than a card. The member must outlive the wire, and serves one wire at a time.
+ */
+struct switch_member;
+void fabric_describe(const struct switch_member *member, struct model_config *config);
+int fabric_attach(struct switch_member *member, struct model_config *config, struct wire **wire);
+
+/* The LIDs of the cards on the switch of a fabric's @wire, with its own. Gives their number. */
+size_t fabric_lids(struct wire *wire, uint16_t *lids, size_t most);
 
 #endif

@@ -52,9 +52,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			break;
 		if (!found)
 			continue;
-		require(packet.length <= MODEL_PACKET_MAX &&
+		require(packet.length <=
+				(packet.route.ethernet ? WIRE_PACKET_MAX : MODEL_PACKET_MAX) &&
 			(const uint8_t *)packet.data + packet.length <= (uint8_t *)(&ring + 1));
-		frame(&packet.route, packet.data, packet.length);
+		if (!packet.route.ethernet)
+			frame(&packet.route, packet.data, packet.length);
 		ring_release(&reader);
 	}
 	return 0;

@@ -2,6 +2,7 @@ foreach name, suites : {
   'guard': ['unit'],
   'iommu': ['unit'],
   'frame': ['unit'],
+  'ring': ['unit'],
   'fabric': ['unit', 'threads'],
   'udp': ['unit'],
   'host': ['unit', 'threads'],

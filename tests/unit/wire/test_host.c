@@ -156,16 +156,11 @@ static void a_packet_reaches_a_card_that_nobody_polls(void **state)
 	struct station peer = { .config.link = MODEL_LINK_IB };
 	struct model_route route = { 0 };
 	struct host *host;
-	char pattern[96];
-	glob_t found;
 
 	snprintf(settings.pcap, sizeof(settings.pcap), "/proc/self/fd/%d", fd);
 	host = open_host();
-	snprintf(pattern, sizeof(pattern), "/dev/shm/*.%s.*", settings.fabric);
-	assert_int_equal(glob(pattern, 0, NULL, &found), 0);
-	route.dlid = strtoul(strrchr(found.gl_pathv[0], '.') + 1, NULL, 10);
-	globfree(&found);
 	assert_int_equal(fabric_open(settings.fabric, &peer.config, &peer.wire), 0);
+	assert_int_equal(fabric_lids(peer.wire, &route.dlid, 1), 1);
 
 	/* Whether the program polled a moment ago or not, and with no reminder from the peer. */
 	for (int round = 0; round < 200; round++) {

@@ -97,7 +97,7 @@ static inline void station_take(void *opaque, const struct model_route *route, c
 				size_t length)
 {
 	struct station *station = opaque;
-	uint8_t expected[MODEL_PACKET_MAX];
+	uint8_t expected[WIRE_PACKET_MAX];
 
 	require(length <= sizeof(expected));
 	fill(expected, length, station->received++);
