@@ -21,7 +21,13 @@
 #include "util/inet.h"
 #include "util/log.h"
 
-#define SEND_BATCH 64 /* also the most segments that the kernel takes in a message */
+#define SEND_BATCH 64
+
+/*
+ * The kernel's UDP_MAX_SEGMENTS is 64 or more. But older ones count the UDP header against it, in
+ * udp_send_skb(), and so refuse 64 full segments.
+ */
+#define SEGMENTS_MOST 63
 #define RECEIVE_BATCH 16
 #define MESSAGE_MAX 65487 /* what is left of 64 KiB beside the IPv6 and UDP headers */
 #define DATAGRAM_MAX (MODEL_PACKET_MAX + FRAME_ICRC_SIZE)
@@ -59,6 +65,7 @@ struct udp {
 	/* Those from @sent to @queued wait. Their bytes follow each other in @send_buffer. */
 	struct outgoing queue[SEND_BATCH];
 	unsigned int sent, queued;
+	bool unbatched; /* they go as single packets, since a message of several was refused */
 
 	struct mmsghdr arrivals[RECEIVE_BATCH];
 	struct envelope arrival_envelopes[RECEIVE_BATCH];
@@ -109,9 +116,9 @@ static unsigned int run_length(const struct udp *udp, const struct outgoing *fir
 {
 	unsigned int count = 1;
 
-	while (udp->netdev.segments && count < most && same_way(first, &first[count]) &&
-	       first[count - 1].size == first->size && first[count].size <= first->size &&
-	       (count + 1) * first->size <= MESSAGE_MAX)
+	while (udp->netdev.segments && !udp->unbatched && count < min_u64(most, SEGMENTS_MOST) &&
+	       same_way(first, &first[count]) && first[count - 1].size == first->size &&
+	       first[count].size <= first->size && (count + 1) * first->size <= MESSAGE_MAX)
 		count++;
 	return count;
 }
@@ -150,8 +157,10 @@ static cold_path bool send_failed(struct udp *udp, int error, unsigned int count
 {
 	if (error == EAGAIN || error == EINTR)
 		return false;
-	if (error == EIO && count > 1) {
-		udp->netdev.segments = false; /* the route's device cannot */
+	if ((error == EIO || error == EINVAL) && count > 1) {
+		/* The route's device cannot cut it up, or the kernel will not. */
+		udp->netdev.segments = error != EIO;
+		udp->unbatched = true;
 		return true;
 	}
 
@@ -197,13 +206,15 @@ static bool udp_flush(struct wire *wire, uint64_t now)
 		if (!send_some(udp))
 			return false;
 	udp->sent = udp->queued = 0;
+	udp->unbatched = false;
 	return true;
 }
 
 static const struct netdev_socket *socket_for(const struct udp *udp,
 					      const struct model_route *route)
 {
-	for (unsigned int i = 0; route->udp_sport && i < udp->netdev.socket_count; i++) {
+	for (unsigned int i = 0;
+	     route->udp_sport && !route->ethernet && i < udp->netdev.socket_count; i++) {
 		const struct netdev_socket *socket = &udp->netdev.sockets[i];
 
 		if (!memcmp(socket->gid, route->sgid, sizeof(socket->gid)) &&
@@ -414,6 +425,7 @@ int udp_open(const char *name, struct model_config *config, struct wire **wire)
 	if (!udp)
 		return refuse(ENOMEM, "no memory for the network's buffers");
 	udp->wire.ops = &udp_ops;
+	udp->wire.due = TIME_NEVER;
 	udp->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (udp->bell < 0)
 		error = refuse(errno, "cannot make an eventfd: %s", strerror(errno));
