@@ -1,11 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* Starting a thread with signals blocked from its first instruction. */
+/* Starting a thread with signals blocked from its first instruction, and yielding. */
 #include "util/thread.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "util/clock.h"
 #include "util/log.h"
+
+#define REAL_TIME_NAP (30 * NS_PER_US)
 
 int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument)
 {
@@ -24,4 +30,15 @@ int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), voi
 		return refuse(error, "cannot start thread %s: %s", name, strerror(error));
 	pthread_setname_np(*thread, name);
 	return 0;
+}
+
+void thread_give_way(void)
+{
+	const struct timespec nap = clock_timespec(REAL_TIME_NAP);
+	const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+
+	if (policy == SCHED_FIFO || policy == SCHED_RR)
+		syscall(SYS_nanosleep, &nap, NULL);
+	else
+		sched_yield();
 }

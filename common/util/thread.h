@@ -8,4 +8,10 @@
 /* Starts a thread that takes none of the program's signals. @name has at most 15 characters. */
 int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument);
 
+/*
+ * For a loop that waits for another thread: yields. A real-time thread sleeps for a moment instead,
+ * since its yield would never let one of lower priority run. It is no cancellation point.
+ */
+void thread_give_way(void);
+
 #endif

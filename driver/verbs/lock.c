@@ -2,7 +2,7 @@
 /* Waiting for a queue's lock, whose holder may have lost its CPU. */
 #include "verbs/lock.h"
 
-#include <sched.h>
+#include "util/thread.h"
 
 #define SPINS_BEFORE_YIELD 200
 
@@ -13,6 +13,6 @@ void queue_lock_wait(struct queue_lock *lock)
 		if (spins < SPINS_BEFORE_YIELD)
 			cpu_relax();
 		else
-			sched_yield();
+			thread_give_way();
 	}
 }
