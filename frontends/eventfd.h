@@ -13,9 +13,9 @@
 static inline bool is_eventfd(int fd)
 {
 	static const char wanted[] = "anon_inode:[eventfd]";
-	char path[32], target[sizeof(wanted) + 1] = "";
+	char path[40], target[sizeof(wanted) + 1] = "";
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
 	return readlink(path, target, sizeof(target) - 1) < 0 || !strcmp(target, wanted);
 }
 

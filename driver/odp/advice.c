@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* ibv_advise_mr(): mapping pages before the card asks, in the caller's thread or between faults. */
+/* Mapping pages before the card asks: those under a new region, and those of ibv_advise_mr(). */
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -10,6 +10,9 @@
 
 /* Faults wait while one step is taken. */
 #define STEP_PAGES 512
+
+/* A new region is searched for resident pages in pieces of this many. */
+#define SEARCH_PAGES 65536
 
 #define MOST_WAITING_RANGES (1U << 20)
 
@@ -58,6 +61,66 @@ static int fill_present(struct odp_region *region, uint64_t address, uint64_t me
 					    min_u64(base + last * page, end) - from, demand);
 	}
 	return error;
+}
+
+/* Maps the resident pages of a piece of a new region, by the program's addresses. */
+static int fill_resident(struct odp *odp, struct odp_region *region, uint64_t start, uint64_t end,
+			 unsigned char *present, struct demand *demand)
+{
+	const struct mkey_span *span = region_span(region);
+	const uint64_t page = odp->hca->bus->page_size, base = align_down(start, page);
+	const size_t pages = div_round_up(end - base, page);
+	int error = 0;
+
+	if (mincore((void *)(uintptr_t)base, end - base, present))
+		return -EFAULT;
+	for (size_t first = 0; !error && first < pages;) {
+		const unsigned char *found = memchr(present + first, 1, pages - first);
+		uint64_t from, to;
+
+		if (!found)
+			break;
+		first = (size_t)(found - present);
+		from = max_u64(base + first * page, start);
+		to = min_u64(align_down(from, STEP_PAGES * page) + STEP_PAGES * page, end);
+		fair_lock(&odp->region_lock);
+		error = fill_present(region, span->start + (from - (uintptr_t)span->memory), from,
+				     to - from, page, demand);
+		fair_unlock(&odp->region_lock);
+		first = div_round_up(to - base, page);
+	}
+	return error;
+}
+
+/*
+ * Linux does the same in mlx5_ib_init_odp_mr(), and programs with an rnr_retry of 0 rely on it.
+ * Whatever cannot be mapped now is left to fault.
+ */
+void advice_map_resident(struct odp *odp, struct odp_region *region)
+{
+	const struct mkey_span *span = region_span(region);
+	const uint64_t page = odp->hca->bus->page_size;
+	const uint64_t end = (uintptr_t)span->memory + span->length;
+	unsigned char *present = heap_alloc(min_u64(span->length / page + 2, SEARCH_PAGES));
+	struct demand demand = { .advised = true };
+	uint64_t at = (uintptr_t)span->memory;
+	struct area area;
+	int error = 0;
+
+	while (present && at < end && error != DEMAND_SPENT && !pager_next_area(at, &area)) {
+		const uint64_t stop = min_u64(area.end, end);
+
+		error = 0;
+		for (at = max_u64(at, area.start); area.readable && !error && at < stop;) {
+			const uint64_t to =
+				min_u64(align_down(at, page) + SEARCH_PAGES * page, stop);
+
+			error = fill_resident(odp, region, at, to, present, &demand);
+			at = to;
+		}
+		at = area.end;
+	}
+	heap_free(present);
 }
 
 static int fill_step(struct odp *odp, struct advice *advice, struct odp_region *region)

@@ -9,6 +9,22 @@
 #include "odp/pager.h"
 #include "util/table.h"
 
+/* The codes of min_rnr_timer. */
+#define RNR_TIMERS 32
+
+/* Faults that have left the EQ and wait their turn. Only the fault thread touches it. */
+struct backlog {
+	struct fault_queue {
+		struct list faults; /* oldest first */
+		size_t length;
+	} sources, destinations; /* on memory that the card reads, and that it writes */
+
+	uint32_t *signatures; /* of faults that were served by evicting: a lossy hash table */
+	bool thrashing;
+	uint64_t round, next_tick;
+	size_t admitted, passed_over; /* sources, in the first tick of this round */
+};
+
 struct odp {
 	struct hca *hca;
 	struct pager_client client;
@@ -21,6 +37,7 @@ struct odp {
 	unsigned int vector;
 	int interrupt, wake; /* eventfds */
 	struct eq eq;
+	struct backlog backlog;
 	pthread_t thread;
 	_Atomic bool stopping;
 
@@ -31,6 +48,7 @@ struct odp {
 
 	pthread_mutex_t queue_lock; /* guards these, and is held while a ring is read */
 	struct table qps, srqs;
+	uint32_t rnr_timers[RNR_TIMERS]; /* how many of the QPs have each */
 	struct list advice;
 	size_t advice_ranges;
 };
@@ -82,11 +100,35 @@ void walk_end(struct walk *walk);
 /* wqe.c: walks the data segments of the work request that a fault names. */
 int wqe_walk(struct walk *walk, const struct prm_eqe_wqe_fault *fault);
 
+/* The longest that any of the card's QPs tells a sender to wait, in nanoseconds. */
+uint64_t odp_longest_rnr_wait(struct odp *odp);
+
 /* fault.c: the thread that serves faults, and advice between them. */
 void *fault_main(void *odp);
+
+bool fault_writes(const struct prm_eqe *eqe);
+
+/* A hash that is the same when a transfer faults again at the same byte. */
+uint64_t fault_signature(const struct prm_eqe *eqe);
+
+/* Maps a fault's pages for @demand, which starts as the pager wants it, and finishes the fault. */
+void fault_serve(struct odp *odp, const struct prm_eqe *eqe, struct demand *demand);
+
+/* Counts a fault, and resumes its queue. With an @error, the work request fails. */
+void fault_finish(struct odp *odp, const struct prm_eqe *eqe, int error);
+
+/* backlog.c */
+int backlog_init(struct backlog *backlog);
+void backlog_release(struct backlog *backlog);
+
+/* Takes new faults and serves some. Returns when it wants to run next, if none comes before. */
+uint64_t backlog_step(struct odp *odp);
 
 /* advice.c: does one step of the prefetches that are queued. False if there is none. */
 bool advice_step(struct odp *odp);
 void advice_discard(struct odp *odp);
+
+/* Maps what the program has in memory under a new region, as far as the budget allows. */
+void advice_map_resident(struct odp *odp, struct odp_region *region);
 
 #endif

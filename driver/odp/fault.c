@@ -4,25 +4,45 @@
 #include <sys/eventfd.h>
 
 #include "odp/card.h"
-#include "util/heap.h"
+#include "util/clock.h"
 #include "util/log.h"
+#include "util/rng.h"
 
-#define BATCH 64 /* faults that share the budget between them */
 #define RESUME_ATTEMPTS 3
 
 /* A lost interrupt delays a fault by no more than this. */
-#define IDLE_MS 1000
+#define IDLE_NS NS_PER_S
 
-struct fault {
-	struct list link;
-	struct prm_eqe eqe;
-};
+bool fault_writes(const struct prm_eqe *eqe)
+{
+	const struct prm_eqe_wqe_fault *wqe = prm_bytes(eqe, eqe, data);
+	const struct prm_eqe_rdma_fault *rdma = prm_bytes(eqe, eqe, data);
 
-/* Faults that have left the EQ and wait their turn. Only the thread touches it. */
-struct backlog {
-	struct list faults;
-	size_t length;
-};
+	if (prm_get(eqe, eqe, sub_type) == PRM_PFAULT_SUBTYPE_WQE)
+		return prm_get(eqe_wqe_fault, wqe, type) != PRM_WQE_PF_TYPE_REQ_SEND_OR_WRITE;
+	return prm_get(eqe_rdma_fault, rdma, type) & PRM_PFAULT_WRITE;
+}
+
+static uint64_t mix(uint64_t hash, uint64_t value)
+{
+	return rng_next(&(struct rng){ hash ^ value });
+}
+
+uint64_t fault_signature(const struct prm_eqe *eqe)
+{
+	const struct prm_eqe_wqe_fault *wqe = prm_bytes(eqe, eqe, data);
+	const struct prm_eqe_rdma_fault *rdma = prm_bytes(eqe, eqe, data);
+	uint64_t hash;
+
+	if (prm_get(eqe, eqe, sub_type) != PRM_PFAULT_SUBTYPE_WQE)
+		return mix(mix(0, prm_get(eqe_rdma_fault, rdma, r_key)),
+			   prm_get64(eqe_rdma_fault, rdma, rdma_va) +
+				   prm_get(eqe_rdma_fault, rdma, bytes_committed));
+	hash = mix(0, prm_get(eqe_wqe_fault, wqe, type));
+	hash = mix(hash, prm_get(eqe_wqe_fault, wqe, wq_number));
+	hash = mix(hash, prm_get(eqe_wqe_fault, wqe, wqe_index));
+	return mix(hash, prm_get(eqe_wqe_fault, wqe, bytes_committed));
+}
 
 static int walk_rdma(struct walk *walk, const struct prm_eqe_rdma_fault *fault)
 {
@@ -32,7 +52,6 @@ static int walk_rdma(struct walk *walk, const struct prm_eqe_rdma_fault *fault)
 	/* The card gives no length when it knows only the packet in hand. */
 	length -= min_u64(length, committed);
 	length = length ?: prm_get(eqe_rdma_fault, fault, packet_length) ?: 1;
-	walk->demand.write = prm_get(eqe_rdma_fault, fault, type) & PRM_PFAULT_WRITE;
 	return walk_key(walk, prm_get(eqe_rdma_fault, fault, r_key),
 			prm_get64(eqe_rdma_fault, fault, rdma_va) + committed, length);
 }
@@ -46,12 +65,13 @@ static bool is_on_shared_receive(const struct prm_eqe *eqe)
 	       prm_get(eqe_wqe_fault, fault, type) == PRM_WQE_PF_TYPE_RMP;
 }
 
-static int resolve(struct odp *odp, const struct prm_eqe *eqe, unsigned int rivals)
+static int resolve(struct odp *odp, const struct prm_eqe *eqe, struct demand *demand)
 {
 	const unsigned int kind = prm_get(eqe, eqe, sub_type);
-	struct walk walk = { .odp = odp, .demand.rivals = rivals };
+	struct walk walk = { .odp = odp, .demand = *demand };
 	int error;
 
+	walk.demand.write = fault_writes(eqe);
 	fair_lock(&odp->region_lock);
 	if (kind == PRM_PFAULT_SUBTYPE_WQE)
 		error = wqe_walk(&walk, prm_bytes(eqe, eqe, data));
@@ -67,6 +87,7 @@ static int resolve(struct odp *odp, const struct prm_eqe *eqe, unsigned int riva
 		pager_fill_ahead(&walk.demand);
 	fair_unlock(&odp->region_lock);
 	walk_end(&walk);
+	*demand = walk.demand;
 	return error == DEMAND_SPENT ? 0 : error;
 }
 
@@ -98,15 +119,8 @@ static void resume(struct odp *odp, const struct prm_eqe *eqe, bool failed)
 			break;
 }
 
-static void serve(struct odp *odp, const struct prm_eqe *eqe, unsigned int rivals)
+void fault_finish(struct odp *odp, const struct prm_eqe *eqe, int error)
 {
-	int error = resolve(odp, eqe, rivals);
-
-	/* The program sees only an access error, on memory that it had every right to use. */
-	if (error == -EOPNOTSUPP && !odp->complained) {
-		log_line("%s: a page fault failed: %s", odp->hca->bus->card.name, log_reason());
-		odp->complained = true;
-	}
 	pager_lock();
 	odp->client.counters.faults++;
 	odp->client.counters.failed_faults += error != 0;
@@ -114,49 +128,16 @@ static void serve(struct odp *odp, const struct prm_eqe *eqe, unsigned int rival
 	resume(odp, eqe, error);
 }
 
-/* Every queue pair may fault at once, and an EQ that overruns ends the card. So it is kept empty.
- */
-static void collect(struct odp *odp, struct backlog *backlog)
+void fault_serve(struct odp *odp, const struct prm_eqe *eqe, struct demand *demand)
 {
-	struct prm_eqe eqe;
-	uint32_t count = 0;
+	int error = resolve(odp, eqe, demand);
 
-	for (; count < odp->eq.entries && eq_pop(&odp->eq, &eqe); count++) {
-		struct fault *fault;
-
-		if (prm_get(eqe, &eqe, type) != PRM_EVENT_TYPE_PAGE_FAULT)
-			continue;
-		fault = heap_alloc(sizeof(*fault));
-		if (!fault) {
-			serve(odp, &eqe, 0);
-			continue;
-		}
-		fault->eqe = eqe;
-		list_append(&backlog->faults, &fault->link);
-		backlog->length++;
+	/* The program sees only an access error, on memory that it had every right to use. */
+	if (error == -EOPNOTSUPP && !odp->complained) {
+		log_line("%s: a page fault failed: %s", odp->hca->bus->card.name, log_reason());
+		odp->complained = true;
 	}
-	if (count)
-		eq_arm(&odp->eq);
-}
-
-static bool serve_batch(struct odp *odp, struct backlog *backlog)
-{
-	unsigned int count;
-
-	collect(odp, backlog);
-	count = min_u64(backlog->length, BATCH);
-	for (unsigned int i = 0; i < count; i++) {
-		struct fault *fault = list_first(&backlog->faults, struct fault, link);
-
-		if (odp->stopping || hca_dead(odp->hca))
-			return false;
-		list_remove(&fault->link);
-		backlog->length--;
-		serve(odp, &fault->eqe, count - 1);
-		heap_free(fault);
-		collect(odp, backlog);
-	}
-	return count;
+	fault_finish(odp, eqe, error);
 }
 
 void *fault_main(void *argument)
@@ -164,14 +145,15 @@ void *fault_main(void *argument)
 	struct odp *odp = argument;
 	struct pollfd polled[] = { { .fd = odp->interrupt, .events = POLLIN },
 				   { .fd = odp->wake, .events = POLLIN } };
-	struct backlog backlog = { .faults = LIST_INITIALIZER(backlog.faults) };
 
 	while (!odp->stopping) {
-		bool busy = serve_batch(odp, &backlog);
+		const uint64_t due = backlog_step(odp);
+		const bool advised = advice_step(odp);
+		const uint64_t now = clock_now();
+		const struct timespec wait = clock_timespec(min_u64(due - now, IDLE_NS));
 		eventfd_t count;
 
-		busy |= advice_step(odp);
-		if (busy || poll(polled, ARRAY_SIZE(polled), IDLE_MS) <= 0)
+		if (advised || due <= now || ppoll(polled, ARRAY_SIZE(polled), &wait, NULL) <= 0)
 			continue;
 		for (size_t i = 0; i < ARRAY_SIZE(polled); i++)
 			if (polled[i].revents && eventfd_read(polled[i].fd, &count) &&
@@ -182,7 +164,5 @@ void *fault_main(void *argument)
 		if (polled[0].revents)
 			eq_arm(&odp->eq);
 	}
-	list_for_each(fault, &backlog.faults, struct fault, link)
-		heap_free(fault);
 	return NULL;
 }

@@ -124,7 +124,8 @@ static int advance(struct cursor *cursor)
 	const uint64_t page = page_size(cursor->leaf);
 	struct run *run = first_run(cursor->leaf, cursor->at, cursor->end);
 	uint64_t end = cursor->end;
-	bool claimed = false;
+	const uint64_t evictions = runs_evicted();
+	bool claimed = false, weighed = false;
 	int error = 0;
 
 	if (run && run->in_leaf.start <= cursor->at && demand->write && !run->writable) {
@@ -135,6 +136,7 @@ static int advance(struct cursor *cursor)
 	}
 	if (run && run->in_leaf.start <= cursor->at) {
 		claimed = run->serial == demand->serial;
+		weighed = run->serial >= demand->weighed_from;
 		run_touch(run, demand->serial);
 		if (!run->shown) {
 			cursor->worked = true;
@@ -147,8 +149,11 @@ static int advance(struct cursor *cursor)
 		cursor->worked = true;
 		error = map_gap(cursor, run ? min_u64(end, run->in_leaf.start) : end, &run);
 	}
+	demand->evicted |= runs_evicted() != evictions;
 	if (error)
 		return error;
+	if (!weighed)
+		demand->weight += run_weight(run);
 	if (!claimed)
 		demand->claimed += min_u64(run->in_leaf.end, cursor->end) - cursor->at;
 	cursor->at = run->in_leaf.end;
@@ -158,6 +163,7 @@ static int advance(struct cursor *cursor)
 static void begin_demand(struct demand *demand)
 {
 	demand->serial = ++last_serial;
+	demand->weighed_from = demand->weighed_from ?: demand->serial;
 	demand->allowance = runs_room();
 	if (!demand->advised)
 		demand->allowance =

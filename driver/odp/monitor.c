@@ -7,11 +7,14 @@
  * the runs that were meant.
  */
 #include <poll.h>
+#include <semaphore.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "hca/cancel.h"
 #include "odp/run.h"
 #include "odp/settings.h"
 #include "util/clock.h"
@@ -98,10 +101,31 @@ static void handle_events(unsigned int watcher)
 	pager_unlock();
 }
 
-static void *monitor_main(void *unused)
+/* How the monitor's start went. */
+struct start {
+	sem_t done;
+	int error;
+	char reason[256];
+};
+
+/* The list of mappings can be read only while the thread that opened it lives, as this one does. */
+static bool open_in_monitor(struct start *start)
+{
+	const int error = watch_open(monitor.manual);
+
+	start->error = error;
+	if (error)
+		snprintf(start->reason, sizeof(start->reason), "%s", log_reason());
+	sem_post(&start->done);
+	return !error;
+}
+
+static void *monitor_main(void *start)
 {
 	struct pollfd polled[WATCHERS + 1];
 
+	if (!open_in_monitor(start))
+		return NULL;
 	for (unsigned int i = 0; i <= WATCHERS; i++)
 		polled[i] =
 			(struct pollfd){ .fd = i < WATCHERS ? watch_descriptor(i) : monitor.stop,
@@ -146,24 +170,39 @@ __attribute__((constructor)) static void survive_fork(void)
 	pthread_atfork(NULL, NULL, forget_in_child);
 }
 
+static int start_thread(void)
+{
+	hold_cancellation();
+	struct start start;
+	int error;
+
+	sem_init(&start.done, false, 0);
+	error = thread_start(&monitor.thread, "bareverbs-watch", monitor_main, &start);
+	while (!error && sem_wait(&start.done))
+		;
+	if (!error && start.error) {
+		pthread_join(monitor.thread, NULL);
+		error = refuse(-start.error, "%s", start.reason);
+	}
+	sem_destroy(&start.done);
+	return error;
+}
+
 static int start_monitor(void)
 {
 	struct odp_settings settings;
 	int error = odp_settings_read(&settings);
 
-	error = error ?: watch_open(settings.manual);
 	if (error)
 		return error;
 	runs_reset(settings.budget);
 	monitor.manual = settings.manual;
 	monitor.stop = eventfd(0, EFD_CLOEXEC);
 	if (monitor.stop < 0)
-		error = refuse(errno, "cannot make an eventfd: %s", strerror(errno));
-	error = error ?: thread_start(&monitor.thread, "bareverbs-watch", monitor_main, NULL);
-	if (error) {
+		return refuse(errno, "cannot make an eventfd: %s", strerror(errno));
+	error = start_thread();
+	if (error)
 		close_stop();
-		watch_close();
-	}
 	return error;
 }
 
@@ -187,6 +226,16 @@ void pager_leave(void)
 		close_stop();
 	}
 	pthread_mutex_unlock(&membership);
+}
+
+uint64_t pager_room(void)
+{
+	uint64_t room;
+
+	pager_lock();
+	room = runs_room();
+	pager_unlock();
+	return room / max_u64(members, 1);
 }
 
 int pager_probe(void)

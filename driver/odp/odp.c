@@ -98,6 +98,16 @@ static void destroy_eq(struct odp *odp)
 	eq_destroy(&odp->eq);
 }
 
+static int create_backlog(struct odp *odp)
+{
+	return backlog_init(&odp->backlog) ? refuse(ENOMEM, "no memory for on-demand paging") : 0;
+}
+
+static void destroy_backlog(struct odp *odp)
+{
+	backlog_release(&odp->backlog);
+}
+
 static int open_wake(struct odp *odp)
 {
 	odp->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -135,9 +145,10 @@ static const struct {
 	int (*up)(struct odp *odp);
 	void (*down)(struct odp *odp);
 } steps[] = {
-	{ join_pager, leave_pager },   { query_special_keys, NULL }, { create_umr, destroy_umr },
-	{ alloc_vector, free_vector }, { create_eq, destroy_eq },    { open_wake, close_wake },
-	{ start_thread, stop_thread },
+	{ join_pager, leave_pager },	     { query_special_keys, NULL },
+	{ create_umr, destroy_umr },	     { alloc_vector, free_vector },
+	{ create_eq, destroy_eq },	     { open_wake, close_wake },
+	{ create_backlog, destroy_backlog }, { start_thread, stop_thread },
 };
 
 static void undo(struct odp *odp, size_t done)

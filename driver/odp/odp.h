@@ -42,11 +42,18 @@ struct odp_queue {
 	const void *send_ring, *recv_ring; /* NULL where there is none */
 	uint32_t send_blocks, recv_entries; /* powers of two */
 	unsigned int log_recv_stride;
+
+	/* These start as 0, and are the pager's. */
+	bool has_rnr_timer;
+	uint8_t rnr_timer;
 };
 
 /* @queue stays the caller's. Once it is removed, no fault reads its rings. */
 int odp_queue_add(struct odp *odp, struct odp_queue *queue);
 void odp_queue_remove(struct odp *odp, struct odp_queue *queue);
+
+/* A page that was mapped for a sender must stay until it has waited out the QP's min_rnr_timer. */
+void odp_queue_set_rnr_timer(struct odp *odp, struct odp_queue *queue, unsigned int code);
 
 int odp_invalidate(struct odp *odp, void *memory, size_t length);
 void odp_read_counters(struct odp *odp, struct bareverbs_odp_counters *counters);

@@ -57,6 +57,14 @@ struct demand {
 	uint64_t urgent; /* bytes that the next fill must map, even beyond its share */
 	unsigned int rivals; /* other faults that are waiting for room */
 
+	/* Demands that are weighed together pass this on, from 0, so that no run counts twice. */
+	uint64_t weighed_from;
+
+	/* The results, which start as 0: the room that its runs take up, and whether others left.
+	 */
+	uint64_t weight;
+	bool evicted;
+
 	/* The pager's own; they start as 0. */
 	uint64_t serial, allowance, claimed;
 	struct watched watched;
@@ -79,6 +87,12 @@ int pager_check(uint64_t start, uint64_t end);
 
 /* Refuses an address where there is nothing to read. */
 int pager_check_mapped(uint64_t address);
+
+/* The first area that ends after @address. -ENOENT if there is none. */
+int pager_next_area(uint64_t address, struct area *area);
+
+/* How many bytes each card can count on having resident at once. */
+uint64_t pager_room(void);
 
 /* Makes the pages [@start, @end) of a leaf present to the card. */
 int pager_fill(struct leaf *leaf, uint64_t start, uint64_t end, struct demand *demand);

@@ -282,6 +282,8 @@ int odp_region_create(struct odp *odp, const struct mkey_span *span, struct odp_
 		*key = region->key;
 	}
 	fair_unlock(&odp->region_lock);
+	if (!error && span->length != SIZE_MAX)
+		advice_map_resident(odp, region);
 	return error;
 }
 

@@ -22,7 +22,7 @@ static struct fair_mutex lock = FAIR_MUTEX_INITIALIZER;
 
 static struct {
 	struct list by_age, by_watcher[WATCHERS];
-	uint64_t budget, bytes;
+	uint64_t budget, bytes, evictions;
 	uint64_t squeezed_bytes, squeezed_until;
 } resident;
 
@@ -169,6 +169,7 @@ static bool evict_for(const struct run *wanted, bool same_card)
 		    (same_card && run->leaf->client != wanted->leaf->client))
 			continue;
 		run->leaf->client->counters.evictions++;
+		resident.evictions++;
 		run_drop(run);
 		return true;
 	}
@@ -183,6 +184,22 @@ uint64_t runs_room(void)
 				       : resident.budget;
 }
 
+uint64_t runs_evicted(void)
+{
+	return resident.evictions;
+}
+
+/* A quarter of VFIO's mappings is left for queues and pinned regions. */
+static uint64_t most_runs(const struct bus *bus)
+{
+	return bus->mapping_limit - bus->mapping_limit / 4;
+}
+
+uint64_t run_weight(const struct run *run)
+{
+	return max_u64(length_of(run), runs_room() / max_u64(most_runs(bus_of(run)), 1));
+}
+
 static int pin(struct run *run)
 {
 	const struct bareverbs_odp_counters *counters = &run->leaf->client->counters;
@@ -191,8 +208,7 @@ static int pin(struct run *run)
 	bool squeezed = false;
 	int error;
 
-	/* A quarter of VFIO's mappings is left for queues and pinned regions. */
-	while (counters->resident_runs >= bus->mapping_limit - bus->mapping_limit / 4)
+	while (counters->resident_runs >= most_runs(bus))
 		if (!evict_for(run, true))
 			return refuse(ENOSPC, "VFIO has no DMA mappings left");
 	while (resident.bytes + length > resident.budget)

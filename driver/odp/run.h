@@ -41,6 +41,12 @@ void runs_restore(struct list *hidden);
 /* How many bytes can be resident at once. */
 uint64_t runs_room(void);
 
+/* The room that a run takes up: its length, or more where DMA mappings would run out first. */
+uint64_t run_weight(const struct run *run);
+
+/* Counts up, from the pager's start. */
+uint64_t runs_evicted(void);
+
 void runs_reset(uint64_t budget);
 
 /* A range is unsettled while a call is removing its pages. Both say whether any run overlaps it. */

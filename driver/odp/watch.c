@@ -188,6 +188,16 @@ int pager_check(uint64_t start, uint64_t end)
 	return error;
 }
 
+int pager_next_area(uint64_t address, struct area *area)
+{
+	int error;
+
+	pager_lock();
+	error = maps_next(watch.maps, address, area);
+	pager_unlock();
+	return error;
+}
+
 int pager_check_mapped(uint64_t address)
 {
 	struct area area;

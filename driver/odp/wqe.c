@@ -4,6 +4,7 @@
 
 #include "odp/card.h"
 #include "prm/send_wqe.h"
+#include "util/clock.h"
 #include "util/log.h"
 
 /* Longer than any request that a card takes. */
@@ -33,6 +34,34 @@ int odp_queue_add(struct odp *odp, struct odp_queue *queue)
 	return error ? refuse(-error, "cannot keep track of queue %#x", queue->number) : 0;
 }
 
+/* With the queue lock held. */
+static void count_rnr_timer(struct odp *odp, struct odp_queue *queue, bool has, unsigned int code)
+{
+	odp->rnr_timers[queue->rnr_timer] -= queue->has_rnr_timer;
+	queue->has_rnr_timer = has;
+	queue->rnr_timer = code % RNR_TIMERS;
+	odp->rnr_timers[queue->rnr_timer] += has;
+}
+
+void odp_queue_set_rnr_timer(struct odp *odp, struct odp_queue *queue, unsigned int code)
+{
+	pthread_mutex_lock(&odp->queue_lock);
+	count_rnr_timer(odp, queue, true, code);
+	pthread_mutex_unlock(&odp->queue_lock);
+}
+
+/* The waits are in the InfiniBand specification's table of RNR NAK timers. Code 0 follows 31. */
+uint64_t odp_longest_rnr_wait(struct odp *odp)
+{
+	unsigned int step = RNR_TIMERS;
+
+	pthread_mutex_lock(&odp->queue_lock);
+	while (step > 2 && !odp->rnr_timers[step % RNR_TIMERS])
+		step--;
+	pthread_mutex_unlock(&odp->queue_lock);
+	return (step % 2 ? 30 : 20) * NS_PER_US << (step / 2 - 1);
+}
+
 void odp_queue_remove(struct odp *odp, struct odp_queue *queue)
 {
 	struct table *table = table_of(odp, queue->shared);
@@ -40,6 +69,7 @@ void odp_queue_remove(struct odp *odp, struct odp_queue *queue)
 	pthread_mutex_lock(&odp->queue_lock);
 	if (table_get(table, queue->number) == queue)
 		table_remove(table, queue->number);
+	count_rnr_timer(odp, queue, false, 0);
 	pthread_mutex_unlock(&odp->queue_lock);
 }
 
@@ -95,14 +125,12 @@ static int copy(struct odp *odp, const struct prm_eqe_wqe_fault *fault, struct w
 
 int wqe_walk(struct walk *walk, const struct prm_eqe_wqe_fault *fault)
 {
-	const uint32_t type = prm_get(eqe_wqe_fault, fault, type);
 	uint64_t committed = prm_get(eqe_wqe_fault, fault, bytes_committed);
 	struct wqe wqe;
 	int error = copy(walk->odp, fault, &wqe);
 
 	if (error)
 		return error;
-	walk->demand.write = type != PRM_WQE_PF_TYPE_REQ_SEND_OR_WRITE;
 	for (size_t at = wqe.first; !error && at < wqe.end;) {
 		const struct prm_wqe_inline *header = (const void *)(wqe.bytes + at);
 		const struct prm_wqe_data *data = (const void *)(wqe.bytes + at);
