@@ -17,6 +17,7 @@
 
 static void start(struct engine *engine)
 {
+	list_init(&engine->urgent);
 	list_init(&engine->answering);
 	list_init(&engine->sending);
 	list_init(&engine->congested);
@@ -228,7 +229,8 @@ static bool retry_congested(struct engine *engine)
 
 static bool has_tasks(const struct engine *engine)
 {
-	return !list_empty(&engine->answering) || !list_empty(&engine->sending);
+	return !list_empty(&engine->answering) || !list_empty(&engine->sending) ||
+	       !list_empty(&engine->urgent);
 }
 
 uint64_t engine_progress(struct model *model)
@@ -243,6 +245,10 @@ uint64_t engine_progress(struct model *model)
 	do {
 		if (unlikely(engine->timers.next <= model->now))
 			timers_run(engine, &engine->timers, model->now);
+
+		/* Other QPs may all be retrying for pages that only a UMR can give them. */
+		if (unlikely(!list_empty(&engine->urgent)))
+			take_turn(engine, &engine->urgent);
 
 		/* A program waits for what it sends, and only the peer's card for an answer. */
 		if (!list_empty(&engine->sending))

@@ -36,7 +36,7 @@ struct task {
 
 struct engine {
 	struct model *model;
-	struct list answering, sending, congested; /* tasks */
+	struct list urgent, answering, sending, congested; /* tasks */
 	struct timers timers;
 	struct model_qp *gsi; /* takes the packets for QP 1 */
 	struct link *link;

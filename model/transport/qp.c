@@ -179,6 +179,8 @@ static struct model_qp *allocate(struct engine *engine, const struct prm_qpc *co
 	qp->flight_mask = flights - 1;
 	send_ring_init(&qp->sq, engine, &qp->owner, requester_run);
 	qp->sq.log_size = log_sq_size;
+	if (prm_get(qpc, context, latency_sensitive))
+		qp->sq.task.queue = &engine->urgent;
 	qp->answer_task = (struct task){ LIST_INITIALIZER(qp->answer_task.link), &engine->answering,
 					 replies_run };
 	timer_init(&qp->timer, model_qp_expire);
