@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * DMA memory. A chunk is one IOMMU mapping: of memory that small buffers share, of one large
- * buffer, or of the caller's memory. The pool's lock is never held across a system call.
+ * buffer, perhaps placed at its owner's addresses, or of the caller's memory. The pool's lock is
+ * never held across a system call.
  */
 #include "bus/dma.h"
 
@@ -20,7 +21,7 @@
  * huge page. */
 #define LARGEST_SHARED (512 * KIB)
 
-enum chunk_kind { CHUNK_SHARED, CHUNK_WHOLE, CHUNK_BORROWED };
+enum chunk_kind { CHUNK_SHARED, CHUNK_WHOLE, CHUNK_BORROWED, CHUNK_PLACED };
 
 struct dma_chunk {
 	struct list link;
@@ -77,18 +78,27 @@ static void *map_memory(size_t size, size_t align)
 	return area + lead;
 }
 
+static void chunk_free_iova(struct bus *bus, const struct dma_chunk *chunk)
+{
+	if (chunk->kind != CHUNK_PLACED)
+		bus_iova_free(bus, chunk->iova.start,
+			      chunk_span(bus, chunk->kind, chunk_size(chunk)));
+}
+
 static int chunk_map(struct bus *bus, struct dma_chunk *chunk, size_t size, bool writable,
 		     uint64_t align, uint64_t phase)
 {
 	size_t span = chunk_span(bus, chunk->kind, size);
-	int error = bus_iova_alloc(bus, span, align, phase, &chunk->iova.start);
+	int error = chunk->kind == CHUNK_PLACED
+			    ? 0
+			    : bus_iova_alloc(bus, span, align, phase, &chunk->iova.start);
 
 	if (error)
 		return error;
 	chunk->iova.end = chunk->iova.start + size;
 	error = bus_map(bus, chunk->iova.start, chunk->memory, size, writable);
 	if (error) {
-		bus_iova_free(bus, chunk->iova.start, span);
+		chunk_free_iova(bus, chunk);
 		return error;
 	}
 	pthread_mutex_lock(&bus->pool->lock);
@@ -97,7 +107,8 @@ static int chunk_map(struct bus *bus, struct dma_chunk *chunk, size_t size, bool
 	return 0;
 }
 
-static int chunk_create(struct bus *bus, enum chunk_kind kind, size_t size,
+/* @iova is for CHUNK_PLACED. */
+static int chunk_create(struct bus *bus, enum chunk_kind kind, uint64_t iova, size_t size,
 			struct dma_chunk **result)
 {
 	struct dma_chunk *chunk = heap_alloc(sizeof(*chunk));
@@ -107,6 +118,7 @@ static int chunk_create(struct bus *bus, enum chunk_kind kind, size_t size,
 		return refuse(ENOMEM, "out of memory");
 	size = align_up(size, bus->page_size);
 	chunk->kind = kind;
+	chunk->iova.start = iova;
 	chunk->memory = map_memory(size, max_u64(size < HUGE_PAGE ? 0 : HUGE_PAGE, bus->page_size));
 	if (!chunk->memory) {
 		heap_free(chunk);
@@ -127,7 +139,7 @@ static void chunk_forget(struct bus *bus, struct dma_chunk *chunk)
 	pthread_mutex_lock(&bus->pool->lock);
 	list_remove(&chunk->link);
 	pthread_mutex_unlock(&bus->pool->lock);
-	bus_iova_free(bus, chunk->iova.start, chunk_span(bus, chunk->kind, chunk_size(chunk)));
+	chunk_free_iova(bus, chunk);
 	if (chunk->kind != CHUNK_BORROWED)
 		heap_unmap(chunk->memory, chunk_size(chunk));
 	heap_free(chunk);
@@ -188,7 +200,7 @@ static int carve_from_new_chunk(struct bus *bus, size_t growth, size_t size,
 {
 	struct dma_pool *pool = bus->pool;
 	struct dma_chunk *chunk;
-	int error = chunk_create(bus, CHUNK_SHARED, growth, &chunk);
+	int error = chunk_create(bus, CHUNK_SHARED, 0, growth, &chunk);
 
 	if (error)
 		return error;
@@ -246,7 +258,19 @@ int dma_alloc(struct bus *bus, size_t size, struct dma_buffer *buffer)
 		return error;
 	if (size <= LARGEST_SHARED)
 		return alloc_shared(bus, size, buffer);
-	error = chunk_create(bus, CHUNK_WHOLE, size, &chunk);
+	error = chunk_create(bus, CHUNK_WHOLE, 0, size, &chunk);
+	if (!error)
+		*buffer = buffer_in(chunk, 0, size);
+	return error;
+}
+
+int dma_alloc_at(struct bus *bus, uint64_t iova, size_t size, struct dma_buffer *buffer)
+{
+	struct dma_chunk *chunk;
+	int error = check_request(bus, NULL, size);
+
+	*buffer = (struct dma_buffer){ 0 };
+	error = error ?: chunk_create(bus, CHUNK_PLACED, iova, size, &chunk);
 	if (!error)
 		*buffer = buffer_in(chunk, 0, size);
 	return error;

@@ -18,6 +18,9 @@ struct dma_buffer {
  */
 int dma_alloc(struct bus *bus, size_t size, struct dma_buffer *buffer);
 
+/* The same, but whole pages, at addresses that the caller has from bus_iova_alloc() and keeps. */
+int dma_alloc_at(struct bus *bus, uint64_t iova, size_t size, struct dma_buffer *buffer);
+
 /* Maps memory that stays the caller's, at any alignment. */
 int dma_borrow(struct bus *bus, void *memory, size_t size, bool writable,
 	       struct dma_buffer *buffer);

@@ -179,9 +179,14 @@ static int run(struct hca *hca, struct request *request)
 	if (hca_dead(hca))
 		return health_refuse(hca);
 	request->opcode = prm_get(mbox_in, (const struct prm_mbox_in *)request->in, opcode);
+	error = feed_admit(&hca->feed, request->opcode);
+	if (error)
+		return error;
 	if (log_tracing())
 		prm_trace_command(hca->card.name, request->in, request->inlen);
 	error = exchange(hca, request);
+	if (error != -ETIMEDOUT && !hca_dead(hca))
+		feed_settle(&hca->feed, request->opcode, !error && !prm_get(mbox_out, out, status));
 	if (error)
 		return error;
 	if (log_tracing())

@@ -4,11 +4,15 @@
 
 #include <string.h>
 
+#include "hca/eq_window.h"
 #include "prm/print.h"
 #include "util/log.h"
 
 /* The card sees room only when it is told, so tell it well before the spare entries are used. */
 #define REPORT_EVERY (PRM_NUM_SPARE_EQE / 2)
+
+/* Of a queue with a window: enough for the faults of 2^19 QPs, or the errors of 2^19 with CQs. */
+#define LOG_LONGEST 21
 
 static struct prm_eqe *entry_at(const struct eq *eq, uint32_t index)
 {
@@ -31,10 +35,9 @@ void eq_arm(struct eq *eq)
 
 bool eq_pop(struct eq *eq, struct prm_eqe *eqe)
 {
-	const struct prm_eqe *entry = entry_at(eq, eq->consumed);
-	bool odd_lap = eq->consumed & eq->entries;
+	const struct prm_eqe *entry = eq->window ? eq_window_entry(eq) : entry_at(eq, eq->consumed);
 
-	if (prm_from(eqe, dma_observe(prm_bytes(eqe, entry, owner)), owner) != odd_lap)
+	if (!entry || !eq_is_written(eq, entry, eq->consumed))
 		return false;
 	*eqe = *entry;
 	if (++eq->consumed - eq->reported >= REPORT_EVERY)
@@ -44,25 +47,44 @@ bool eq_pop(struct eq *eq, struct prm_eqe *eqe)
 	return true;
 }
 
+static int alloc_ring(struct eq *eq)
+{
+	int error = dma_alloc(eq->hca->bus, eq->entries * sizeof(struct prm_eqe), &eq->ring);
+
+	for (uint32_t i = 0; !error && i < eq->entries; i++)
+		prm_set(eqe, entry_at(eq, i), owner, 1);
+	return error;
+}
+
+static void free_ring(struct eq *eq, bool in_use)
+{
+	if (eq->window)
+		eq_window_destroy(eq, in_use);
+	else if (!in_use)
+		dma_free(eq->hca->bus, &eq->ring);
+	eq->ring = (struct dma_buffer){ 0 };
+}
+
 int eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32_t entries,
 	      uint64_t events)
 {
-	unsigned int log_size = min_u64(log2_up((uint64_t)entries + PRM_NUM_SPARE_EQE),
-					hca_cap(hca, log_max_eq_sz));
+	const unsigned int log_most = min_u64(hca_cap(hca, log_max_eq_sz), LOG_LONGEST);
+	const bool windowed = events && eq_window_suits(hca, 1U << log_most);
+	const unsigned int log_size =
+		windowed ? log_most
+			 : min_u64(log2_up((uint64_t)entries + PRM_NUM_SPARE_EQE), log_most);
 	struct prm_create_eq_in in = { 0 };
 	struct prm_eqc *context = prm_child(create_eq_in, &in, eq_context_entry);
 	struct prm_create_eq_out out;
 	int error;
 
-	if (log_size <= log2_up(PRM_NUM_SPARE_EQE) || log_size > prm_max(eqc, log_eq_size))
+	if (log_size <= log2_up(PRM_NUM_SPARE_EQE))
 		return refuse(EINVAL, "%s has no event queue of %u entries", hca->card.name,
 			      entries);
 	*eq = (struct eq){ .hca = hca, .entries = 1U << log_size };
-	error = dma_alloc(hca->bus, eq->entries * sizeof(struct prm_eqe), &eq->ring);
+	error = windowed ? eq_window_create(eq, entries + PRM_NUM_SPARE_EQE) : alloc_ring(eq);
 	if (error)
 		return error;
-	for (uint32_t i = 0; i < eq->entries; i++)
-		prm_set(eqe, entry_at(eq, i), owner, 1);
 
 	prm_set(eqc, context, log_eq_size, log_size);
 	prm_set(eqc, context, uar_page, hca->eq_uar.index);
@@ -73,9 +95,7 @@ int eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32_t entr
 			      sizeof(out));
 	if (error) {
 		/* A queue that comes to life late would write events into whatever lies there. */
-		if (error != -ETIMEDOUT)
-			dma_free(hca->bus, &eq->ring);
-		eq->ring = (struct dma_buffer){ 0 };
+		free_ring(eq, error == -ETIMEDOUT);
 		return error;
 	}
 	eq->number = prm_get(create_eq_out, &out, eq_number);
@@ -87,7 +107,6 @@ int eq_destroy(struct eq *eq)
 {
 	int error = hca_destroy(eq->hca, PRM_CMD_OP_DESTROY_EQ, eq->number);
 
-	if (!error)
-		dma_free(eq->hca->bus, &eq->ring);
+	free_ring(eq, error);
 	return error;
 }

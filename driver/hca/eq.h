@@ -7,12 +7,23 @@
 
 struct eq {
 	struct hca *hca;
-	struct dma_buffer ring;
+	struct dma_buffer ring; /* with a window, only its addresses */
+	struct eq_window *window; /* or NULL */
 	uint32_t number, entries, consumed;
 	uint32_t reported; /* what the card knows of consumed */
 };
 
-/* Armed, with room for @entries, and subscribed to each event type whose bit @events has. */
+static inline bool eq_is_written(const struct eq *eq, const struct prm_eqe *entry, uint32_t index)
+{
+	const bool odd_lap = index & eq->entries;
+
+	return prm_from(eqe, dma_observe(prm_bytes(eqe, entry, owner)), owner) == odd_lap;
+}
+
+/*
+ * Armed, with room for @entries, and subscribed to each event type whose bit @events has. One that
+ * has any can be given more room later, by feed_attach().
+ */
 int eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32_t entries,
 	      uint64_t events);
 

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "hca/cancel.h"
-#include "hca/eq.h"
+#include "hca/eq_window.h"
 #include "hca/health.h"
 #include "hca/worker.h"
 #include "util/heap.h"
@@ -19,7 +19,19 @@
 #include "util/thread.h"
 
 #define COMP_VECTORS 4
-#define QUEUE_ENTRIES (4096 - PRM_NUM_SPARE_EQE)
+
+/* For the events of ports and firmware pages. Those of queues come on top: see feed.c. */
+#define ASYNC_ENTRIES 1024
+
+/*
+ * A vector has EQs of several sizes, each four times the last. A CQ gets the smallest that could
+ * take every CQ of the card, so none ever has more CQs than entries. The margin is for CQs that
+ * other threads are making at the same time.
+ */
+#define COMP_SIZES 5
+#define SMALLEST_COMP 4096
+#define COMP_MARGIN 512
+#define COMP_QUEUES (COMP_VECTORS * COMP_SIZES)
 
 #define EVENT(name) (UINT64_C(1) << PRM_EVENT_TYPE_##name)
 #define LISTENER_EVENTS                                                                \
@@ -37,13 +49,13 @@ struct events {
 
 	pthread_mutex_t create_lock; /* held while a completion queue is made */
 	pthread_mutex_t lock; /* the event lock: guards all below, and calls of the listener */
-	struct eq async, comp[COMP_VECTORS];
+	struct eq async, comp[COMP_QUEUES];
 	bool death_told;
 };
 
 static bool exists(const struct eq *eq)
 {
-	return eq->ring.memory;
+	return eq->ring.size;
 }
 
 static void queue_page_demand(struct hca *hca, const struct prm_eqe *eqe)
@@ -94,7 +106,7 @@ static bool deliver(struct hca *hca, bool interrupted)
 	bool news;
 
 	pthread_mutex_lock(&events->lock);
-	for (unsigned int i = 0; i < COMP_VECTORS; i++)
+	for (unsigned int i = 0; i < COMP_QUEUES; i++)
 		drain(hca, &events->comp[i], interrupted);
 	news = drain(hca, &events->async, interrupted);
 	if (health_died(hca) && !events->death_told) {
@@ -186,7 +198,8 @@ int hca_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn)
 {
 	hold_cancellation();
 	struct events *events = hca->events;
-	struct eq eq;
+	uint32_t entries = SMALLEST_COMP, cqs;
+	struct eq eq, *slot;
 	int error = 0;
 
 	if (vector >= COMP_VECTORS)
@@ -194,14 +207,21 @@ int hca_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn)
 	if (hca_dead(hca))
 		return health_refuse(hca);
 
+	cqs = feed_count(&hca->feed, FEED_COMPLETIONS);
+	for (slot = &events->comp[vector]; cqs + COMP_MARGIN > entries; entries *= 4) {
+		if (entries == SMALLEST_COMP << 2 * (COMP_SIZES - 1))
+			return refuse(ENOMEM, "a card takes %u CQs at most", cqs);
+		slot += COMP_VECTORS;
+	}
+
 	/* The command may need pages, whose demand comes under the event lock. */
 	pthread_mutex_lock(&events->create_lock);
-	eq = (struct eq){ .number = events->comp[vector].number };
-	if (!exists(&events->comp[vector]))
-		error = eq_create(hca, &eq, events->vector, QUEUE_ENTRIES, 0);
+	eq = (struct eq){ .number = slot->number };
+	if (!exists(slot))
+		error = eq_create(hca, &eq, events->vector, entries - PRM_NUM_SPARE_EQE, 0);
 	if (exists(&eq)) {
 		pthread_mutex_lock(&events->lock);
-		events->comp[vector] = eq;
+		*slot = eq;
 		pthread_mutex_unlock(&events->lock);
 	}
 	pthread_mutex_unlock(&events->create_lock);
@@ -215,11 +235,14 @@ static int release(struct hca *hca)
 	struct events *events = hca->events;
 	int error = 0;
 
-	for (unsigned int i = 0; i < COMP_VECTORS && !error; i++)
+	for (unsigned int i = 0; i < COMP_QUEUES && !error; i++)
 		if (exists(&events->comp[i]))
 			error = eq_destroy(&events->comp[i]);
+	feed_attach(&hca->feed, FEED_ASYNC, NULL);
 	if (!error && exists(&events->async))
 		error = eq_destroy(&events->async);
+	else if (events->async.window)
+		eq_window_destroy(&events->async, true);
 	if (events->notice >= 0)
 		close(events->notice);
 	pthread_mutex_destroy(&events->lock);
@@ -238,8 +261,9 @@ static int set_up(struct hca *hca, struct events *events)
 		return refuse(errno, "cannot make an eventfd: %s", strerror(errno));
 	error = hca_vector_alloc(hca, &events->vector, &events->interrupt);
 	if (!error)
-		error = eq_create(hca, &events->async, events->vector, QUEUE_ENTRIES,
+		error = eq_create(hca, &events->async, events->vector, ASYNC_ENTRIES,
 				  LISTENER_EVENTS | EVENT(PAGE_REQUEST));
+	error = error ?: feed_attach(&hca->feed, FEED_ASYNC, &events->async);
 	return error ? error : thread_start(&events->thread, "bareverbs-event", run_events, hca);
 }
 
@@ -252,6 +276,7 @@ int events_start(struct hca *hca)
 		return refuse(ENOMEM, "out of memory");
 	pthread_mutex_init(&events->lock, NULL);
 	pthread_mutex_init(&events->create_lock, NULL);
+	pthread_mutex_init(&hca->feed.lock, NULL);
 	hca->events = events;
 	error = set_up(hca, events);
 	if (error && release(hca))

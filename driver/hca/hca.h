@@ -4,6 +4,7 @@
 #define HCA_HCA_H
 
 #include "bus/dma.h"
+#include "hca/feed.h"
 #include "prm/prm.h"
 
 struct hca_caps {
@@ -31,6 +32,8 @@ struct hca {
 	struct bus *bus;
 	struct hca_caps caps, max_caps;
 	uint16_t fw_major, fw_minor, fw_subminor;
+
+	struct feed feed;
 
 	/* The rest is private to this folder. */
 	struct bus_card card;
@@ -120,7 +123,7 @@ int hca_access_register(struct hca *hca, enum prm_register id, bool write, void 
 int hca_uar_alloc(struct hca *hca, struct hca_uar *uar);
 int hca_uar_free(struct hca *hca, const struct hca_uar *uar);
 
-/* Completion vectors. The EQ of each is made when it is first asked for. */
+/* Completion vectors, and an EQ of one that has room for another CQ. It is made on first use. */
 unsigned int hca_comp_vectors(const struct hca *hca);
 int hca_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn);
 

@@ -1,4 +1,5 @@
 driver_sources += files(
-  'caps.c', 'command.c', 'eq.c', 'events.c', 'function.c', 'hca.c', 'health.c', 'mkey.c',
+  'caps.c', 'command.c', 'eq.c', 'eq_window.c', 'feed.c',
+  'events.c', 'function.c', 'hca.c', 'health.c', 'mkey.c',
   'objects.c', 'pages.c', 'slots.c', 'umr.c', 'vectors.c', 'worker.c',
 )

@@ -9,7 +9,8 @@
 #include "util/log.h"
 #include "util/thread.h"
 
-#define FAULT_EQ_ENTRIES 4096
+/* Beyond those for each QP: for the faults of QPs that have since been reset or destroyed. */
+#define FAULT_EQ_ENTRIES 1024
 
 int odp_create(struct hca *hca, struct odp **result)
 {
@@ -98,6 +99,16 @@ static void destroy_eq(struct odp *odp)
 	eq_destroy(&odp->eq);
 }
 
+static int attach_eq(struct odp *odp)
+{
+	return feed_attach(&odp->hca->feed, FEED_FAULTS, &odp->eq);
+}
+
+static void detach_eq(struct odp *odp)
+{
+	feed_attach(&odp->hca->feed, FEED_FAULTS, NULL);
+}
+
 static int create_backlog(struct odp *odp)
 {
 	return backlog_init(&odp->backlog) ? refuse(ENOMEM, "no memory for on-demand paging") : 0;
@@ -145,10 +156,11 @@ static const struct {
 	int (*up)(struct odp *odp);
 	void (*down)(struct odp *odp);
 } steps[] = {
-	{ join_pager, leave_pager },	     { query_special_keys, NULL },
-	{ create_umr, destroy_umr },	     { alloc_vector, free_vector },
-	{ create_eq, destroy_eq },	     { open_wake, close_wake },
-	{ create_backlog, destroy_backlog }, { start_thread, stop_thread },
+	{ join_pager, leave_pager },   { query_special_keys, NULL },
+	{ create_umr, destroy_umr },   { alloc_vector, free_vector },
+	{ create_eq, destroy_eq },     { open_wake, close_wake },
+	{ attach_eq, detach_eq },      { create_backlog, destroy_backlog },
+	{ start_thread, stop_thread },
 };
 
 static void undo(struct odp *odp, size_t done)

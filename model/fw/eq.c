@@ -238,8 +238,10 @@ static void check_ownership(struct model *model, const struct model_eq *eq)
 		struct prm_eqe eqe;
 
 		if (!card_dma_read(model, entry_address(eq, i), &eqe, sizeof(eqe))) {
-			card_violation(model, "the buffer of EQ %#x is not mapped for DMA",
-				       eq->number);
+			/* Later entries need memory only by the time that post() writes them. */
+			if (i < PRM_NUM_SPARE_EQE)
+				card_violation(model, "the buffer of EQ %#x is not mapped for DMA",
+					       eq->number);
 			return;
 		}
 		if (!prm_get(eqe, &eqe, owner)) {
