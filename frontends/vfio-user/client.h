@@ -7,6 +7,7 @@
 
 #include "frontends/vfio-user/protocol.h"
 #include "model/host/host.h"
+#include "util/tree.h"
 
 #define MESSAGE_MAX_FDS 16
 #define MESSAGE_MAX_DATA 65536
@@ -32,15 +33,19 @@ struct message {
 };
 
 /* A guest's IOMMU sends the same file with every page, so each is mapped once, whole. */
+struct memory_file {
+	dev_t device;
+	ino_t inode;
+	size_t size, extents;
+	bool writable;
+	uint8_t *base;
+};
+
 struct memory {
+	struct tree extents; /* by DMA address */
+	bool warned;
 	unsigned int count;
-	struct memory_file {
-		dev_t device;
-		ino_t inode;
-		size_t size;
-		bool writable;
-		uint8_t *base;
-	} files[MEMORY_MAX_FILES];
+	struct memory_file *files[MEMORY_MAX_FILES];
 };
 
 struct client {
@@ -58,9 +63,13 @@ int message_receive(int socket, struct message *message);
 int message_reply(int socket, struct message *message, int error);
 void message_close_fds(struct message *message);
 
-int memory_find(struct memory *memory, int fd, uint64_t offset, uint64_t size, bool write,
-		void **address);
-void memory_release(struct memory *memory);
+int memory_map(struct client *client, int fd, const struct vfio_user_dma_map *map);
+
+/* From 0 for UINT64_MAX means all. */
+int memory_unmap(struct client *client, uint64_t iova, uint64_t size);
+
+/* Says, once for each client, that the guest's memory is out of the card's reach. */
+void memory_warn_unshared(struct memory *memory);
 
 /* Carries out the client's message, and turns its body into the reply's. */
 int command_run(struct client *client);

@@ -51,7 +51,6 @@ static int dma_map(struct client *client, struct message *message)
 	bool read = map->flags & VFIO_DMA_MAP_FLAG_READ,
 	     write = map->flags & VFIO_DMA_MAP_FLAG_WRITE;
 	int error = check_range(map->iova, map->size);
-	void *address;
 
 	message->length = 0;
 	if (error)
@@ -59,38 +58,26 @@ static int dma_map(struct client *client, struct message *message)
 	if (!read && !write)
 		return refuse(EINVAL, "the mapping allows neither reads nor writes");
 
+	if (message->fd_count)
+		return memory_map(client, message->fds[0], map);
+
 	/* Read-only memory and frame buffers come without a file, and no driver offers them. */
-	if (!message->fd_count) {
-		if (!map->iova && write)
-			log_line("the card cannot reach the guest's memory; give QEMU "
-				 "`-object memory-backend-memfd,share=on,...`");
-		return 0;
-	}
-	error = memory_find(&client->memory, message->fds[0], map->offset, map->size, write,
-			    &address);
-	if (error)
-		return error;
-	error = host_dma_map(client->host, map->iova, address, map->size,
-			     (read ? HOST_DMA_READ : 0) | (write ? HOST_DMA_WRITE : 0));
-	if (error)
-		return refuse(-error, "cannot map %#" PRIx64 " bytes at %#" PRIx64 ": %s",
-			      map->size, map->iova, strerror(-error));
+	if (!map->iova && write)
+		memory_warn_unshared(&client->memory);
 	return 0;
 }
 
 static int dma_unmap(struct client *client, struct message *message)
 {
 	const struct vfio_user_dma_unmap *unmap = &message->body.unmap;
-	uint64_t unmapped;
-	int error;
 
 	message->length = sizeof(*unmap);
 	if (unmap->flags & ~VFIO_DMA_UNMAP_FLAG_ALL)
 		return refuse(ENOTSUP, "flags %#x are not supported", unmap->flags);
 	if (unmap->flags)
-		return host_dma_unmap(client->host, 0, UINT64_MAX, &unmapped);
-	error = check_range(unmap->iova, unmap->size);
-	return error ? error : host_dma_unmap(client->host, unmap->iova, unmap->size, &unmapped);
+		return memory_unmap(client, 0, UINT64_MAX);
+	return check_range(unmap->iova, unmap->size)
+		       ?: memory_unmap(client, unmap->iova, unmap->size);
 }
 
 static int get_info(struct client *client, struct message *message)
@@ -271,10 +258,8 @@ int command_run(struct client *client)
 
 void command_undo_all(struct client *client)
 {
-	uint64_t unmapped;
-
 	host_reset(client->host);
 	connect_vectors(client->host, 0, MODEL_VECTORS, NULL);
-	host_dma_unmap(client->host, 0, UINT64_MAX, &unmapped);
-	memory_release(&client->memory);
+	memory_unmap(client, 0, UINT64_MAX);
+	client->memory.warned = false;
 }

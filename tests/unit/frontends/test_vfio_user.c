@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The vfio-user server, in a thread, against clients that are right, wrong and rude. */
 #include <dirent.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -348,6 +349,56 @@ static void memory_that_is_not_shared_is_named(void **state)
 	close(client);
 }
 
+static int make_ram(void)
+{
+	int file = memfd_create("more-ram", MFD_ALLOW_SEALING);
+
+	assert_int_equal(ftruncate(file, RAM_SIZE), 0);
+	return file;
+}
+
+static void a_file_that_the_client_maps_privately_is_named(void **state)
+{
+	int client = attach(READ_WRITE), file = make_ram();
+	void *copy = mmap(NULL, RAM_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+
+	assert_false(server_said("share=on"));
+	assert_int_equal(map(client, 0, 0, RAM_SIZE, READ_WRITE, file), 0);
+	assert_true(server_said("share=on"));
+	munmap(copy, RAM_SIZE);
+	close(file);
+	close(client);
+}
+
+static int unmap(int client, uint64_t iova, uint64_t size)
+{
+	return ask_with(client, DMA_UNMAP, -1, vfio_user_dma_unmap, 24, 0, iova, size);
+}
+
+/* A file can be sealed against writing only if nobody has it mapped. */
+static void a_file_is_released_before_its_last_unmapping_is_answered(void **state)
+{
+	int client = greet(), file = make_ram();
+
+	assert_int_equal(map(client, 0, 0, 3 * PAGE, READ_WRITE, file), 0);
+	assert_int_equal(map(client, 0, MIB, PAGE, READ_WRITE, file), 0);
+	assert_int_equal(map(client, 0, MIB, PAGE, READ_WRITE, file), EEXIST);
+	assert_int_equal(unmap(client, PAGE, PAGE), 0);
+	assert_int_equal(unmap(client, 2 * PAGE, MIB), 0);
+	assert_int_equal(fcntl(file, F_ADD_SEALS, F_SEAL_WRITE), -1);
+	assert_int_equal(unmap(client, 0, PAGE), 0);
+	assert_int_equal(fcntl(file, F_ADD_SEALS, F_SEAL_WRITE), 0);
+	close(file);
+
+	for (int i = 0; i <= MEMORY_MAX_FILES; i++) {
+		file = make_ram();
+		assert_int_equal(map(client, 0, 0, PAGE, READ_WRITE, file), 0);
+		assert_int_equal(unmap(client, 0, PAGE), 0);
+		close(file);
+	}
+	close(client);
+}
+
 static void a_bad_command_is_refused_and_does_no_harm(void **state)
 {
 	const int ram = server.ram_file, msix = VFIO_PCI_MSIX_IRQ_INDEX;
@@ -464,6 +515,8 @@ int main(int argc, char **argv)
 		served(dma_keeps_to_the_rights_that_it_was_given),
 		served(an_unmapping_may_take_a_part_of_a_mapping),
 		served(memory_that_is_not_shared_is_named),
+		served(a_file_that_the_client_maps_privately_is_named),
+		served(a_file_is_released_before_its_last_unmapping_is_answered),
 		served(a_bad_command_is_refused_and_does_no_harm),
 		served(a_broken_stream_ends_the_connection),
 		served(a_client_that_stalls_is_dismissed),
