@@ -69,7 +69,8 @@ int eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32_t entr
 	      uint64_t events)
 {
 	const unsigned int log_most = min_u64(hca_cap(hca, log_max_eq_sz), LOG_LONGEST);
-	const bool windowed = events && eq_window_suits(hca, 1U << log_most);
+	const bool windowed = events & ~(UINT64_C(1) << PRM_EVENT_TYPE_CMD) &&
+			      eq_window_suits(hca, 1U << log_most);
 	const unsigned int log_size =
 		windowed ? log_most
 			 : min_u64(log2_up((uint64_t)entries + PRM_NUM_SPARE_EQE), log_most);

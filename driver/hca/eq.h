@@ -21,8 +21,9 @@ static inline bool eq_is_written(const struct eq *eq, const struct prm_eqe *entr
 }
 
 /*
- * Armed, with room for @entries, and subscribed to each event type whose bit @events has. One that
- * has any can be given more room later, by feed_attach().
+ * Armed, with room for @entries, and subscribed to each event type whose bit @events has. One for
+ * other events than those of completions and commands can be given more room later, by
+ * feed_attach().
  */
 int eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32_t entries,
 	      uint64_t events);

@@ -5,13 +5,7 @@
 #include "hca/eq_window.h"
 #include "util/log.h"
 
-#define FEEDER(name, ...)                                            \
-	{                                                            \
-		PRM_CMD_OP_CREATE_##name, PRM_CMD_OP_DESTROY_##name, \
-		{                                                    \
-			__VA_ARGS__                                  \
-		}                                                    \
-	}
+#define COMMANDS(name) PRM_CMD_OP_CREATE_##name, PRM_CMD_OP_DESTROY_##name
 
 /*
  * What each can raise before software next acts on it. A QP: communication established, an error,
@@ -23,15 +17,15 @@ static const struct feeder {
 	uint16_t create, destroy;
 	uint8_t events[FEED_KINDS];
 } feeders[] = {
-	FEEDER(QP, [FEED_ASYNC] = 3, [FEED_FAULTS] = 4),
-	FEEDER(DCT, [FEED_ASYNC] = 3, [FEED_FAULTS] = 2),
-	FEEDER(CQ, [FEED_ASYNC] = 1, [FEED_COMPLETIONS] = 1),
-	FEEDER(RMP, [FEED_ASYNC] = 2),
-	FEEDER(SRQ, [FEED_ASYNC] = 2),
-	FEEDER(XRC_SRQ, [FEED_ASYNC] = 2),
-	FEEDER(XRQ, [FEED_ASYNC] = 2),
-	FEEDER(RQ, [FEED_ASYNC] = 2),
-	FEEDER(SQ, [FEED_ASYNC] = 1),
+	{ COMMANDS(QP), { [FEED_ASYNC] = 3, [FEED_FAULTS] = 4 } },
+	{ COMMANDS(DCT), { [FEED_ASYNC] = 3, [FEED_FAULTS] = 2 } },
+	{ COMMANDS(CQ), { [FEED_ASYNC] = 1, [FEED_COMPLETIONS] = 1 } },
+	{ COMMANDS(RMP), { [FEED_ASYNC] = 2 } },
+	{ COMMANDS(SRQ), { [FEED_ASYNC] = 2 } },
+	{ COMMANDS(XRC_SRQ), { [FEED_ASYNC] = 2 } },
+	{ COMMANDS(XRQ), { [FEED_ASYNC] = 2 } },
+	{ COMMANDS(RQ), { [FEED_ASYNC] = 2 } },
+	{ COMMANDS(SQ), { [FEED_ASYNC] = 1 } },
 };
 
 static const struct feeder *find(unsigned int opcode)

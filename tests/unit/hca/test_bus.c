@@ -182,13 +182,13 @@ static void a_full_mapping_table_is_named_with_its_cure(void **state)
 static void address_space_avoids_the_interrupt_window_and_runs_out_cleanly(void **state)
 {
 	struct bus *bus = lab_open("iommu-bits=33")->bus;
-	const uint64_t window = 0xfee00000, piece = 16 * MIB;
+	const uint64_t window = 0xfee00000, piece = 16 * MIB, event_queue = 128 * MIB;
 	uint64_t iova, total = 0;
 
 	for (; !bus_iova_alloc(bus, piece, 0, 0, &iova); total += piece)
 		assert_true(iova + piece <= 8 * GIB && (iova > window || iova + piece <= window));
 	assert_contains(log_reason(), "address space");
-	assert_true(total >= 8 * GIB - 4 * piece);
+	assert_true(total >= 8 * GIB - event_queue - 4 * piece);
 }
 
 static void sizes_that_cannot_be_are_refused(void **state)

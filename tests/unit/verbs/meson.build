@@ -6,3 +6,11 @@ other_cards = executable('other_cards', 'other_cards.c',
   dependencies: [bareverbs_static, helpers, cmocka],
 )
 test('other_cards', other_cards, suite: 'unit')
+
+foreach name, wrapped : {'card_sees': ['eq_pop', 'hca_exec', 'hca_exec_ring'], 'bursts': ['eq_pop']}
+  program = executable(name, name + '.c', '../../support/fail.c',
+    link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
+    dependencies: [bareverbs_static, helpers, cmocka],
+  )
+  test(name, program, suite: 'unit', timeout: 300)
+endforeach
