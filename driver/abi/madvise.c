@@ -16,6 +16,9 @@
 #ifndef MADV_DONTNEED_LOCKED
 #define MADV_DONTNEED_LOCKED 24
 #endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
 
 /* An allocator may call these before any constructor has run; the kernel is then asked directly. */
 static struct {
@@ -31,14 +34,19 @@ __attribute__((constructor)) static void find_next(void)
 	next.mremap = dlsym(RTLD_NEXT, "mremap");
 }
 
+/* Of later advice, MADV_GUARD_INSTALL discards pages and raises no event, and more may follow. */
+static bool may_discard(int advice)
+{
+	return advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == MADV_FREE ||
+	       advice == MADV_REMOVE || advice > MADV_COLLAPSE;
+}
+
 exported int madvise(void *memory, size_t length, int advice)
 {
-	const bool discards = advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED ||
-			      advice == MADV_FREE || advice == MADV_REMOVE;
 	struct odp_change change;
 	int result;
 
-	odp_change_begin(&change, memory, discards ? length : 0);
+	odp_change_begin(&change, memory, may_discard(advice) ? length : 0);
 	result = next.madvise ? next.madvise(memory, length, advice)
 			      : (int)syscall(SYS_madvise, memory, length, advice);
 	odp_change_end(&change, true);

@@ -8,6 +8,8 @@ foreach name, suites : {
   'keys': ['verbs'],
   'changes': ['verbs'],
   'budget': ['verbs'],
+  'progress': ['unit'],
+  'resident': ['verbs'],
   'threads': ['verbs', 'threads'],
   'hardship': ['unit'],
 }
@@ -24,7 +26,7 @@ test('odp-insides',
   timeout: 120,
 )
 
-foreach name : ['changes', 'threads']
+foreach name : ['changes', 'resident', 'threads']
   program = executable('test_odp_@0@_old_kernel'.format(name),
     'test_@0@.c'.format(name), 'old_kernel.c',
     dependencies: odp_stage,
