@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* Asks /proc/self/maps: by PROCMAP_QUERY from Linux 6.11, and by reading its text before that. */
+/* Asks /proc for the mappings: by PROCMAP_QUERY from Linux 6.11, and by reading text before that.
+ */
 #include "util/maps.h"
 
 #include <fcntl.h>
@@ -12,6 +13,9 @@
 
 #include "util/intercept.h"
 #include "util/log.h"
+
+/* That of /proc/self is the main thread's, and shows nothing once it has called pthread_exit(). */
+#define MAPS "/proc/thread-self/maps"
 
 /* The kernel's struct procmap_query, which the headers that we build with may lack. */
 struct query {
@@ -32,17 +36,15 @@ enum {
 
 int maps_open(void)
 {
-	int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+	int maps = open(MAPS, O_RDONLY | O_CLOEXEC);
 
-	return maps < 0 ? refuse(errno, "cannot open /proc/self/maps: %s", strerrordesc_np(errno))
-			: maps;
+	return maps < 0 ? refuse(errno, "cannot open " MAPS ": %s", strerrordesc_np(errno)) : maps;
 }
 
 /* It may run inside any call of the program's, so it passes no hook and keeps no reason. */
 int maps_open_briefly(void)
 {
-	return (int)direct_call(SYS_openat, AT_FDCWD, "/proc/thread-self/maps",
-				O_RDONLY | O_CLOEXEC);
+	return (int)direct_call(SYS_openat, AT_FDCWD, MAPS, O_RDONLY | O_CLOEXEC);
 }
 
 static int query_next(int maps, uint64_t address, struct area *area)
@@ -121,7 +123,7 @@ static int visit_text(int maps, uint64_t start, uint64_t end,
 				return result;
 		}
 	}
-	return got ? refuse(errno, "cannot read /proc/self/maps: %s", strerrordesc_np(errno)) : 0;
+	return got ? refuse(errno, "cannot read " MAPS ": %s", strerrordesc_np(errno)) : 0;
 }
 
 int maps_visit(int maps, uint64_t start, uint64_t end, int (*visit)(const struct area *, void *),

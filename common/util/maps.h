@@ -13,7 +13,7 @@ struct area {
 	uint64_t device, inode, offset; /* of that file */
 };
 
-/* Each returns a descriptor for the rest. The second works only while the calling thread lives. */
+/* Each returns a descriptor for the rest, which works only while the calling thread lives. */
 int maps_open(void);
 int maps_open_briefly(void);
 
