@@ -146,10 +146,12 @@ static void chunk_forget(struct bus *bus, struct dma_chunk *chunk)
 }
 
 /* What cannot be unmapped stays out of use until the pool ends. */
-static void chunk_destroy(struct bus *bus, struct dma_chunk *chunk)
+static bool chunk_destroy(struct bus *bus, struct dma_chunk *chunk)
 {
-	if (!bus_unmap(bus, chunk->iova.start, chunk_size(chunk)))
-		chunk_forget(bus, chunk);
+	if (bus_unmap(bus, chunk->iova.start, chunk_size(chunk)))
+		return false;
+	chunk_forget(bus, chunk);
+	return true;
 }
 
 static struct dma_buffer buffer_in(struct dma_chunk *chunk, size_t offset, size_t size)
@@ -274,6 +276,14 @@ int dma_alloc_at(struct bus *bus, uint64_t iova, size_t size, struct dma_buffer 
 	if (!error)
 		*buffer = buffer_in(chunk, 0, size);
 	return error;
+}
+
+bool dma_free_at(struct bus *bus, struct dma_buffer *buffer)
+{
+	struct dma_chunk *chunk = buffer->chunk;
+
+	*buffer = (struct dma_buffer){ 0 };
+	return !bus_inherited(bus) && chunk_destroy(bus, chunk);
 }
 
 int dma_borrow_at(struct bus *bus, void *memory, size_t size, bool writable, uint64_t align,

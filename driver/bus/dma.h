@@ -21,6 +21,9 @@ int dma_alloc(struct bus *bus, size_t size, struct dma_buffer *buffer);
 /* The same, but whole pages, at addresses that the caller has from bus_iova_alloc() and keeps. */
 int dma_alloc_at(struct bus *bus, uint64_t iova, size_t size, struct dma_buffer *buffer);
 
+/* For such a buffer. False if it could not be unmapped, so that its addresses are still in use. */
+bool dma_free_at(struct bus *bus, struct dma_buffer *buffer);
+
 /* Maps memory that stays the caller's, at any alignment. */
 int dma_borrow(struct bus *bus, void *memory, size_t size, bool writable,
 	       struct dma_buffer *buffer);

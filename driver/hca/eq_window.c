@@ -31,6 +31,7 @@ struct eq_window {
 	pthread_mutex_t lock; /* guards all below; only the consumer changes the first chunk */
 	uint32_t first, end; /* they count entries as the consumer does */
 	uint32_t wanted;
+	bool stuck; /* a chunk could not be unmapped */
 	struct dma_buffer chunks[];
 };
 
@@ -52,6 +53,11 @@ static struct dma_buffer *chunk_at(const struct eq *eq, uint32_t index)
 static struct prm_eqe *entry_at(const struct eq *eq, uint32_t index)
 {
 	return (struct prm_eqe *)chunk_at(eq, index)->memory + index % eq->window->chunk_entries;
+}
+
+static void free_chunk(struct eq *eq, uint32_t index)
+{
+	eq->window->stuck |= !dma_free_at(eq->hca->bus, chunk_at(eq, index));
 }
 
 /* The consumer may be anywhere in the first chunk. */
@@ -89,7 +95,7 @@ static void shrink(struct eq *eq)
 
 		if (eq_is_written(eq, entry_at(eq, end - window->wanted), end - window->wanted))
 			break;
-		dma_free(eq->hca->bus, chunk_at(eq, end));
+		free_chunk(eq, end);
 		window->end = end;
 	}
 }
@@ -126,7 +132,7 @@ static bool slide(struct eq *eq)
 
 	pthread_mutex_lock(&window->lock);
 	if (window->first != window->end && window->first != eq->consumed) {
-		dma_free(eq->hca->bus, chunk_at(eq, window->first));
+		free_chunk(eq, window->first);
 		window->first += window->chunk_entries;
 		grow(eq);
 	}
@@ -175,11 +181,10 @@ void eq_window_destroy(struct eq *eq, bool in_use)
 {
 	struct eq_window *window = eq->window;
 
-	if (!in_use) {
-		for (; window->first != window->end; window->first += window->chunk_entries)
-			dma_free(eq->hca->bus, chunk_at(eq, window->first));
+	for (; !in_use && window->first != window->end; window->first += window->chunk_entries)
+		free_chunk(eq, window->first);
+	if (!in_use && !window->stuck)
 		bus_iova_free(eq->hca->bus, eq->ring.iova, eq->ring.size);
-	}
 	pthread_mutex_destroy(&window->lock);
 	heap_free(window);
 	eq->window = NULL;

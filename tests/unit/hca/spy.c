@@ -285,6 +285,13 @@ uint32_t __wrap_bus_read32(struct bus *bus, size_t offset)
 	return forge ? forge(offset, value) : value;
 }
 
+static atomic_long windows;
+
+long spy_windows(void)
+{
+	return windows;
+}
+
 WRAP(eq_create);
 int __wrap_eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32_t entries,
 		     uint64_t events)
@@ -295,9 +302,11 @@ int __wrap_eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32
 	if (!error)
 		buffers = before;
 	if (events >> PRM_EVENT_TYPE_PAGE_REQUEST & 1) {
+		windows = 0;
 		async_eq = eq;
 		async_vector = vector;
 	}
+	windows += !error && eq->window;
 	return error;
 }
 
@@ -305,8 +314,10 @@ WRAP(eq_destroy);
 int __wrap_eq_destroy(struct eq *eq)
 {
 	long before = buffers;
+	const bool windowed = eq->window;
 	int error = __real_eq_destroy(eq);
 
+	windows -= !error && windowed;
 	buffers = before;
 	return error;
 }

@@ -13,9 +13,6 @@
 /* So that the close has all its commands. */
 #define REGULAR "no-fast-teardown"
 
-/* Each mapping has an address range to itself, but for the two in the asynchronous EQ's window. */
-#define EXTRA_MAPPINGS 1
-
 /* What the layers above held on the card when they closed it, beyond what they found there. */
 static struct leftovers {
 	long buffers, objects, address_ranges;
@@ -29,8 +26,7 @@ static struct leftovers count_holdings(struct hca *hca)
 	held = (struct leftovers){
 		.buffers = spy_buffers(),
 		.objects = spy_objects(),
-		.address_ranges =
-			(long)hca->bus->iova.allocations - spy_mappings() + EXTRA_MAPPINGS,
+		.address_ranges = (long)hca->bus->iova.allocations - spy_mappings() + spy_windows(),
 	};
 	worker_resume(hca);
 	return held;

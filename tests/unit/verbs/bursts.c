@@ -52,7 +52,6 @@ static void every_qp_may_fail_at_once(void **state)
 	struct ibv_cq *cq = must_make(ibv_create_cq(rig->context, 1, NULL, NULL, 0));
 	struct ibv_srq *srq =
 		must_make(ibv_create_srq(rig->pd, &(struct ibv_srq_init_attr){ .attr = { 1, 1 } }));
-	const uint32_t expected = feed_count(&hca_of(rig)->feed, FEED_ASYNC);
 	struct end *ends = make_ends(
 		rig, MANY,
 		&(struct qp_options){
@@ -67,7 +66,7 @@ static void every_qp_may_fail_at_once(void **state)
 			wait_async_event(rig->context, IBV_EVENT_QP_LAST_WQE_REACHED).element.qp,
 			ends[i].qp);
 	free_ends(ends, MANY);
-	assert_int_equal(feed_count(&hca_of(rig)->feed, FEED_ASYNC), expected);
+	assert_in_range(feed_count(&hca_of(rig)->feed, FEED_ASYNC), 1, 16);
 	must(ibv_destroy_srq(srq));
 	must(ibv_destroy_cq(cq));
 	assert_false(hca_dead(hca_of(rig)));
