@@ -27,8 +27,11 @@ def test_pingpong_delivers_its_data(netns, flags):
 
 
 def test_perftest_writes_through_faults(netns):
-    server, client = netns.pair("ib_write_bw", "--odp", "-F", "-n", "200", options=["--trace"])
-    assert re.search(r"^\s*65536\s+200\s", client.stdout, re.MULTILINE), client.stdout
+    # Its buffer is resident when it is registered, so only what exceeds the budget faults.
+    server, client = netns.pair("env", f"BAREVERBS_ODP_BUDGET={16 * mmap.PAGESIZE}", "ib_write_bw",
+                                "--odp", "-F", "-n", "10", "-s", str(32 * mmap.PAGESIZE),
+                                options=["--trace"])
+    assert re.search(rf"^\s*{32 * mmap.PAGESIZE}\s+10\s", client.stdout, re.M), client.stdout
     for side in server, client:
         assert "PAGE_FAULT_RESUME" in side.stderr
 
