@@ -91,6 +91,17 @@ const char *inet_format(const uint8_t gid[16], char text[INET_TEXT_MAX])
 	return inet_ntop(AF_INET6, gid, text, INET_TEXT_MAX);
 }
 
+/* RFC 1112, section 6.4, and RFC 2464, section 7. */
+void inet_multicast_mac(const uint8_t gid[16], uint8_t mac[6])
+{
+	const uint32_t low = load_be32(gid + INET_IPV4_OFFSET);
+
+	if (inet_is_ipv4(gid))
+		mac_join(mac, 0x0100, 0x5e000000 | (low & 0x7fffff));
+	else
+		mac_join(mac, 0x3333, low);
+}
+
 void inet_link_local(const uint8_t mac[6], uint8_t gid[16])
 {
 	const uint8_t address[16] = {

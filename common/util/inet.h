@@ -7,6 +7,7 @@
 
 #include "util/base.h"
 #include "util/endian.h"
+#include "util/rng.h"
 
 /* Room for any address, prefix or neighbor as text. */
 #define INET_TEXT_MAX 80
@@ -49,6 +50,23 @@ static inline void inet_from_ipv4(uint8_t gid[16], const void *address)
 	gid[10] = gid[11] = 0xff;
 	memcpy(gid + INET_IPV4_OFFSET, address, 4);
 }
+
+/* ff00::/8, as InfiniBand has it too, or 224.0.0.0/4. */
+static inline bool inet_is_multicast(const uint8_t gid[16])
+{
+	return gid[0] == 0xff || (inet_is_ipv4(gid) && gid[INET_IPV4_OFFSET] >> 4 == 0xe);
+}
+
+static inline uint64_t inet_hash(const uint8_t gid[16])
+{
+	struct rng rng = { load_be64(gid) };
+
+	rng.state = rng_next(&rng) ^ load_be64(gid + sizeof(be64));
+	return rng_next(&rng);
+}
+
+/* The MAC that the packets of a multicast group go to. */
+void inet_multicast_mac(const uint8_t gid[16], uint8_t mac[6]);
 
 /* The link-local address that follows from a MAC, and the reverse; false if there is none. */
 void inet_link_local(const uint8_t mac[6], uint8_t gid[16]);

@@ -2,6 +2,7 @@
 /* Channels, CQs, SRQs, QPs and address handles. */
 #include "abi/abi.h"
 #include "verbs/ah.h"
+#include "verbs/multicast.h"
 #include "verbs/qp.h"
 #include "verbs/roce.h"
 #include "verbs/srq.h"
@@ -205,6 +206,18 @@ exported int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op
 {
 	FORWARD(qp->context, ibv_query_qp_data_in_order, qp, opcode, flags);
 	return 0;
+}
+
+exported int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	FORWARD(qp->context, ibv_attach_mcast, qp, gid, lid);
+	return as_errno(ON(qp->context, qp_attach(to_qp(qp), gid, lid)));
+}
+
+exported int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	FORWARD(qp->context, ibv_detach_mcast, qp, gid, lid);
+	return as_errno(UNCANCELLED(qp_detach(to_qp(qp), gid, lid)));
 }
 
 exported int ibv_destroy_qp(struct ibv_qp *qp)

@@ -19,7 +19,7 @@
 
 /* clang-format off */
 
-/* Sharing objects between processes, device memory, dma-buf, multicast and ECE. */
+/* Sharing objects between processes, device memory, dma-buf and ECE. */
 NO_OBJECT(ibv_pd, ibv_import_pd, is_ours(context), (context, pd_handle),
 	  struct ibv_context *context, uint32_t pd_handle)
 NO_OBJECT(ibv_mr, ibv_import_mr, is_ours(pd->context), (pd, mr_handle), struct ibv_pd *pd,
@@ -34,10 +34,6 @@ NO_OBJECT(ibv_mr, ibv_reg_dmabuf_mr, is_ours(pd->context),
 NO_OBJECT(ibv_dm, mlx5dv_alloc_dm, is_ours(context), (context, dm_attr, mlx5_dm_attr),
 	  struct ibv_context *context, struct ibv_alloc_dm_attr *dm_attr,
 	  struct mlx5dv_alloc_dm_attr *mlx5_dm_attr)
-NO_ACTION(ibv_attach_mcast, is_ours(qp->context), (qp, gid, lid), struct ibv_qp *qp,
-	  const union ibv_gid *gid, uint16_t lid)
-NO_ACTION(ibv_detach_mcast, is_ours(qp->context), (qp, gid, lid), struct ibv_qp *qp,
-	  const union ibv_gid *gid, uint16_t lid)
 NO_ACTION(ibv_query_ece, is_ours(qp->context), (qp, ece), struct ibv_qp *qp,
 	  struct ibv_ece *ece)
 NO_ACTION(ibv_set_ece, is_ours(qp->context), (qp, ece), struct ibv_qp *qp,

@@ -46,6 +46,9 @@ struct bus_ops {
 	int (*map)(struct bus *bus, uint64_t iova, void *memory, uint64_t length, bool writable);
 	int (*unmap)(struct bus *bus, uint64_t iova, uint64_t length, uint64_t *unmapped);
 
+	/* Optional. The MAC of the card that has the IP address @gid, if the platform knows it. */
+	bool (*find_neighbor)(struct bus *bus, const uint8_t gid[16], uint8_t mac[6]);
+
 	/* Only where bus->bar is NULL. Bytes are in bus order. */
 	void (*read)(struct bus *bus, size_t offset, void *data, size_t length);
 	void (*write)(struct bus *bus, size_t offset, const void *data, size_t length);
@@ -79,6 +82,9 @@ struct bus {
 	/* If the platform does the card's IP routing, its addresses; no peer then needs a MAC. */
 	unsigned int addresses;
 	uint8_t address[BUS_MAX_ADDRESSES][16];
+
+	/* An IPv4 address, as a GID, that the platform keeps for a card that has none; or zeros. */
+	uint8_t spare_address[16];
 
 	/* Readable after a PCI error, and when the kernel wants the card back; or -1. */
 	int error_fd, request_fd;

@@ -58,7 +58,8 @@ static int resolve_ethernet(struct adapter *adapter, const struct ibv_ah_attr *a
 	if (roce_query_gid(adapter->roce, grh->sgid_index, &source))
 		return refuse(ENODATA, "GID index %u is empty", grh->sgid_index);
 	if (source.gid_type == IBV_GID_TYPE_ROCE_V2) {
-		if (inet_is_ipv4(source.gid.raw) != inet_is_ipv4(grh->dgid.raw))
+		if (inet_is_ipv4(source.gid.raw) != inet_is_ipv4(grh->dgid.raw) &&
+		    !inet_is_multicast(grh->dgid.raw))
 			return refuse(
 				EINVAL,
 				"of GID index %u and the destination, one is IPv4 and one IPv6",

@@ -17,6 +17,7 @@ driver_sources += files(
   'handle.c',
   'lock.c',
   'mr.c',
+  'multicast.c',
   'pd.c',
   'placeholders.c',
   'poll.c',

@@ -82,8 +82,6 @@ static int check_features(const struct hca *hca, const struct transport *transpo
 	if (attr->comp_mask & ~known)
 		return refuse(EOPNOTSUPP, "unsupported QP attributes %#x",
 			      attr->comp_mask & ~known);
-
-	/* There is no multicast to block. */
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
 	    attr->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
 		return refuse(EOPNOTSUPP, "unsupported QP flags %#x", attr->create_flags);
@@ -182,6 +180,8 @@ static void describe(struct qp *qp, struct context *context, const struct ibv_qp
 	qp->srq = attr->srq ? to_srq(attr->srq) : NULL;
 	qp->send_user.qp = qp->recv_user.qp = qp;
 	qp->signal_all = attr->sq_sig_all;
+	qp->blocks_own_multicast = attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
+				   attr->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 
 	qp->sq.lock.needed = qp->rq.lock.needed = !to_pd(attr->pd)->td;
 	qp->sq.opcodes = transport_opcodes(qp->transport, context->hca);
@@ -271,6 +271,8 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 	prm_set(qpc, qpc, log_page_size, hca_ring_log_page_size(&rings));
 	prm_set(qpc, qpc, log_sq_size, log2_up(qp->sq.block_mask + 1));
 	prm_set(qpc, qpc, ts_format, timestamp_format(adapter));
+	prm_set(qpc, qpc, block_lb_mc,
+		qp->blocks_own_multicast && hca_cap(adapter->hca, block_lb_mc));
 	prm_set(qpc, qpc, user_index, prm_max(qpc, user_index));
 	if (qp->srq) {
 		prm_set(qpc, qpc, rq_type, PRM_SRQ_RQ);

@@ -93,10 +93,11 @@ struct qp {
 
 	const struct transport *transport;
 	uint32_t number; /* ibv.qp_num, until the card has destroyed it */
-	bool signal_all, scatter_to_cqe;
+	bool signal_all, scatter_to_cqe, blocks_own_multicast;
 	unsigned int access; /* as last set; what the card allows also depends on the next field */
 	uint8_t max_dest_rd_atomic;
 	struct object object;
+	struct tree attachments; /* to multicast groups; under ibv.mutex */
 	struct cq_user send_user, recv_user;
 	struct queue_memory ring_memory, record_memory;
 	struct odp_queue rings;

@@ -49,6 +49,7 @@ void device_query(struct adapter *adapter, struct ibv_device_attr *attr)
 	const struct hca *hca = adapter->hca;
 	struct qp_limits qp = qp_limits(hca);
 	int keys = count_of(hca_cap(hca, log_max_mkey));
+	int groups = count_of(hca_cap(hca, log_max_mcg));
 	int qps = count_of(hca_cap(hca, log_max_qp));
 
 	*attr = (struct ibv_device_attr){
@@ -75,6 +76,10 @@ void device_query(struct adapter *adapter, struct ibv_device_attr *attr)
 			(int)min_u64((uint64_t)qps * device_responder_depth(hca), INT_MAX),
 		.max_qp_init_rd_atom = (int)device_requester_depth(hca),
 		.atomic_cap = device_has_atomics(hca) ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
+		.max_mcast_grp = groups,
+		.max_mcast_qp_attach = (int)hca_cap(hca, max_qp_mcg),
+		.max_total_mcast_qp_attach =
+			(int)min_u64((uint64_t)groups * hca_cap(hca, max_qp_mcg), INT_MAX),
 		.max_ah = INT_MAX,
 		.max_srq = count_of(hca_cap(hca, log_max_rmp)),
 		.max_srq_wr = (int)srq_max_entries(hca),

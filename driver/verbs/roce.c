@@ -12,8 +12,14 @@
 /* A verbs address holds its GID index in a byte. */
 #define MAX_TABLE_SIZE 255
 
-/* The platform's addresses or the user's, then the link-local one for each RoCE version. */
-#define MAX_GIDS (BUS_MAX_ADDRESSES + INET_MAX_PREFIXES + 2)
+/* The platform's addresses or the user's, and what choose_gids() adds to them. */
+#define MAX_GIDS (BUS_MAX_ADDRESSES + INET_MAX_PREFIXES + 3)
+
+/* Where Linux has an interface's first IPv4 address for RoCE v2. Many programs assume it. */
+#define USUAL_INDEX 3
+
+/* 169.254.0.0/16 */
+#define SPARE_PREFIX_BITS (8 * INET_IPV4_OFFSET + 16)
 
 struct roce_gid {
 	struct inet_prefix prefix;
@@ -21,6 +27,7 @@ struct roce_gid {
 };
 
 struct roce {
+	struct bus *bus;
 	uint8_t mac[ETHERNET_LL_SIZE];
 	bool routed; /* by the platform, which takes no notice of MACs */
 	atomic_bool listening, complained;
@@ -90,12 +97,46 @@ static int read_addresses(struct roce *roce)
 	return more;
 }
 
+/* The first IPv4 address; or else the platform's spare one; or else the first that it routes. */
+static bool usual_address(const struct roce *roce, struct inet_prefix *prefix)
+{
+	for (unsigned int i = 0; i < roce->gid_count; i++) {
+		*prefix = roce->gids[i].prefix;
+		if (inet_is_ipv4(prefix->gid))
+			return true;
+	}
+	if (roce->routed) {
+		*prefix = roce->gids[0].prefix;
+		return true;
+	}
+	memcpy(prefix->gid, roce->bus->spare_address, sizeof(prefix->gid));
+	prefix->bits = SPARE_PREFIX_BITS;
+	return inet_is_ipv4(prefix->gid);
+}
+
+/* Puts the usual address at USUAL_INDEX, and in any empty place before that. */
+static void add_usual_gid(struct roce *roce, bool has_version_1)
+{
+	struct roce_gid *place = &roce->gids[USUAL_INDEX];
+	struct inet_prefix usual;
+
+	if (!usual_address(roce, &usual))
+		return;
+	while (roce->gid_count < USUAL_INDEX)
+		add_gid(roce, usual.gid, usual.bits,
+			has_version_1 && !roce->routed ? IBV_GID_TYPE_ROCE_V1
+						       : IBV_GID_TYPE_ROCE_V2);
+	memmove(place + 1, place, (roce->gid_count++ - USUAL_INDEX) * sizeof(*place));
+	*place = (struct roce_gid){ usual, IBV_GID_TYPE_ROCE_V2 };
+}
+
 /* The addresses that somebody chose come first, so that GID index 0 is the one they mean. */
 static int choose_gids(struct roce *roce, const struct hca *hca)
 {
 	uint32_t versions = prm_get(roce_cap, &hca->caps.roce, roce_version);
 	const struct bus *bus = hca->bus;
 	uint8_t link_local[16];
+	unsigned int chosen;
 	int error;
 
 	for (unsigned int i = 0; i < bus->addresses; i++)
@@ -104,11 +145,14 @@ static int choose_gids(struct roce *roce, const struct hca *hca)
 	if (error)
 		return error;
 
+	chosen = roce->gid_count;
 	inet_link_local(roce->mac, link_local);
 	if (!roce->routed && versions & 1 << PRM_ROCE_VERSION_2)
 		add_gid(roce, link_local, 64, IBV_GID_TYPE_ROCE_V2);
 	if (!roce->routed && versions & 1 << PRM_ROCE_VERSION_1)
 		add_gid(roce, link_local, 64, IBV_GID_TYPE_ROCE_V1);
+	if (chosen <= USUAL_INDEX && versions & 1 << PRM_ROCE_VERSION_2)
+		add_usual_gid(roce, versions & 1 << PRM_ROCE_VERSION_1);
 	if (roce->gid_count > roce->table_size)
 		return refuse(E2BIG, "the port would have %u GIDs, and the card has room for %u",
 			      roce->gid_count, roce->table_size);
@@ -149,6 +193,7 @@ int roce_create(struct hca *hca, const uint8_t mac[ETHERNET_LL_SIZE], struct roc
 	if (!roce)
 		return out_of_memory();
 	memcpy(roce->mac, mac, sizeof(roce->mac));
+	roce->bus = hca->bus;
 	roce->routed = hca->bus->addresses > 0;
 	roce->neighbor_count = neighbors;
 	error = read_neighbors(roce->neighbors, &roce->neighbor_count);
@@ -242,11 +287,16 @@ int roce_resolve(struct roce *roce, const union ibv_gid *gid, uint8_t mac[ETHERN
 	const uint8_t *listed = listed_mac(roce, gid->raw);
 	char text[INET_TEXT_MAX];
 
+	if (inet_is_multicast(gid->raw)) {
+		inet_multicast_mac(gid->raw, mac);
+		return 0;
+	}
 	if (listed || roce->routed) {
 		memcpy(mac, listed ? listed : unused, ETHERNET_LL_SIZE);
 		return 0;
 	}
-	if (inet_mac_of(gid->raw, mac))
+	if (inet_mac_of(gid->raw, mac) || (roce->bus->ops->find_neighbor &&
+					   roce->bus->ops->find_neighbor(roce->bus, gid->raw, mac)))
 		return 0;
 
 	/* An unmodified program can only report the errno, and the cure is outside it. */

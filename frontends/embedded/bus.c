@@ -66,6 +66,7 @@ static int embedded_open(struct bus *bus)
 	bus->bar_size = MODEL_BAR_SIZE;
 	bus->vectors = min_u64(MODEL_VECTORS, BUS_MAX_VECTORS);
 	bus->addresses = host_addresses(host, bus->address, BUS_MAX_ADDRESSES);
+	host_spare_address(host, bus->spare_address);
 	return read_iommu(bus);
 }
 
@@ -123,6 +124,11 @@ static int embedded_unmap(struct bus *bus, uint64_t iova, uint64_t length, uint6
 	return host_dma_unmap(host_of(bus), iova, length, unmapped);
 }
 
+static bool embedded_find_neighbor(struct bus *bus, const uint8_t gid[16], uint8_t mac[6])
+{
+	return host_find_neighbor(host_of(bus), gid, mac);
+}
+
 static void embedded_read(struct bus *bus, size_t offset, void *data, size_t length)
 {
 	host_bar_read(host_of(bus), offset, data, length);
@@ -163,6 +169,7 @@ const struct bus_ops bus_embedded = {
 	.set_interrupt = embedded_set_interrupt,
 	.map = embedded_map,
 	.unmap = embedded_unmap,
+	.find_neighbor = embedded_find_neighbor,
 	.read = embedded_read,
 	.write = embedded_write,
 	.idle = embedded_idle,

@@ -79,6 +79,12 @@ void host_iommu_info(struct host *host, struct host_iommu_info *info);
 /* The IP addresses that the wire speaks on, as GIDs, IPv4 first. None without a netdev. */
 size_t host_addresses(struct host *host, uint8_t (*gids)[16], size_t most);
 
+/* On the fabric, an IPv4 address that is this card's alone, as a GID. Otherwise zeros. */
+void host_spare_address(struct host *host, uint8_t gid[16]);
+
+/* The MAC of the card on the fabric that has the address @gid. False if none does. */
+bool host_find_neighbor(struct host *host, const uint8_t gid[16], uint8_t mac[6]);
+
 void host_counters(struct host *host, struct model_counters *counters);
 
 #endif

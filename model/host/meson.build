@@ -1,1 +1,1 @@
-model_sources += files('host.c', 'iommu.c', 'progress.c', 'settings.c', 'stats.c')
+model_sources += files('addresses.c', 'host.c', 'iommu.c', 'progress.c', 'settings.c', 'stats.c')

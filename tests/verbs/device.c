@@ -32,7 +32,6 @@ static void the_device_describes_itself(void **state)
 	assert_true(attr->device_cap_flags & IBV_DEVICE_MEM_WINDOW);
 	assert_true(attr->device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B);
 	assert_false(attr->device_cap_flags & (IBV_DEVICE_XRC | IBV_DEVICE_SRQ_RESIZE));
-	assert_int_equal(attr->max_mcast_grp, 0);
 
 	must(ibv_query_device_ex(rig->context, NULL, &extended));
 	assert_string_equal(extended.orig_attr.fw_ver, attr->fw_ver);
@@ -212,7 +211,6 @@ static void features_that_are_lacking_say_so(void **state)
 	struct rig *rig = *state;
 	struct ibv_context *context = rig->context;
 	struct end end = end_make(rig, &(struct qp_options){ .type = IBV_QPT_UD });
-	const union ibv_gid group = { .raw = { 0xff, 0x12 } };
 	struct ibv_xrcd_init_attr xrcd = { .comp_mask = IBV_XRCD_INIT_ATTR_FD |
 							IBV_XRCD_INIT_ATTR_OFLAGS,
 					   .fd = -1,
@@ -247,8 +245,6 @@ static void features_that_are_lacking_say_so(void **state)
 	assert_refused(ibv_import_mr(rig->pd, 1), EOPNOTSUPP);
 	assert_refused(mlx5dv_alloc_var(context, 0), EOPNOTSUPP);
 	assert_refused(mlx5dv_dr_domain_create(context, MLX5DV_DR_DOMAIN_TYPE_NIC_RX), EOPNOTSUPP);
-	assert_int_equal(ibv_attach_mcast(end.qp, &group, 0xc001), EOPNOTSUPP);
-	assert_int_equal(ibv_detach_mcast(end.qp, &group, 0xc001), EOPNOTSUPP);
 	assert_int_equal(ibv_query_ece(end.qp, &ece), EOPNOTSUPP);
 	assert_int_equal(mlx5dv_modify_qp_udp_sport(end.qp, 50000), EOPNOTSUPP);
 	end_free(&end);

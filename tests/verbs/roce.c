@@ -40,20 +40,45 @@ static void the_table_lists_given_addresses_and_then_the_link_local_one(void **s
 
 	assert_true(rig->roce);
 	assert_true(rig->port.flags & IBV_QPF_GRH_REQUIRED);
-	assert_int_equal(ibv_query_gid_table(rig->context, entries, ARRAY_SIZE(entries), 0), 4);
+	assert_int_equal(ibv_query_gid_table(rig->context, entries, ARRAY_SIZE(entries), 0), 5);
 	assert_entry(&entries[0], 0, IBV_GID_TYPE_ROCE_V2, gid_of("::ffff:192.0.2.1"));
 	assert_entry(&entries[1], 1, IBV_GID_TYPE_ROCE_V2, gid_of("2001:db8::1"));
-	assert_entry(&entries[2], 2, IBV_GID_TYPE_ROCE_V2, entries[3].gid);
-	assert_entry(&entries[3], 3, IBV_GID_TYPE_ROCE_V1, entries[2].gid);
+	assert_entry(&entries[2], 2, IBV_GID_TYPE_ROCE_V2, entries[4].gid);
+	assert_entry(&entries[3], 3, IBV_GID_TYPE_ROCE_V2, entries[0].gid);
+	assert_entry(&entries[4], 4, IBV_GID_TYPE_ROCE_V1, entries[2].gid);
 	assert_true(IN6_IS_ADDR_LINKLOCAL((struct in6_addr *)entries[2].gid.raw));
 	assert_int_equal(ibv_query_gid_table(rig->context, entries, 3, 0), -EINVAL);
 	rig_close(rig);
 }
 
+static void index_3_is_ipv4_and_roce_v2_unless_four_addresses_are_given(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "", "::ffff:169.254." },
+		{ "2001:db8::1", "::ffff:169.254." },
+		{ "192.0.2.1", "::ffff:192.0.2.1" },
+		{ "2001:db8::1 192.0.2.1 192.0.2.2", "::ffff:192.0.2.1" },
+		{ "192.0.2.1 192.0.2.2 192.0.2.3 2001:db8::1", "2001:db8::1" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct rig *rig = open_roce(cases[i][0], "");
+		char text[INET6_ADDRSTRLEN];
+		struct ibv_gid_entry entry;
+
+		for (uint32_t index = 0; index <= 3; index++)
+			must(ibv_query_gid_ex(rig->context, PORT, index, &entry, 0));
+		assert_int_equal(entry.gid_type, IBV_GID_TYPE_ROCE_V2);
+		inet_ntop(AF_INET6, entry.gid.raw, text, sizeof(text));
+		assert_memory_equal(text, cases[i][1], strlen(cases[i][1]));
+		rig_close(rig);
+	}
+}
+
 static void every_entry_carries_traffic_and_replies(void **state)
 {
 	rig_close(open_roce("192.0.2.1 2001:db8::1", ""));
-	for (int index = 0; index < 4; index++) {
+	for (int index = 0; index < 5; index++) {
 		struct rig *rig = rig_open_named(NULL, index);
 		struct scene rc = scene_make(rig, NULL, PAGE);
 		struct scene ud = scene_make(rig, &(struct qp_options){ .type = IBV_QPT_UD }, PAGE);
@@ -63,7 +88,7 @@ static void every_entry_carries_traffic_and_replies(void **state)
 
 		must(ibv_init_ah_from_wc(rig->context, PORT, &wc, (struct ibv_grh *)ud.remote.data,
 					 &reply));
-		assert_int_equal(reply.grh.sgid_index, index);
+		assert_int_equal(reply.grh.sgid_index, index == 3 ? 0 : index); /* the same GID */
 		assert_memory_equal(&reply.grh.dgid, &rig->gid, sizeof(rig->gid));
 		scene_check_alive(&rc);
 		scene_free(&rc);
@@ -105,10 +130,21 @@ static void peers_are_reached_directly_or_through_the_router(void **state)
 
 static void a_link_local_peer_needs_no_entry(void **state)
 {
-	struct rig *rig = open_roce("", "");
+	struct rig *rig;
 
+	rig_close(open_roce("", ""));
+	rig = rig_open_named(NULL, 0);
 	assert_reached_at(rig, "fe80::11:22ff:fe33:4455",
 			  (uint8_t[]){ 2, 0x11, 0x22, 0x33, 0x44, 0x55 });
+	rig_close(rig);
+}
+
+static void a_multicast_gid_has_a_group_mac_and_never_the_routers(void **state)
+{
+	struct rig *rig = open_roce("192.0.2.1/24", "0.0.0.0=02:00:00:00:00:fe");
+
+	assert_reached_at(rig, "::ffff:239.129.2.3", (uint8_t[]){ 0x01, 0x00, 0x5e, 1, 2, 3 });
+	assert_reached_at(rig, "ff0e::a0b:c0d", (uint8_t[]){ 0x33, 0x33, 10, 11, 12, 13 });
 	rig_close(rig);
 }
 
@@ -215,6 +251,8 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_table_lists_given_addresses_and_then_the_link_local_one),
+		cmocka_unit_test(index_3_is_ipv4_and_roce_v2_unless_four_addresses_are_given),
+		cmocka_unit_test(a_multicast_gid_has_a_group_mac_and_never_the_routers),
 		cmocka_unit_test(every_entry_carries_traffic_and_replies),
 		cmocka_unit_test(peers_are_reached_directly_or_through_the_router),
 		cmocka_unit_test(a_link_local_peer_needs_no_entry),
