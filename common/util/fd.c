@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "util/intercept.h"
+
 /* Ours start here, which leaves all that select() can take to the program. */
 #define FLOOR 1024
 
@@ -25,11 +27,9 @@ static _Atomic pid_t keeper;
 /* 0 if @fd is not open. All eventfds look alike. */
 static uint32_t digest(int fd)
 {
-	const int saved_errno = errno;
-	struct stat status;
-	const bool open = !syscall(SYS_fstat, fd, &status);
+	struct stat status = { 0 };
+	const bool open = !direct_call(SYS_fstat, fd, &status);
 
-	errno = saved_errno;
 	return open ? (uint32_t)(status.st_ino << 12 ^ status.st_dev << 1) | 1 : 0;
 }
 
@@ -66,7 +66,7 @@ int fd_keep(int fd)
 
 	if (copy < 0)
 		return mark(fd);
-	syscall(SYS_close, fd);
+	direct_call(SYS_close, fd);
 	return mark(copy);
 }
 
@@ -95,11 +95,8 @@ bool fd_release(int fd)
 
 void fd_close(int fd)
 {
-	const int saved_errno = errno;
-
 	if (fd_release(fd))
-		syscall(SYS_close, fd);
-	errno = saved_errno;
+		direct_call(SYS_close, fd);
 }
 
 bool fd_is_kept(int fd)
@@ -112,12 +109,11 @@ bool fd_is_kept(int fd)
 
 static int close_span(unsigned int first, unsigned int last, int flags)
 {
-	return syscall(SYS_close_range, first, last, flags) ? -errno : 0;
+	return (int)direct_call(SYS_close_range, first, last, flags);
 }
 
 int fd_close_others(unsigned int first, unsigned int last, int flags)
 {
-	const int saved_errno = errno;
 	const unsigned int end = flags & CLOSE_RANGE_CLOEXEC ? 0 : marks_end;
 	unsigned int from = first;
 	int error = 0;
@@ -131,8 +127,24 @@ int fd_close_others(unsigned int first, unsigned int last, int flags)
 	}
 	if (!error && (from <= last || from == first))
 		error = close_span(from, last, flags);
-	errno = saved_errno;
 	return error;
+}
+
+static long on_close(const struct system_call *call)
+{
+	return fd_is_kept((int)call->argument[0]) ? 0 : intercept_run(call);
+}
+
+static long on_close_range(const struct system_call *call)
+{
+	return fd_close_others((unsigned int)call->argument[0], (unsigned int)call->argument[1],
+			       (int)call->argument[2]);
+}
+
+void fd_watch_calls(void)
+{
+	intercept_add(SYS_close, on_close);
+	intercept_add(SYS_close_range, on_close_range);
 }
 
 static void forget_in_child(void)

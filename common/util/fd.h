@@ -36,4 +36,7 @@ bool fd_is_kept(int fd);
 /* As close_range(2), but for the kept descriptors. Gives 0 or a negative errno. */
 int fd_close_others(unsigned int first, unsigned int last, int flags);
 
+/* With effect from the next intercept_install(), raw system calls pass over them too. */
+void fd_watch_calls(void);
+
 #endif

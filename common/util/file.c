@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "util/intercept.h"
 
@@ -32,4 +33,22 @@ ssize_t file_write_parts(int fd, const struct iovec *parts, int count)
 	}
 	direct_call(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof(before));
 	return written;
+}
+
+int file_append(int fd, const struct iovec *parts, int count)
+{
+	const ssize_t written = file_write_parts(fd, parts, count);
+	size_t length = 0;
+	long end;
+
+	for (int i = 0; i < count; i++)
+		length += parts[i].iov_len;
+	if (written < 0 || (size_t)written == length)
+		return written < 0 ? (int)written : 0;
+
+	/* What others have added since would be unreadable. They may have cut the file already. */
+	end = direct_call(SYS_lseek, fd, 0, SEEK_CUR);
+	if (end >= written && direct_call(SYS_lseek, fd, 0, SEEK_END) >= end)
+		direct_call(SYS_ftruncate, fd, end - written);
+	return end >= 0 && !file_size_allows(end + 1) ? -EFBIG : -ENOSPC;
 }

@@ -21,4 +21,10 @@ static inline ssize_t file_write(int fd, const void *data, size_t length)
 	return file_write_parts(fd, &(struct iovec){ (void *)data, length }, 1);
 }
 
+/*
+ * Adds one record to a file that is open for appending, whole or not at all: a part that a full
+ * disk let through is taken off again. Gives 0 or a negative errno.
+ */
+int file_append(int fd, const struct iovec *parts, int count);
+
 #endif

@@ -10,15 +10,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "util/base.h"
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SANITIZED 1
-#elif defined(__has_feature)
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#define SANITIZED 1
-#endif
-#endif
+#include "util/intercept.h"
+#include "util/sanitizer.h"
 
 #define LOG_SMALLEST 6
 #define LOG_LARGEST 16
@@ -51,7 +44,7 @@ static void *map_apart(size_t size)
 
 void heap_unmap(void *memory, size_t size)
 {
-	syscall(SYS_munmap, memory, size);
+	direct_call(SYS_munmap, memory, size);
 }
 
 /* LeakSanitizer, if it is there, must be told to look for pointers in a mapping. */
@@ -76,7 +69,7 @@ static void give_large(struct header *header)
 	heap_unmap((char *)header - page, align_up(header->size, page) + 2 * page);
 }
 
-#ifdef SANITIZED
+#if SANITIZING_ADDRESSES || SANITIZING_THREADS
 
 /* A sanitizer can only check the blocks that it hands out itself. */
 static struct header *take_small(size_t *size)

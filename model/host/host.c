@@ -128,6 +128,7 @@ static void unmap_all(struct host *host)
 /* Also for a host that is only partly made. */
 static void destroy(struct host *host)
 {
+	pin_owner_leave(host->iommu.pins);
 	if (host->model)
 		model_destroy(host->model);
 	if (host->wire)
@@ -136,18 +137,9 @@ static void destroy(struct host *host)
 	sys_close(host->stats_fd);
 	disconnect_interrupts(host);
 	unmap_all(host);
+	pin_owner_destroy(host->iommu.pins);
 	pthread_mutex_destroy(&host->lock);
 	heap_free(host);
-}
-
-static int open_stats(struct host *host, const char *path)
-{
-	if (!path[0])
-		return 0;
-	host->stats_fd = sys_open(path, O_WRONLY | O_CREAT | O_APPEND, 0666);
-	if (host->stats_fd < 0)
-		return refuse(errno, "cannot open %s for the counters: %s", path, strerror(errno));
-	return 0;
 }
 
 static int open_wire(struct host *host, const struct host_settings *settings)
@@ -191,7 +183,7 @@ int host_open(const struct host_settings *settings, struct host **result)
 
 	error = guard_install();
 	if (!error)
-		error = open_stats(host, settings->stats);
+		error = host_open_stats(host, settings->stats);
 	if (!error && settings->pcap[0])
 		error = capture_open(settings->pcap, host->config.link, &host->capture);
 	if (!error)
@@ -294,7 +286,7 @@ int host_set_interrupt(struct host *host, unsigned int vector, int eventfd)
 	if (vector >= MODEL_VECTORS)
 		return refuse(EINVAL, "the card has %d vectors, and no vector %u", MODEL_VECTORS,
 			      vector);
-	if (eventfd >= 0 && (copy = (int)syscall(SYS_fcntl, eventfd, F_DUPFD_CLOEXEC, 0)) < 0)
+	if (eventfd >= 0 && (copy = fd_keep_copy(eventfd)) < 0)
 		return refuse(errno, "cannot keep the eventfd of vector %u: %s", vector,
 			      strerror(errno));
 	host_lock(host);
@@ -316,8 +308,10 @@ int host_dma_map(struct host *host, uint64_t iova, void *memory, uint64_t length
 	host_lock(host);
 	error = iommu_admit(&host->iommu, &request);
 	if (!error && flags & HOST_DMA_TYPE1) {
+		const bool first = !host->iommu.pins;
+
 		host_unlock(host);
-		error = iommu_pin(&request);
+		error = (first ? host_start_pinning(host) : 0) ?: iommu_pin(&request);
 		host_lock(host);
 	}
 	if (!error)

@@ -11,6 +11,7 @@
 #include "model/host/iommu.h"
 #include "model/wire/wire.h"
 #include "util/barrier.h"
+#include "util/guard.h"
 #include "util/list.h"
 
 #define LOCK_SPINS 100
@@ -61,13 +62,20 @@ static inline void host_take_lock(struct host *host)
 	pthread_mutex_lock(&host->lock);
 }
 
-static inline void host_lock(struct host *host)
+/* For a caller that does not run the model. */
+static inline void host_lock_plainly(struct host *host)
 {
 	if (likely(!pthread_mutex_trylock(&host->lock)))
 		return;
 	atomic_fetch_add_explicit(&host->waiters, 1, memory_order_relaxed);
 	host_take_lock(host);
 	atomic_fetch_sub_explicit(&host->waiters, 1, memory_order_relaxed);
+}
+
+static inline void host_lock(struct host *host)
+{
+	guard_enter();
+	host_lock_plainly(host);
 }
 
 static inline void host_unlock(struct host *host)
@@ -81,10 +89,16 @@ void host_drain(struct host *host, uint64_t deadline); /* until it has nothing l
 int host_start_thread(struct host *host);
 void host_stop_thread(struct host *host);
 
+/* pins.c. Without the lock, before the first mapping that must keep its pages. */
+int host_start_pinning(struct host *host);
+
 /* host.c */
 wire_sink host_deliver;
 
-/* stats.c. Between these two, the host's counters are written if the process exits. */
+/* stats.c. @path may be empty. */
+int host_open_stats(struct host *host, const char *path);
+
+/* Between these two, the host's counters are written if the process exits. */
 void host_enrol(struct host *host);
 void host_retire(struct host *host);
 

@@ -22,6 +22,7 @@ struct mapping {
 	struct range range;
 	char *memory;
 	unsigned int flags;
+	struct pin pin; /* if it has an owner, that knows where the memory is */
 };
 
 static struct mapping *first_in(const struct iommu *iommu, uint64_t start, uint64_t end)
@@ -152,8 +153,11 @@ int iommu_map(struct iommu *iommu, const struct iommu_request *request)
 	if (error)
 		return error;
 	mapping = heap_alloc(sizeof(*mapping));
-	if (!mapping)
+	if (!mapping || (iommu->pins && request->flags & HOST_DMA_TYPE1 &&
+			 !pin_take(&mapping->pin, iommu->pins, request->memory, request->length))) {
+		heap_free(mapping);
 		return refuse_mapping(ENOMEM, request, "out of memory");
+	}
 	mapping->range.start = request->iova;
 	mapping->range.end = request->iova + request->length;
 	mapping->memory = request->memory;
@@ -217,10 +221,24 @@ int iommu_unmap(struct iommu *iommu, uint64_t iova, uint64_t length, uint64_t *u
 		return error;
 	while ((mapping = first_in(iommu, iova, end))) {
 		withdraw(iommu, mapping);
+		if (mapping->pin.owner)
+			pin_drop(&mapping->pin);
 		heap_free(mapping);
 	}
 	*unmapped = before - iommu->bytes;
 	return 0;
+}
+
+static void *translate_pinned(const struct mapping *mapping, uint64_t iova, size_t *length,
+			      bool write)
+{
+	const uint64_t offset = iova - mapping->range.start;
+	const char *lost_to = unlikely(log_tracing()) ? pin_lost_to(&mapping->pin, offset) : NULL;
+
+	if (lost_to)
+		log_line("model: the card %s pages that were at %p until %s",
+			 write ? "writes" : "reads", (void *)(mapping->memory + offset), lost_to);
+	return pin_translate(&mapping->pin, offset, length, write);
 }
 
 void *iommu_translate(const struct iommu *iommu, uint64_t iova, size_t *length, bool write)
@@ -229,6 +247,8 @@ void *iommu_translate(const struct iommu *iommu, uint64_t iova, size_t *length, 
 
 	if (!mapping || !(mapping->flags & (write ? HOST_DMA_WRITE : HOST_DMA_READ)))
 		return NULL;
+	if (mapping->pin.owner)
+		return translate_pinned(mapping, iova, length, write);
 	*length = min_u64(*length, mapping->range.end - iova);
 	return mapping->memory + (iova - mapping->range.start);
 }

@@ -4,10 +4,12 @@
 #define MODEL_HOST_IOMMU_H
 
 #include "model/host/host.h"
+#include "model/host/pins.h"
 #include "util/tree.h"
 
 struct iommu {
 	struct tree mappings;
+	struct pin_owner *pins; /* NULL if mappings only follow their addresses */
 	struct host_iommu_info info;
 	uint64_t bytes, most_bytes;
 	uint64_t attempts, failing_attempt;

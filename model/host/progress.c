@@ -158,6 +158,7 @@ static void yield_if_idle(bool worked)
 
 static bool lock_if_free(struct host *host)
 {
+	guard_enter();
 	return !atomic_load_explicit(&host->waiters, memory_order_relaxed) &&
 	       !pthread_mutex_trylock(&host->lock);
 }

@@ -7,10 +7,14 @@
 #include "model/host/internal.h"
 #include "model/wire/sys.h"
 #include "util/clock.h"
+#include "util/file.h"
 #include "util/log.h"
 #include "util/thread.h"
 
 #define EXIT_PATIENCE (100 * NS_PER_MS)
+
+/* For the reader of a FIFO to come, or to make room. */
+#define READER_PATIENCE_S 3
 
 static pthread_mutex_t hosts_lock = PTHREAD_MUTEX_INITIALIZER; /* taken before a host's */
 static struct list hosts = LIST_INITIALIZER(hosts);
@@ -18,24 +22,86 @@ static struct list hosts = LIST_INITIALIZER(hosts);
 #define COUNTER_FORMAT(name) ", \"" #name "\": %" PRIu64
 #define MODEL_VALUE(name) , model->name
 #define WIRE_VALUE(name) , wire->name
+#define COUNTER_AT_MOST(name) ", \"" #name "\": 18446744073709551615"
+#define STATS_LINE_MOST \
+	(64 + sizeof(MODEL_COUNTERS(COUNTER_AT_MOST) WIRE_COUNTERS(COUNTER_AT_MOST)))
+
+/* A crash, or an older release on a full disk, may have left half a line. Ours must start anew. */
+static void end_last_line(int fd, const char *path)
+{
+	struct stat status;
+	char last = '\n';
+	int reader;
+
+	if (fstat(fd, &status) || !S_ISREG(status.st_mode) || !status.st_size)
+		return;
+	reader = sys_open(path, O_RDONLY | O_NONBLOCK, 0);
+	syscall(SYS_pread64, reader, &last, 1, status.st_size - 1);
+	sys_close(reader);
+
+	/* A line that is being written can show in part, but a seek to the end waits for it. */
+	if (last != '\n' && lseek(fd, 0, SEEK_END) == status.st_size)
+		file_write(fd, "\n", 1);
+}
+
+/* Sleeps a little, unless @deadline has passed. */
+static bool wait_for_reader(uint64_t deadline)
+{
+	const struct timespec pause = clock_timespec(10 * NS_PER_MS);
+
+	if (clock_now() > deadline)
+		return false;
+	syscall(SYS_nanosleep, &pause, NULL);
+	return true;
+}
+
+int host_open_stats(struct host *host, const char *path)
+{
+	const uint64_t deadline = clock_now() + READER_PATIENCE_S * NS_PER_S;
+	int fd;
+
+	if (!path[0])
+		return 0;
+	while ((fd = sys_open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0666)) < 0) {
+		if (errno != ENXIO)
+			return refuse(errno, "cannot open %s for the counters: %s", path,
+				      strerror(errno));
+		if (!wait_for_reader(deadline))
+			return refuse(
+				ENXIO,
+				"cannot open %s for the counters: nobody has opened it for "
+				"reading in %d s; start the reader first, or name a regular file",
+				path, READER_PATIENCE_S);
+	}
+	end_last_line(fd, path);
+	host->stats_fd = fd_keep(fd);
+	return 0;
+}
 
 /* One write to a file in append mode, so that the lines of several processes do not mix. */
 static void write_stats(struct host *host)
 {
 	const struct model_counters *model = model_counters(host->model);
 	const struct wire_counters *wire = &host->wire->counters;
-	char line[4096];
-	int length;
+	const uint64_t deadline = clock_now() + READER_PATIENCE_S * NS_PER_S;
+	char line[STATS_LINE_MOST];
+	struct iovec record = { .iov_base = line };
+	int error;
 
 	if (host->stats_fd < 0)
 		return;
-	length = snprintf(line, sizeof(line),
-			  "{\"pid\": %d, \"link\": \"%s\", \"lid\": %u" MODEL_COUNTERS(
-				  COUNTER_FORMAT) WIRE_COUNTERS(COUNTER_FORMAT) "}\n",
-			  host->pid, host->config.link == MODEL_LINK_IB ? "ib" : "roce",
-			  host->config.lid MODEL_COUNTERS(MODEL_VALUE) WIRE_COUNTERS(WIRE_VALUE));
-	if (sys_write(host->stats_fd, line, (size_t)length) != length)
-		log_line("model: cannot write to the file of BAREVERBS_STATS");
+	record.iov_len = snprintf(
+		line, sizeof(line),
+		"{\"pid\": %d, \"link\": \"%s\", \"lid\": %u" MODEL_COUNTERS(COUNTER_FORMAT)
+			WIRE_COUNTERS(COUNTER_FORMAT) "}\n",
+		host->pid, host->config.link == MODEL_LINK_IB ? "ib" : "roce",
+		host->config.lid MODEL_COUNTERS(MODEL_VALUE) WIRE_COUNTERS(WIRE_VALUE));
+	do
+		error = file_append(host->stats_fd, &record, 1);
+	while (error == -EAGAIN && wait_for_reader(deadline));
+	if (error)
+		log_line("model: cannot write to the file of BAREVERBS_STATS: %s",
+			 error == -EAGAIN ? "its reader takes nothing" : strerrordesc_np(-error));
 	sys_close(host->stats_fd);
 	host->stats_fd = -1;
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Writing pcap. Each record is a single write in append mode, so those of several processes do not
- * mix, and a process that is killed loses none.
+ * mix, and a process that is killed loses none. The format has no way back in step after a record
+ * that is cut short, so none may stay.
  */
 #include "model/wire/capture.h"
 
@@ -12,6 +13,7 @@
 #include "model/wire/frame.h"
 #include "model/wire/sys.h"
 #include "util/clock.h"
+#include "util/file.h"
 #include "util/heap.h"
 #include "util/log.h"
 
@@ -23,8 +25,12 @@
 #define ERF_INFINIBAND 21
 #define ERF_VARYING_LENGTH 0x04
 
-/* Locks on single bytes of the file: one to write its header, and one for each sending address. */
+/*
+ * Locks on single bytes of the file: one to write its header or mend its end, one for each sending
+ * address, and after those one that all its writers share.
+ */
 #define HEADER_LOCK 0
+#define WRITERS_LOCK (HEADER_LOCK + 1 + ((off_t)1 << 32))
 #define HEADER_PATIENCE (5 * NS_PER_S)
 
 struct pcap_header {
@@ -47,6 +53,7 @@ struct capture {
 	int fd; /* -1 once a write has failed */
 	enum model_link link;
 	off_t own_lock, fellow_lock; /* the last that was taken, and found taken */
+	uint8_t frame[FRAME_MAX];
 };
 
 static bool try_lock(int fd, short type, off_t byte)
@@ -56,8 +63,52 @@ static bool try_lock(int fd, short type, off_t byte)
 	return !syscall(SYS_fcntl, fd, F_OFD_SETLK, &lock) || errno != EAGAIN;
 }
 
-static int begin_file(int fd, const char *path, enum model_link link)
+static bool has_other_writers(int fd)
 {
+	struct flock lock = { .l_type = F_WRLCK, .l_start = HEADER_LOCK + 1 };
+
+	return !syscall(SYS_fcntl, fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
+}
+
+/* Follows the records to the end of the file, and takes off a last one that is not whole. */
+static int mend(struct capture *capture, const char *path)
+{
+	const off_t size = lseek(capture->fd, 0, SEEK_END);
+	off_t at = sizeof(struct pcap_header), buffered = 0, buffered_end = 0;
+	struct pcap_record header;
+
+	for (; size - at >= (off_t)sizeof(header);
+	     at += (off_t)sizeof(header) + header.stored_length) {
+		if (buffered_end - at < (off_t)sizeof(header)) {
+			buffered = at;
+			buffered_end = at + syscall(SYS_pread64, capture->fd, capture->frame,
+						    sizeof(capture->frame), at);
+		}
+		if (buffered_end - at < (off_t)sizeof(header))
+			return refuse(EIO, "cannot add to %s: reading it fails", path);
+		memcpy(&header, capture->frame + (at - buffered), sizeof(header));
+		if (!header.stored_length || header.stored_length > UINT16_MAX ||
+		    header.stored_length > header.length || header.nanoseconds >= NS_PER_S)
+			return refuse(EEXIST,
+				      "cannot add to %s, which is damaged at byte %jd; "
+				      "remove it, or name another file",
+				      path, (intmax_t)at);
+		if (header.stored_length > size - at - (off_t)sizeof(header))
+			break;
+	}
+	if (at >= size)
+		return 0;
+	if (ftruncate(capture->fd, at))
+		return refuse(errno, "cannot add to %s, whose last record is cut short: %s", path,
+			      strerror(errno));
+	log_line("model: the last record of %s was cut short, and has been removed", path);
+	return 0;
+}
+
+static int begin_file(struct capture *capture, const char *path)
+{
+	const enum model_link link = capture->link;
+	const int fd = capture->fd;
 	const struct pcap_header ours = {
 		.magic = PCAP_MAGIC_NANOSECONDS,
 		.major = 2,
@@ -69,6 +120,7 @@ static int begin_file(int fd, const char *path, enum model_link link)
 	struct pcap_header found;
 	struct stat status;
 	ssize_t length;
+	int error;
 
 	if (fstat(fd, &status) || !S_ISREG(status.st_mode))
 		return refuse(EINVAL, "cannot capture to %s: it is not a regular file", path);
@@ -80,15 +132,23 @@ static int begin_file(int fd, const char *path, enum model_link link)
 		syscall(SYS_nanosleep, &pause, NULL);
 	}
 	length = sys_read(fd, &found, sizeof(found));
-	if (!length && sys_write(fd, &ours, sizeof(ours)) != sizeof(ours))
-		return refuse(EIO, "cannot capture to %s: writing to it fails", path);
-	if (length && (length != sizeof(found) || memcmp(&found, &ours, sizeof(ours)) != 0))
+	if (length < 0 || memcmp(&found, &ours, length) != 0)
 		return refuse(EEXIST,
 			      "cannot add to %s, which is no capture of this link; "
 			      "remove it, or name another file",
 			      path);
+	if (length < (ssize_t)sizeof(ours)) {
+		error = file_append(
+			fd, &(struct iovec){ (char *)&ours + length, sizeof(ours) - length }, 1);
+		if (error)
+			return refuse(-error, "cannot capture to %s: %s", path, strerror(-error));
+	}
+
+	/* The first of them has done this, and their latest record may be on its way. */
+	error = has_other_writers(fd) ? 0 : mend(capture, path);
+	try_lock(fd, F_RDLCK, WRITERS_LOCK);
 	try_lock(fd, F_UNLCK, HEADER_LOCK);
-	return 0;
+	return error;
 }
 
 int capture_open(const char *path, enum model_link link, struct capture **result)
@@ -101,11 +161,12 @@ int capture_open(const char *path, enum model_link link, struct capture **result
 	capture->link = link;
 
 	/* It will hold the program's data and keys. */
-	capture->fd = sys_open(path, O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK, S_IRUSR | S_IWUSR);
+	capture->fd = fd_keep(
+		sys_open(path, O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK, S_IRUSR | S_IWUSR));
 	if (capture->fd < 0)
 		error = refuse(errno, "cannot capture to %s: %s", path, strerror(errno));
 	else
-		error = begin_file(capture->fd, path, link);
+		error = begin_file(capture, path);
 	if (error) {
 		capture_close(capture);
 		return error;
@@ -124,7 +185,7 @@ void capture_close(struct capture *capture)
 static void record(struct capture *capture, const struct model_route *route, const void *packet,
 		   size_t length)
 {
-	uint8_t frame[FRAME_MAX];
+	uint8_t *frame = capture->frame;
 	const size_t size = frame_build(capture->link, route, packet, length, frame);
 	struct pcap_record header;
 	struct erf_record erf;
@@ -135,6 +196,7 @@ static void record(struct capture *capture, const struct model_route *route, con
 	};
 	const size_t stored = parts[1].iov_len + size;
 	struct timespec now;
+	int error;
 
 	clock_gettime(CLOCK_REALTIME, &now);
 	header = (struct pcap_record){ now.tv_sec, now.tv_nsec, stored, stored };
@@ -146,10 +208,11 @@ static void record(struct capture *capture, const struct model_route *route, con
 		.stored_length = htobe16(stored),
 		.length = htobe16(size),
 	};
-	if (syscall(SYS_writev, capture->fd, parts, ARRAY_SIZE(parts)) ==
-	    (ssize_t)(sizeof(header) + stored))
+	error = file_append(capture->fd, parts, ARRAY_SIZE(parts));
+	if (!error)
 		return;
-	log_line("model: the capture ends here, as its file takes no more");
+	log_line("model: the capture ends here, as its file takes no more: %s",
+		 strerrordesc_np(-error));
 	sys_close(capture->fd);
 	capture->fd = -1;
 }
