@@ -94,9 +94,11 @@ static int parse_address(const char *text)
 
 static int parse_neighbor(const char *text)
 {
+	struct inet_gid_neighbor on_infiniband;
 	struct inet_neighbor neighbor;
 
-	return inet_parse_neighbor(text, &neighbor);
+	return inet_parse_gid_neighbor(text, &on_infiniband) ? inet_parse_neighbor(text, &neighbor)
+							     : 0;
 }
 
 static int check_list(const char *list, int (*parse)(const char *text), int most)
@@ -191,9 +193,9 @@ static const struct option_row options[OPTION_COUNT] = {
 	[OPTION_NETDEV] = { "--netdev", "IFACE", "BAREVERBS_NETDEV",
 		"speak RoCEv2 on this interface, or on one IP address", false, check_netdev },
 	[OPTION_ADDRESS] = { "--address", "IP/PREFIX", "BAREVERBS_ADDRESS",
-		"an IP address for a RoCE port", true, check_addresses },
+		"an IP address for the port", true, check_addresses },
 	[OPTION_NEIGHBOR] = { "--neighbor", "IP=MAC", "BAREVERBS_NEIGHBOR",
-		"the MAC address that leads to a RoCE peer", true, check_neighbors },
+		"the MAC that leads to a peer; on InfiniBand, its GID", true, check_neighbors },
 	[OPTION_FAULT] = { "--fault", "NAME[=VALUE]", "BAREVERBS_FAULT",
 		"make the model misbehave; `--fault help` lists the ways", true, check_model },
 	[OPTION_CMD_TIMEOUT] = { "--cmd-timeout-ms", "N", "BAREVERBS_CMD_TIMEOUT_MS",

@@ -97,7 +97,8 @@ static int prepare(const struct cli_args *args, unsigned int kinds)
 		err = preload(&emulation);
 	if (!err && !stock)
 		err = preload(&driver);
-	if (!err && setenv("BAREVERBS_DEVICE", "model", false))
+	if (!err &&
+	    (setenv("BAREVERBS_DEVICE", "model", false) || setenv("BAREVERBS_CM", "ours", false)))
 		err = refuse(ENOMEM, "out of memory");
 	return err ? err : preload_sanitizer();
 }

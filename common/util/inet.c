@@ -76,6 +76,17 @@ int inet_parse_neighbor(const char *text, struct inet_neighbor *neighbor)
 	return 0;
 }
 
+int inet_parse_gid_neighbor(const char *text, struct inet_gid_neighbor *neighbor)
+{
+	const char *equals = strchr(text, '=');
+
+	if (!equals || !parse_ip(text, equals - text, neighbor->ip) ||
+	    !parse_ip(equals + 1, strlen(equals + 1), neighbor->gid) || inet_is_ipv4(neighbor->gid))
+		return refuse(EINVAL, "\"%s\" is not a neighbor such as 192.0.2.2=fe80::2:c903:1:2",
+			      text);
+	return 0;
+}
+
 bool inet_in_prefix(const struct inet_prefix *prefix, const uint8_t gid[16])
 {
 	unsigned int bytes = prefix->bits / 8, rest = prefix->bits % 8;

@@ -10,7 +10,7 @@
 #include "util/rng.h"
 
 /* Room for any address, prefix or neighbor as text. */
-#define INET_TEXT_MAX 80
+#define INET_TEXT_MAX 96
 
 /* The most that BAREVERBS_ADDRESS and BAREVERBS_NEIGHBOR may list. */
 #define INET_MAX_PREFIXES 64
@@ -26,11 +26,19 @@ struct inet_neighbor {
 	uint8_t mac[6];
 };
 
+/* On InfiniBand. */
+struct inet_gid_neighbor {
+	uint8_t ip[16], gid[16];
+};
+
 /* "IP/PREFIX", or a bare IP, which gets /24 or /64. Each refuses in words. */
 int inet_parse_prefix(const char *text, struct inet_prefix *prefix);
 
 /* "IP=MAC". The MAC may be written with colons, dashes, dots or nothing between its digits. */
 int inet_parse_neighbor(const char *text, struct inet_neighbor *neighbor);
+
+/* "IP=GID". The GID is written as an IPv6 address is. */
+int inet_parse_gid_neighbor(const char *text, struct inet_gid_neighbor *neighbor);
 
 bool inet_in_prefix(const struct inet_prefix *prefix, const uint8_t gid[16]);
 

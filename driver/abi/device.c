@@ -3,6 +3,7 @@
 #include <bareverbs.h>
 
 #include "abi/abi.h"
+#include "abi/rdmacm.h"
 #include "util/heap.h"
 #include "verbs/cq.h"
 
@@ -45,6 +46,8 @@ exported struct ibv_device **ibv_get_device_list(int *total)
 
 	if (total)
 		*total = 0;
+	if (count > 0)
+		count = rdmacm_adopt(__builtin_return_address(0)) ?: count;
 	if (count < 0) {
 		log_line("%s", log_reason());
 		as_errno(count);

@@ -49,6 +49,9 @@ struct bus_ops {
 	/* Optional. The MAC of the card that has the IP address @gid, if the platform knows it. */
 	bool (*find_neighbor)(struct bus *bus, const uint8_t gid[16], uint8_t mac[6]);
 
+	/* Optional. See directory.h. */
+	const struct bus_directory_ops *directory;
+
 	/* Only where bus->bar is NULL. Bytes are in bus order. */
 	void (*read)(struct bus *bus, size_t offset, void *data, size_t length);
 	void (*write)(struct bus *bus, size_t offset, const void *data, size_t length);

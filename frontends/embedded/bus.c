@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "bus/bus.h"
+#include "frontends/embedded/directory.h"
 #include "model/host/host.h"
 #include "prm/control.h"
 #include "util/heap.h"
@@ -12,6 +13,7 @@
 struct embedded {
 	struct bus bus;
 	struct host *host;
+	struct embedded_directory directory;
 	uint8_t *shadow; /* as large as the BAR; only its exposed pages are ever touched */
 };
 
@@ -23,6 +25,11 @@ static struct embedded *embedded_of(struct bus *bus)
 static struct host *host_of(struct bus *bus)
 {
 	return embedded_of(bus)->host;
+}
+
+struct embedded_directory *embedded_directory_of(struct bus *bus)
+{
+	return &embedded_of(bus)->directory;
 }
 
 static int read_iommu(struct bus *bus)
@@ -56,6 +63,7 @@ static int embedded_open(struct bus *bus)
 	if (error)
 		return error;
 	embedded->host = host;
+	embedded_directory_init(&embedded->directory, &settings);
 
 	shadow = mmap(NULL, MODEL_BAR_SIZE, PROT_READ | PROT_WRITE,
 		      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -87,6 +95,7 @@ static void embedded_abandon(struct bus *bus)
 	if (embedded->host)
 		host_abandon(embedded->host);
 	embedded->host = NULL;
+	embedded_directory_abandon(&embedded->directory);
 }
 
 static int embedded_reset(struct bus *bus)
@@ -170,6 +179,7 @@ const struct bus_ops bus_embedded = {
 	.map = embedded_map,
 	.unmap = embedded_unmap,
 	.find_neighbor = embedded_find_neighbor,
+	.directory = &embedded_directory_ops,
 	.read = embedded_read,
 	.write = embedded_write,
 	.idle = embedded_idle,

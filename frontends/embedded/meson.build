@@ -1,1 +1,1 @@
-embedded_lib = static_library('embedded', 'bus.c', dependencies: model)
+embedded_lib = static_library('embedded', 'bus.c', 'directory.c', dependencies: model)
