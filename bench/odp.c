@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* On-demand paging beside pinned memory. Each sample writes to a queue pair of its own process. */
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
 #define WARM_LAPS 32
 #define SWEEP_SIZE (256 * MIB)
 #define DEPTH 16
+#define CROWD_WRITES 10000
 
 struct setting {
 	struct rig *rig;
@@ -100,6 +102,50 @@ static double register_us(uint64_t unused)
 	return seconds_since(start) * 1e6 / FAULTS;
 }
 
+/* Every QP writes a word from one absent page to another, at once; until all writes are done. */
+static double crowd_us(uint64_t qps)
+{
+	struct setting setting = prepare(ON_DEMAND);
+	struct rig *rig = setting.rig;
+	const size_t gap = 2 * (size_t)getpagesize(); /* so that nothing is faulted ahead */
+	struct ibv_cq *cq = must_make(ibv_create_cq(rig->context, (int)qps, NULL, NULL, 0));
+	const struct qp_options options = { .send_cq = cq, .recv_cq = cq, .depth = 1, .sges = 1 };
+	struct buffer cold = buffer_make(rig->pd, 2 * gap * CROWD_WRITES, ACCESS_ALL | ON_DEMAND);
+	struct end *ends = must_make(calloc(qps, sizeof(*ends)));
+	struct bareverbs_odp_counters counters;
+	uint64_t start;
+	double seconds;
+
+	for (size_t i = 0; i < qps; i++) {
+		ends[i] = end_make(rig, &options);
+		end_connect(&ends[i], end_address(&ends[i]));
+	}
+	for (size_t i = 0; i < CROWD_WRITES; i++)
+		pattern_fill(cold.data + 2 * gap * i, sizeof(uint64_t), i);
+
+	start = clock_now();
+	for (size_t done = 0; done < CROWD_WRITES; done += qps) {
+		for (size_t i = 0; i < qps; i++) {
+			struct work work = work_between(IBV_WR_RDMA_WRITE, &cold, &cold,
+							2 * gap * (done + i), sizeof(uint64_t));
+
+			work.remote += gap;
+			post_work(&ends[i], work);
+		}
+		for (size_t i = 0; i < qps; i++)
+			poll_for_success(cq);
+	}
+	seconds = seconds_since(start);
+
+	for (size_t i = 0; i < CROWD_WRITES; i++)
+		pattern_check(cold.data + 2 * gap * i + gap, sizeof(uint64_t), i);
+	must(bareverbs_odp_query(rig->context, &counters, sizeof(counters)));
+	if (counters.faults < 2 * (uint64_t)CROWD_WRITES)
+		support_fail("some writes did not fault");
+	free(ends);
+	return seconds * 1e6 / CROWD_WRITES;
+}
+
 static double warm_bandwidth(uint64_t access)
 {
 	struct setting setting = prepare(access);
@@ -144,6 +190,15 @@ static const struct bench_row rows[] = {
 	  .peer = { "registered", BENCH_DRIVER, { NULL }, register_us, 0 },
 	  .bound = BENCH_AT_MOST,
 	  .goal = 5 },
+
+	/* 10,000 writes that fault at both ends: all at once, or in ten waves. */
+	{ .name = "odp-crowd",
+	  .title = "A write that faults, on each of many QPs at once",
+	  .unit = "us",
+	  .ours = { "on 10,000", BENCH_DRIVER, { BUDGET }, crowd_us, 10000 },
+	  .peer = { "on 1,000", BENCH_DRIVER, { BUDGET }, crowd_us, 1000 },
+	  .bound = BENCH_AT_MOST,
+	  .goal = 1.5 },
 
 	/* 64 KiB writes, 16 at a time, over 4 MiB that are resident: the best of 32 laps. */
 	{ .name = "odp-warm",

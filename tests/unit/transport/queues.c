@@ -177,6 +177,7 @@ struct rig_qp *rig_qp(struct node *node, const struct qp_options *options)
 	prm_set(qpc, context, rq_type, options->srq ? PRM_SRQ_RQ : PRM_NON_ZERO_RQ);
 	prm_set(qpc, context, srqn_rmpn_xrqn, options->srq ? options->srq->number : 0);
 	prm_set(qpc, context, fre, options->service == PRM_QP_ST_REG_UMR);
+	prm_set(qpc, context, latency_sensitive, options->service == PRM_QP_ST_REG_UMR);
 	prm_set(qpc, context, cs_req, options->scatter ? PRM_REQ_SCAT_DATA64_CQE : 0);
 	prm_set(qpc, context, cs_res, options->scatter ? PRM_RES_SCAT_DATA64_CQE : 0);
 	prm_set64(qpc, context, dbr_addr, record);

@@ -311,6 +311,25 @@ static void a_resume_must_match_but_may_come_late(void **state)
 	expect_ok(resume(fault, true));
 }
 
+/* If it took its turn after theirs, one fault on each of N QPs would cost N times N. */
+static void a_umr_does_not_wait_behind_busy_queue_pairs(void **state)
+{
+	struct region *region = rig_region(rig.a, PAGE, ALL_RIGHTS);
+	struct rig_qp *umr = rig_qp(rig.a, OPTIONS(.service = PRM_QP_ST_REG_UMR));
+	struct pair pairs[40];
+
+	rig_connect(umr, umr);
+	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
+		pairs[i] = rig_pair(rig.a, USUAL);
+	rig_run(0);
+	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
+		rig_post(pairs[i].from, WORK(SEND, .local = { whole(region) }));
+	rig_post_umr(umr, &(struct umr){ .key = region->key });
+	model_progress(rig.a->model, rig_now());
+	assert_non_null(rig_poll(umr->cq));
+	assert_in_range(counter(rig.a, rnr_naks), 0, ARRAY_SIZE(pairs) / 2);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -324,6 +343,7 @@ int main(void)
 		TEST(only_the_advertised_uses_fault),
 		TEST(a_null_entry_faults_under_the_top_key),
 		TEST(a_resume_must_match_but_may_come_late),
+		TEST(a_umr_does_not_wait_behind_busy_queue_pairs),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
