@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * An event queue that overruns ends the card, and a process can be kept from reading one for any
- * length of time. So a queue needs room for all that its objects can raise. But a type of event
- * goes to one queue only, which cannot be resized, nor replaced without losing events; and a ring
- * for every object that a card can have would pin 128 MiB.
+ * length of time. So a queue needs room for all that its objects can raise. But no command resizes
+ * a queue, and Linux never has two for one type of event, so none can be replaced without a gap.
+ * And a ring for every object that a card can have would pin 128 MiB.
  *
  * The ring therefore has all those addresses, and the IOMMU has memory behind only a part of them.
  * A card touches no entry but the one that it is writing.
