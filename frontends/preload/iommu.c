@@ -7,20 +7,22 @@
 #include "frontends/preload/argument.h"
 #include "util/log.h"
 
-/* Guards the two below. A writer only swaps them: it opens and closes the host outside. */
+/* Guards the three below. A writer only swaps them: it opens and closes the host outside. */
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
 static struct host *host;
 static ino_t owner;
+static bool is_v1;
 
-static void publish(struct host *new_host, ino_t container)
+static void publish(struct host *new_host, ino_t container, bool v1)
 {
 	pthread_rwlock_wrlock(&lock);
 	host = new_host;
 	owner = container;
+	is_v1 = v1;
 	pthread_rwlock_unlock(&lock);
 }
 
-int iommu_create(ino_t container)
+int iommu_create(ino_t container, bool first_version)
 {
 	struct host_settings settings;
 	struct host *opened;
@@ -32,7 +34,7 @@ int iommu_create(ino_t container)
 		log_line("the modelled card did not start: %s", log_reason());
 		return error;
 	}
-	publish(opened, container);
+	publish(opened, container, first_version);
 	return 0;
 }
 
@@ -41,7 +43,7 @@ void iommu_destroy(void)
 	struct host *closing = host;
 
 	if (closing) {
-		publish(NULL, 0);
+		publish(NULL, 0, false);
 		host_close(closing);
 	}
 }
@@ -51,7 +53,7 @@ void iommu_abandon(void)
 	if (host)
 		host_abandon(host);
 	pthread_rwlock_init(&lock, NULL);
-	publish(NULL, 0);
+	publish(NULL, 0, false);
 }
 
 struct host *iommu_host(void)
@@ -134,6 +136,26 @@ static bool is_valid_unmap(const struct vfio_iommu_type1_dma_unmap *request)
 	return request->size != UINT64_MAX;
 }
 
+/*
+ * Where the second version refuses to split a mapping, the first succeeds: it unmaps nothing if the
+ * range starts inside a mapping, and all of one that it ends inside (vfio_dma_do_unmap() in Linux).
+ */
+static int unmap_as_v1(uint64_t iova, uint64_t size, uint64_t *unmapped)
+{
+	struct host_iommu_info facts;
+	uint64_t start, end;
+
+	host_iommu_info(host, &facts);
+	if (!size || iova + size - 1 < iova || (iova | size) % facts.page_size)
+		return -EINVAL;
+	*unmapped = 0;
+	if (host_dma_find(host, iova, &start, &end) && start < iova)
+		return 0;
+	if (host_dma_find(host, iova + size - 1, &start, &end))
+		size = end - iova;
+	return host_dma_unmap(host, iova, size, unmapped);
+}
+
 static int unmap(void *argument)
 {
 	struct vfio_iommu_type1_dma_unmap request;
@@ -144,8 +166,12 @@ static int unmap(void *argument)
 		return error;
 	if (!is_valid_unmap(&request))
 		return -EINVAL;
-	error = host_dma_unmap(host, request.iova, request.flags ? UINT64_MAX : request.size,
-			       &unmapped);
+	if (request.flags)
+		error = host_dma_unmap(host, 0, UINT64_MAX, &unmapped);
+	else if (is_v1)
+		error = unmap_as_v1(request.iova, request.size, &unmapped);
+	else
+		error = host_dma_unmap(host, request.iova, request.size, &unmapped);
 	if (error)
 		return error;
 	request.size = unmapped;

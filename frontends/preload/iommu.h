@@ -8,7 +8,7 @@
 #include "model/host/host.h"
 
 /* The caller serialises these four. */
-int iommu_create(ino_t container);
+int iommu_create(ino_t container, bool first_version);
 void iommu_destroy(void);
 void iommu_abandon(void);
 struct host *iommu_host(void); /* NULL if there is no IOMMU */

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* The eventfds of the MSI-X vectors, of errors and of requests, by the rules of Linux 6.1. */
-#include <sys/eventfd.h>
 
 #include "frontends/eventfd.h"
 #include "frontends/preload/argument.h"
 #include "frontends/preload/device.h"
 #include "frontends/preload/next.h"
+#include "util/eventfd.h"
 
 struct trigger {
 	bool connected;
@@ -131,7 +131,7 @@ static int raise_range(struct host *host, const struct vfio_irq_set *set, const 
 		unhook_all(host, set->index);
 	for (uint32_t i = 0; i < set->count; i++)
 		if (lines[set->start + i].connected && (!chosen || chosen[i]))
-			eventfd_write(lines[set->start + i].fd, 1);
+			eventfd_raise(lines[set->start + i].fd);
 	return 0;
 }
 

@@ -122,7 +122,9 @@ static int set_iommu(struct file file, void *argument)
 {
 	if (container != file.identity || iommu_host())
 		return -EINVAL;
-	return is_type1((uintptr_t)argument) ? iommu_create(container) : -ENODEV;
+	if (!is_type1((uintptr_t)argument))
+		return -ENODEV;
+	return iommu_create(container, (uintptr_t)argument == VFIO_TYPE1_IOMMU);
 }
 
 static int get_status(struct file file, void *argument)

@@ -6,6 +6,7 @@
 #include "model/wire/capture.h"
 #include "model/wire/sys.h"
 #include "util/clock.h"
+#include "util/eventfd.h"
 #include "util/guard.h"
 #include "util/heap.h"
 #include "util/log.h"
@@ -19,11 +20,10 @@ static void *on_dma(void *opaque, uint64_t iova, size_t *length, bool write)
 
 static void on_interrupt(void *opaque, unsigned int vector)
 {
-	static const uint64_t one = 1;
 	struct host *host = opaque;
 
 	if (vector < MODEL_VECTORS && host->eventfds[vector] >= 0)
-		sys_write(host->eventfds[vector], &one, sizeof(one));
+		eventfd_raise(host->eventfds[vector]);
 }
 
 static void *on_reserve(void *opaque, const struct model_route *route, size_t length)
@@ -333,6 +333,20 @@ int host_dma_unmap(struct host *host, uint64_t iova, uint64_t length, uint64_t *
 	if (unmapped)
 		*unmapped = bytes;
 	return error;
+}
+
+bool host_dma_find(struct host *host, uint64_t iova, uint64_t *start, uint64_t *end)
+{
+	const struct range *range;
+
+	host_lock(host);
+	range = iova < UINT64_MAX ? tree_first(&host->iommu.mappings, iova, iova + 1) : NULL;
+	if (range) {
+		*start = range->start;
+		*end = range->end;
+	}
+	host_unlock(host);
+	return range;
 }
 
 void host_iommu_info(struct host *host, struct host_iommu_info *info)

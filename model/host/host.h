@@ -65,6 +65,9 @@ int host_dma_map(struct host *host, uint64_t iova, void *memory, uint64_t length
 /* Once this returns, the model is done with the range. It never waits for malloc. */
 int host_dma_unmap(struct host *host, uint64_t iova, uint64_t length, uint64_t *unmapped);
 
+/* The bounds of the mapping that holds @iova. False if there is none. */
+bool host_dma_find(struct host *host, uint64_t iova, uint64_t *start, uint64_t *end);
+
 struct host_iommu_info {
 	uint64_t page_size;
 	unsigned int ranges;

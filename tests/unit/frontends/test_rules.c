@@ -215,6 +215,27 @@ static void an_unmapping_takes_whole_mappings(void **state)
 	assert_int_equal(mappings_left(rig), 65535);
 }
 
+static void the_first_version_unmaps_all_of_a_mapping_or_none(void **state)
+{
+	struct rig rig = { .container = open_container(), .group = open_group(), .device = -1 };
+	void *memory = pages(2 * PAGE, PROT_READ | PROT_WRITE);
+
+	assert_int_equal(ioctl(rig.group, VFIO_GROUP_SET_CONTAINER, &rig.container), 0);
+	assert_int_equal(ioctl(rig.container, VFIO_SET_IOMMU, VFIO_TYPE1_IOMMU), 0);
+	for (uint64_t i = 0; i < 3; i++)
+		assert_int_equal(dma_map(&rig, IOVA + 4 * PAGE * i, memory, 2 * PAGE, READ_WRITE),
+				 0);
+	assert_fails(dma_unmap(&rig, IOVA + PAGE, 0, 0), EINVAL);
+	assert_fails(dma_unmap(&rig, IOVA + 1, PAGE, 0), EINVAL);
+	assert_fails(dma_unmap(&rig, IOVA, PAGE + 1, 0), EINVAL);
+	assert_int_equal(dma_unmap(&rig, IOVA + PAGE, 16 * PAGE, 0), 0);
+	assert_int_equal(dma_unmap(&rig, IOVA, PAGE, 0), 2 * PAGE);
+	assert_int_equal(dma_unmap(&rig, IOVA, 9 * PAGE, 0), 4 * PAGE);
+	assert_int_equal(mappings_left(&rig), 65535);
+	rig_close(&rig);
+	munmap(memory, 2 * PAGE);
+}
+
 static int set_irqs(const struct rig *rig, uint32_t data, uint32_t index, uint32_t start,
 		    uint32_t count, int fd)
 {
@@ -365,6 +386,7 @@ int main(int argc, char **argv)
 		on_rig(the_iommu_leaves_out_the_interrupt_window),
 		on_rig(bad_mappings_are_refused),
 		on_rig(an_unmapping_takes_whole_mappings),
+		cmocka_unit_test(the_first_version_unmaps_all_of_a_mapping_or_none),
 		on_rig(the_first_call_fixes_the_number_of_vectors),
 		on_rig(errors_and_requests_each_have_an_eventfd),
 		on_rig(regions_have_bounds),

@@ -12,6 +12,7 @@
 
 #include "frontends/vfio-user/client.h"
 #include "frontends/vfio-user/server.h"
+#include "model/host/internal.h"
 #include "tests/unit/frontends/command.h"
 #include "util/log.h"
 #include "util/rng.h"
@@ -303,6 +304,26 @@ static void the_next_client_finds_a_reset_card(void **state)
 	close(client);
 }
 
+static void a_full_eventfd_does_not_stall_the_card(void **state)
+{
+	int client = attach(READ_WRITE), events = eventfd(0, 0);
+	eventfd_t count;
+
+	assert_int_equal(ask_with(client, DEVICE_SET_IRQS, events, vfio_user_irq_set, 20, CONNECT,
+				  VFIO_PCI_MSIX_IRQ_INDEX, 3, 1),
+			 0);
+	assert_int_equal(eventfd_write(events, UINT64_MAX - 2), 0);
+	host_lock(server.host);
+	for (int i = 0; i < 2; i++)
+		server.host->model_ops.interrupt(server.host, 3);
+	host_unlock(server.host);
+	assert_true(card_is_fresh(client));
+	assert_int_equal(eventfd_read(events, &count), 0);
+	assert_int_equal(count, UINT64_MAX - 1);
+	close(events);
+	close(client);
+}
+
 static void a_second_client_is_turned_away(void **state)
 {
 	int client = attach(READ_WRITE);
@@ -511,6 +532,7 @@ int main(int argc, char **argv)
 		served(only_a_dead_socket_is_replaced),
 		served(the_device_describes_itself),
 		served(the_next_client_finds_a_reset_card),
+		served(a_full_eventfd_does_not_stall_the_card),
 		served(a_second_client_is_turned_away),
 		served(dma_keeps_to_the_rights_that_it_was_given),
 		served(an_unmapping_may_take_a_part_of_a_mapping),
