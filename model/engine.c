@@ -8,8 +8,6 @@
 #define FIRST_SRQN 0x20
 
 #define ROUNDS_PER_PROGRESS 16
-#define CONGESTED_PER_PROGRESS 32
-#define CONGESTED_RETRY (200 * NS_PER_US)
 
 #define ACK_DELAY_EXPONENT 16
 #define ATOMIC_SIZE_8_BYTES (1 << 3)
@@ -20,7 +18,7 @@ static void start(struct engine *engine)
 	list_init(&engine->urgent);
 	list_init(&engine->answering);
 	list_init(&engine->sending);
-	list_init(&engine->congested);
+	congestion_init(engine);
 	engine->timers = (struct timers){ .next = TIME_NEVER };
 	engine->gsi = NULL;
 	link_init(engine);
@@ -200,31 +198,7 @@ void engine_dma_changed(struct model *model)
 /* Gives the first task of @queue, which must have one, its turn. */
 static void take_turn(struct engine *engine, struct list *queue)
 {
-	struct task *task = container_of(queue->next, struct task, link);
-	enum task_result result;
-
-	list_remove(&task->link);
-	result = task->run(task);
-	if (result == TASK_BUSY) {
-		task_wake(task);
-	} else if (result == TASK_CONGESTED) {
-		list_remove(&task->link);
-		list_append(&engine->congested, &task->link);
-	}
-}
-
-/* Puts the longest waiting back in their queues. True if that was all of them. */
-static bool retry_congested(struct engine *engine)
-{
-	for (unsigned int i = 0; i < CONGESTED_PER_PROGRESS; i++) {
-		struct task *task = list_first(&engine->congested, struct task, link);
-
-		if (!task)
-			break;
-		list_remove(&task->link);
-		task_wake(task);
-	}
-	return list_empty(&engine->congested);
+	task_take_turn(engine, container_of(queue->next, struct task, link));
 }
 
 static bool has_tasks(const struct engine *engine)
@@ -237,11 +211,12 @@ uint64_t engine_progress(struct model *model)
 {
 	struct engine *engine = model->engine;
 	unsigned int rounds = ROUNDS_PER_PROGRESS;
-	bool retried_all;
+	uint64_t retry_due = TIME_NEVER;
 
 	if (unlikely(!model->running))
 		return TIME_NEVER;
-	retried_all = retry_congested(engine);
+	if (engine->congestion.occupied)
+		retry_due = congestion_retry(engine);
 	do {
 		if (unlikely(engine->timers.next <= model->now))
 			timers_run(engine, &engine->timers, model->now);
@@ -259,6 +234,5 @@ uint64_t engine_progress(struct model *model)
 
 	if (has_tasks(engine))
 		return model->now;
-	return min_u64(engine->timers.next,
-		       retried_all ? TIME_NEVER : model->now + CONGESTED_RETRY);
+	return min_u64(engine->timers.next, retry_due);
 }

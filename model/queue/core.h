@@ -34,9 +34,18 @@ struct task {
 	enum task_result (*run)(struct task *task);
 };
 
+#define CONGESTION_QUEUES 64
+
+struct congestion {
+	uint64_t occupied; /* a bit for each queue that may hold tasks */
+	unsigned int destination; /* any number that stands for where the wire last had no room */
+	unsigned int rounds;
+	struct list queues[CONGESTION_QUEUES];
+};
+
 struct engine {
 	struct model *model;
-	struct list urgent, answering, sending, congested; /* tasks */
+	struct list urgent, answering, sending; /* tasks */
 	struct timers timers;
 	struct model_qp *gsi; /* takes the packets for QP 1 */
 	struct link *link;
@@ -44,12 +53,33 @@ struct engine {
 	struct registry owners; /* struct queue_owner: all that a doorbell can name share numbers */
 	struct registry cqs, srqs;
 	struct table pages; /* struct doorbell_page, by UAR */
+	struct congestion congestion;
 };
 
 static inline void task_wake(struct task *task)
 {
 	if (list_empty(&task->link))
 		list_append(task->queue, &task->link);
+}
+
+void congestion_init(struct engine *engine);
+void congestion_wait(struct engine *engine, struct task *task);
+
+/* Lets some waiting tasks try again. Returns when to do that next, even if no room is made. */
+uint64_t congestion_retry(struct engine *engine);
+
+/* Takes @task out of its queue, runs it, and queues it again if it has more to do. */
+static inline enum task_result task_take_turn(struct engine *engine, struct task *task)
+{
+	enum task_result result;
+
+	list_remove(&task->link);
+	result = task->run(task);
+	if (result == TASK_BUSY)
+		task_wake(task);
+	else if (result == TASK_CONGESTED)
+		congestion_wait(engine, task);
+	return result;
 }
 
 /*

@@ -1,4 +1,5 @@
 model_sources += files(
+  'congestion.c',
   'cq.c',
   'doorbell.c',
   'owner.c',

@@ -57,24 +57,12 @@ static void set_in_flight(struct pacer_lane *lane, uint32_t packets)
 static enum task_result give_turn(struct task *task)
 {
 	struct pacer_lane *lane = container_of(task, struct pacer_lane, task);
-	struct task *sender;
-	enum task_result result;
 
 	if (!turn_is_due(lane))
 		return TASK_IDLE;
 	lane->granted = first_waiting(lane);
-	sender = &lane->granted->sq.task;
-	list_remove(&sender->link);
-	result = sender->run(sender);
+	task_take_turn(lane->engine, &lane->granted->sq.task);
 	lane->granted = NULL;
-
-	/* If the link is congested it will find that again, and wait in the usual way. */
-	if (result != TASK_IDLE)
-		task_wake(sender);
-	if (result == TASK_CONGESTED) {
-		list_remove(&sender->link);
-		list_append(&lane->engine->congested, &sender->link);
-	}
 	return turn_is_due(lane) ? TASK_BUSY : TASK_IDLE;
 }
 
