@@ -2,6 +2,7 @@
 /* RoCE v2 on the loopback interface of a network namespace that the test makes. */
 #include <arpa/inet.h>
 #include <net/if.h>
+#include <netinet/udp.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 
@@ -133,6 +134,47 @@ static void a_packet_with_no_way_is_lost_alone(void **state)
 	station_close(&b);
 }
 
+/* With GRO, a socket on loopback gets each message as it was sent. */
+static void no_message_has_more_segments_than_old_kernels_take(void **state)
+{
+	const struct sockaddr_in there = { .sin_family = AF_INET,
+					   .sin_port = htons(ROCE_UDP_PORT),
+					   .sin_addr.s_addr = htonl(INADDR_LOOPBACK + 1) };
+	const size_t datagram = 64 + FRAME_ICRC_SIZE;
+	const int fd = socket(AF_INET, SOCK_DGRAM, 0), on = 1;
+	struct station a = join("127.0.0.1");
+	struct model_route route = route_between(a.wire->addresses[0], a.wire->addresses[0]);
+	static char bytes[64 * KIB];
+
+	route.dgid[15] = 2;
+	assert_int_equal(bind(fd, (const struct sockaddr *)&there, sizeof(there)), 0);
+	assert_int_equal(setsockopt(fd, IPPROTO_UDP, UDP_GRO, &on, sizeof(on)), 0);
+	for (int i = 0; i < 64; i++)
+		assert_true(station_send(&a, &route, 64));
+	station_flush(&a);
+	assert_int_equal(read(fd, bytes, sizeof(bytes)), 63 * datagram);
+	assert_int_equal(read(fd, bytes, sizeof(bytes)), datagram);
+	close(fd);
+	station_close(&a);
+}
+
+/* The kernel refuses to cut up a message for a socket without checksums, with the same error. */
+static void a_message_that_is_refused_goes_as_single_packets(void **state)
+{
+	struct station a = join("127.0.0.1"), b = join("127.0.0.2");
+	const struct model_route route = route_between(a.wire->addresses[0], b.wire->addresses[0]);
+	const int on = 1;
+	int sockets = 0;
+
+	for (int fd = STDERR_FILENO + 1; fd < getdtablesize() && sockets < 2; fd++)
+		sockets += !setsockopt(fd, SOL_SOCKET, SO_NO_CHECK, &on, sizeof(on));
+	assert_int_equal(sockets, 2);
+	stream(&a, &b, &route);
+	assert_int_equal(a.wire->counters.wire_dropped, 0);
+	station_close(&a);
+	station_close(&b);
+}
+
 static void an_address_serves_one_card(void **state)
 {
 	struct station a = join("lo"), b;
@@ -177,6 +219,8 @@ int main(void)
 		TEST(bursts_arrive_over_ipv6),
 		TEST(bad_datagrams_are_counted_and_go_no_further),
 		TEST(a_packet_with_no_way_is_lost_alone),
+		TEST(no_message_has_more_segments_than_old_kernels_take),
+		TEST(a_message_that_is_refused_goes_as_single_packets),
 		TEST(an_address_serves_one_card),
 		TEST(the_mtu_follows_the_interface),
 	};
