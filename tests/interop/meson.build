@@ -1,0 +1,4 @@
+executable('ordeal', 'ordeal.c', '../support/sandbox.c',
+  link_with: shared_library('last_words', 'last_words.c', include_directories: includes),
+  dependencies: standalone,
+)
