@@ -8,6 +8,7 @@
 
 #include "model/model.h"
 #include "prm/prm.h"
+#include "util/log.h"
 
 #define CARD_GIDS 16
 #define CARD_PKEYS 128
@@ -98,5 +99,10 @@ void card_account(struct model *model, int64_t bytes);
 /* These fill in ownership. The first goes to each EQ that subscribes, and says if any does. */
 bool card_post_event(struct model *model, const struct prm_eqe *eqe);
 void card_post_completion(struct model *model, uint32_t eqn, uint32_t cqn);
+
+static inline bool card_traces(const struct model *model)
+{
+	return unlikely(!model->config.quiet) && log_tracing();
+}
 
 #endif

@@ -165,14 +165,11 @@ void fw_caps_reset(struct model *model)
 	}
 }
 
-static int check_request(struct model *model, unsigned int group, unsigned int function)
+static int check_request(struct model *model, unsigned int function)
 {
 	if (model->counters.firmware_pages < FW_BOOT_PAGES)
 		return card_refuse(model, PRM_CMD_STAT_BAD_SYS_STATE_ERR,
 				   "capabilities come after the boot pages");
-	if (!current_page(model, group))
-		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
-				   "there is no capability group %#x", group);
 	if (function)
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "the card has only function 0");
@@ -184,9 +181,10 @@ static int query_hca_cap(struct model *model, struct command *command)
 	const struct prm_query_hca_cap_in *in = command->in;
 	struct prm_query_hca_cap_out *out = command->out;
 	unsigned int group = command->op_mod >> 1;
-	int status = check_request(model, group, prm_get(query_hca_cap_in, in, function_id));
+	int status = check_request(model, prm_get(query_hca_cap_in, in, function_id));
 
-	if (status)
+	/* A group that the card lacks reads as zeros, and programs probe for features that way. */
+	if (status || !current_page(model, group))
 		return status;
 	memcpy(prm_bytes(query_hca_cap_out, out, capability),
 	       command->op_mod & 1 ? current_page(model, group) : &model->firmware->max_caps[group],
@@ -237,7 +235,11 @@ static int set_hca_cap(struct model *model, struct command *command)
 	const union caps_page *wanted = prm_bytes(set_hca_cap_in, in, capability);
 	struct prm_cmd_hca_cap *caps = &model->caps;
 	unsigned int group = command->op_mod >> 1;
-	int status = check_request(model, group, prm_get(set_hca_cap_in, in, function_id));
+	int status = check_request(model, prm_get(set_hca_cap_in, in, function_id));
+
+	if (!status && !current_page(model, group))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "there is no capability group %#x", group);
 
 	if (!status)
 		status = check_settings(model, group, wanted);

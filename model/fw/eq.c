@@ -76,7 +76,7 @@ static void post(struct model *model, struct model_eq *eq, struct prm_eqe eqe)
 		return;
 	}
 	prm_set(eqe, &eqe, owner, !!(eq->producer & eq->size));
-	if (!model->config.quiet && log_tracing())
+	if (card_traces(model))
 		prm_trace_event("model", &eqe);
 	if (!card_dma_publish(model, entry_address(eq, eq->producer), &eqe, sizeof(eqe))) {
 		card_violation(model, "the buffer of EQ %#x is not mapped for writing", eq->number);

@@ -231,7 +231,7 @@ static int run(struct model *model, const struct fw_slot *slot, struct command *
 static void answer(struct model *model, const struct fw_slot *slot, struct command *command)
 {
 	struct prm_mbox_out *out = command->out;
-	bool tracing = !model->config.quiet && log_tracing();
+	bool tracing = card_traces(model);
 	int status;
 
 	if (tracing)

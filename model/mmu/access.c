@@ -54,7 +54,7 @@ static cold_path enum mmu_status deny(struct mmu *mmu, const struct mkey *key,
 				      const struct mmu_client *client, enum mmu_right right,
 				      const struct mmu_piece *piece)
 {
-	uint64_t stray;
+	uint64_t stray = 0;
 	char what[80];
 
 	snprintf(what, sizeof(what), "%s of %u byte%s at %#" PRIx64, right_name(right),
@@ -84,6 +84,7 @@ static cold_path enum mmu_status deny(struct mmu *mmu, const struct mkey *key,
 		mmu_explain(mmu, "%s ends %" PRIu64 " byte%s past region %#x", what, stray,
 			    plural(stray), key->key);
 	}
+	mmu->denial = stray ? MMU_DENIAL_RANGE : MMU_DENIAL_KEY;
 	return MMU_DENIED;
 }
 

@@ -42,6 +42,7 @@ bool mmu_explain(struct mmu *mmu, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(mmu->why, sizeof(mmu->why), format, arguments);
 	va_end(arguments);
+	mmu->denial = MMU_DENIAL_OTHER;
 	return false;
 }
 

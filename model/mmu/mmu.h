@@ -22,10 +22,14 @@ struct dma_cache {
 	uint8_t *memory;
 };
 
+/* What was wrong with the latest access that failed. */
+enum mmu_denial { MMU_DENIAL_OTHER, MMU_DENIAL_KEY, MMU_DENIAL_RANGE };
+
 struct mmu {
 	struct model *model;
 	uint64_t epoch; /* of the IOMMU's mappings; never 0 */
 	char why[200]; /* the reason for the latest failure */
+	enum mmu_denial denial;
 	struct registry keys;
 	uint8_t gathered[MMU_MAX_COPY], discarded[MMU_MAX_COPY];
 };

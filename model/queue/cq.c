@@ -155,6 +155,8 @@ void engine_arm(struct model *model, uint32_t uar, const struct prm_cq_doorbell 
 	uint32_t sequence = prm_get(cq_doorbell, doorbell, arm_sn), record;
 	struct model_cq *cq = cq_find(model->engine, number);
 
+	if (card_traces(model))
+		log_line("model: doorbell ARM cqn=%#x request=%#x", number, load_be32(doorbell));
 	if (!cq) {
 		card_violation(model, "a doorbell arms CQ %#x, which does not exist", number);
 	} else if (uar != prm_get(cqc, &cq->context, uar_page)) {

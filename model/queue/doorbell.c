@@ -76,6 +76,10 @@ void engine_ring(struct model *model, uint32_t uar, uint32_t offset, const void 
 	uint32_t number = prm_get(wqe_ctrl, control, qpn);
 	struct send_ring *ring = find_send_ring(model->engine, number);
 
+	if (card_traces(model))
+		log_line("model: doorbell SEND offset=%#x qpn=%#x index=%u ds=%u opcode=%u", offset,
+			 number, prm_get(wqe_ctrl, control, index), prm_get(wqe_ctrl, control, ds),
+			 prm_get(wqe_ctrl, control, opcode));
 	if (unlikely(!ring))
 		card_violation(model, "a doorbell rings for QP %#x, which has no send queue",
 			       number);

@@ -2,6 +2,8 @@
 /* Takes receive WQEs from a ring or a linked list. */
 #include "model/queue/receive_ring.h"
 
+#include "prm/print.h"
+
 bool receive_ring_read_record(struct receive_ring *ring)
 {
 	struct queue_owner *owner = ring->owner;
@@ -35,6 +37,9 @@ static always_inline bool fetch(struct receive_ring *ring, uint16_t index, struc
 				      entries, size)))
 		return false;
 	*next = prm_get(wqe_srq_next, link, next_wqe_index);
+	if (card_traces(ring->engine->model))
+		prm_trace_recv("model", ring->owner->number, entries + ring->has_header,
+			       size / sizeof(entries[0]) - ring->has_header);
 	receive->capacity = 0;
 	for (size_t i = ring->has_header; i < size / sizeof(entries[0]); i++, segment++) {
 		*segment = wqe_segment(&entries[i]);

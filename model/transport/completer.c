@@ -70,6 +70,11 @@ static void post(struct model_qp *qp, const struct flight *flight, const void *d
 
 	prm_set(cqe, &cqe, opcode, flight->syndrome ? PRM_CQE_REQ_ERR : PRM_CQE_REQ);
 	prm_set(cqe, &cqe, syndrome, flight->syndrome);
+	if (unlikely(flight->syndrome))
+		prm_set(cqe, &cqe, vendor_err_synd,
+			flight->syndrome == PRM_CQE_SYNDROME_WR_FLUSH_ERR
+				? vendor_syndrome(flight->syndrome)
+				: flight->vendor_syndrome);
 	prm_set(cqe, &cqe, wqe_opcode, flight->operation->opcode);
 	prm_set(cqe, &cqe, wqe_counter, flight->index);
 	prm_set(cqe, &cqe, byte_cnt, flight->length);
@@ -352,6 +357,7 @@ static bool fits_cqe(const struct model_qp *qp, const struct flight *flight)
 	return flight->length <= room && (flight->flags & PRM_WQE_CTRL_CQ_UPDATE);
 }
 
+/* With no @data, the result travels in the CQE, and only the keys are checked. */
 static bool place_result(struct model_qp *qp, struct flight *flight, const void *data,
 			 uint32_t offset, uint32_t length)
 {
@@ -361,7 +367,10 @@ static bool place_result(struct model_qp *qp, struct flight *flight, const void 
 
 	if (!requester_refetch(qp, flight, &wqe))
 		return false;
-	status = mmu_scatter(&qp->engine->mmu, &access, data);
+	if (data)
+		status = mmu_scatter(&qp->engine->mmu, &access, data);
+	else
+		status = mmu_allows(&qp->engine->mmu, &access) ? MMU_OK : MMU_DENIED;
 	if (status == MMU_DENIED ||
 	    (status == MMU_ABSENT &&
 	     !page_fault_in_send(qp, FAULT_RESULT, flight, qp->requester.acked, &access)))
@@ -392,7 +401,7 @@ static void take_result(struct model_qp *qp, const struct packet *packet)
 		fail_oldest(qp, PRM_CQE_SYNDROME_BAD_RESP_ERR);
 		return;
 	}
-	if (!in_cqe && !place_result(qp, flight, data, offset, length))
+	if (!place_result(qp, flight, in_cqe ? NULL : data, offset, length))
 		return;
 	advance(requester, requester->acked + 1);
 	requester->resending = false;

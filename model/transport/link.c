@@ -4,6 +4,7 @@
 
 #include "model/transport/qp.h"
 #include "util/guard.h"
+#include "util/log.h"
 
 #define GID_SIZE 16
 #define LOWEST_UDP_SOURCE_PORT 0xc000
@@ -217,6 +218,10 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 		model->counters.rx_packets++;
 		model->counters.rx_bytes += size;
 		deliver(engine, &path->route, packet);
+	} else if (unlikely(packet->length > model->config.mtu)) {
+		/* A path's MTU may be above the port's. Its full packets then never arrive. */
+		log_trace("model: a packet of %u bytes is lost, as the port's MTU is %u",
+			  packet->length, model->config.mtu);
 	} else {
 		void *room = model->ops->reserve(model->opaque, &path->route, size);
 

@@ -13,5 +13,6 @@ model_sources += files(
   'requester.c',
   'responder.c',
   'transport.c',
+  'vendor.c',
   'wqe.c',
 )

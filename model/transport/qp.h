@@ -26,6 +26,7 @@ struct flight {
 	uint8_t flags; /* wqe_ctrl.fm_ce_se */
 	uint8_t fetches_before; /* counts the QP's reads and atomics */
 	uint8_t syndrome; /* if not 0, it fails when it has become the oldest */
+	uint8_t vendor_syndrome;
 	uint8_t piece; /* the most packets that one request of a read asks for, if it takes several
 			*/
 };
@@ -53,6 +54,7 @@ struct reply {
 
 struct responder {
 	uint32_t expected, msn;
+	bool failed; /* and the QP enters the error state once its NAK is sent */
 	bool established; /* the first packet has come */
 	bool nak_sent; /* and the expected packet has not come since */
 	uint32_t last_psn; /* of the latest packet that was no duplicate */
@@ -220,6 +222,10 @@ void completer_flush(struct model_qp *qp);
 void completer_retire(struct model_qp *qp, const void *data, uint32_t length);
 
 /* responder.c */
+
+/* Each ends the QP for a bad request. The second reports it, where no completion does. */
+void responder_fail(struct model_qp *qp);
+void responder_break(struct model_qp *qp, enum prm_event event);
 void responder_receive(struct model_qp *qp, const struct model_route *route,
 		       const struct packet *packet);
 uint32_t responder_take_train(struct model_qp *qp, const struct packet *train);
@@ -288,6 +294,12 @@ void receive_abort(struct model_qp *qp);
 
 /* False once there can be no more to flush. */
 bool receive_flush(struct model_qp *qp);
+
+/* vendor.c */
+uint8_t vendor_syndrome(uint8_t syndrome);
+
+/* For @flight, which has just failed for the reason last given. */
+uint8_t vendor_syndrome_of_send(const struct model_qp *qp, const struct flight *flight);
 
 /* page_fault.c */
 void page_fault_describe(struct prm_cmd_hca_cap *general, struct prm_odp_cap *odp);

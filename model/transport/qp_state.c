@@ -130,9 +130,6 @@ static bool connect_path(struct model_qp *qp, const struct prm_qpc *context)
 	if (!link_path_from_context(qp->engine, &qp->path,
 				    prm_child(qpc, context, primary_address_path)))
 		return false;
-	if (!qp->path.own && 1U << log_mtu > link_mtu)
-		return explain(qp->engine, "a path MTU of %u is above the link's, %u",
-			       1U << log_mtu, link_mtu);
 	qp->log_mtu = log_mtu;
 	qp->remote_qpn = prm_get(qpc, context, remote_qpn);
 	qp->responder.expected = prm_get(qpc, context, next_rcv_psn);

@@ -65,40 +65,39 @@ void receive_complete(struct model_qp *qp, struct prm_cqe *cqe, const struct pac
 	release(qp, cqe, packet->payload, in_cqe ? length : 0);
 }
 
-static void release_with_error(struct model_qp *qp, uint8_t syndrome, uint8_t vendor_syndrome)
+static void release_with_error(struct model_qp *qp, uint8_t syndrome)
 {
 	struct prm_cqe cqe = { 0 };
 
 	prm_set(cqe, &cqe, opcode, PRM_CQE_RESP_ERR);
 	prm_set(cqe, &cqe, syndrome, syndrome);
-	prm_set(cqe, &cqe, vendor_err_synd, vendor_syndrome);
+	prm_set(cqe, &cqe, vendor_err_synd, vendor_syndrome(syndrome));
 	release(qp, &cqe, NULL, 0);
 }
 
 void receive_fail(struct model_qp *qp, uint8_t syndrome)
 {
 	model_qp_trace_failure(qp, "receive", qp->responder.held, syndrome);
-	model_qp_fail(qp);
-	release_with_error(qp, syndrome, 0);
+	responder_fail(qp);
+	release_with_error(qp, syndrome);
 }
 
 void receive_abort(struct model_qp *qp)
 {
-	release_with_error(qp, PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR,
-			   PRM_CQE_VENDOR_SYNDROME_ODP_PFAULT);
+	release_with_error(qp, PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR);
 }
 
 bool receive_flush(struct model_qp *qp)
 {
 	if (qp->responder.holding)
-		release_with_error(qp, PRM_CQE_SYNDROME_WR_FLUSH_ERR, 0);
+		release_with_error(qp, PRM_CQE_SYNDROME_WR_FLUSH_ERR);
 	if (qp->rq != &qp->own_rq || qp->receive_cq->broken || qp->responder.rq_failed)
 		return false;
 	if (!receive_ring_read_record(qp->rq))
 		return fail_queue(qp);
 	while (receive_ring_available(qp->rq)) {
 		qp->responder.held = qp->rq->taken++;
-		release_with_error(qp, PRM_CQE_SYNDROME_WR_FLUSH_ERR, 0);
+		release_with_error(qp, PRM_CQE_SYNDROME_WR_FLUSH_ERR);
 	}
 	return true;
 }

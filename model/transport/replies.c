@@ -68,7 +68,7 @@ static enum link_result abandon(struct model_qp *qp, struct packet *packet, enum
 	*packet = answer(qp, status == MMU_ABSENT ? replies_not_ready(qp) : AETH_NAK_ACCESS,
 			 packet->psn, packet->msn);
 	if (status == MMU_DENIED)
-		model_qp_break(qp, PRM_EVENT_TYPE_WQ_ACCESS_ERROR);
+		responder_break(qp, PRM_EVENT_TYPE_WQ_ACCESS_ERROR);
 	result = link_send(qp->engine, &qp->path, packet);
 	if (result == LINK_SENT) {
 		responder->replies_sent = responder->replies_queued;
@@ -122,9 +122,8 @@ static enum link_result send_reply(struct model_qp *qp, struct reply *reply)
 	return result;
 }
 
-enum task_result replies_run(struct task *task)
+static enum task_result send_replies(struct model_qp *qp)
 {
-	struct model_qp *qp = container_of(task, struct model_qp, answer_task);
 	struct responder *responder = &qp->responder;
 	struct packet packet;
 
@@ -149,4 +148,14 @@ enum task_result replies_run(struct task *task)
 	responder->ack_due = false;
 	notes_clear(qp);
 	return TASK_IDLE;
+}
+
+enum task_result replies_run(struct task *task)
+{
+	struct model_qp *qp = container_of(task, struct model_qp, answer_task);
+	enum task_result result = send_replies(qp);
+
+	if (unlikely(qp->responder.failed) && result == TASK_IDLE)
+		model_qp_fail(qp);
+	return result;
 }

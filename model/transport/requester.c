@@ -4,6 +4,7 @@
  * send again, the completer only moves the next PSN back; each WQE is then read once more.
  */
 #include "model/transport/qp.h"
+#include "prm/print.h"
 
 #define FENCE_MASK (7 << 5)
 
@@ -21,18 +22,18 @@ void requester_mark_failed(struct model_qp *qp, struct flight *flight, uint8_t s
 	if (!flight->syndrome)
 		model_qp_trace_failure(qp, flight->operation->name, flight->index, syndrome);
 	flight->syndrome = syndrome;
+	flight->vendor_syndrome = vendor_syndrome_of_send(qp, flight);
 	task_wake(&qp->sq.task);
 }
 
-/* A message of one packet is checked as it is read. */
+/* One packet is checked as it is read, and a read or an atomic when its response is written. */
 static bool keys_allow(struct model_qp *qp, const struct flight *flight,
 		       const struct model_wqe *wqe)
 {
-	bool fetches = operation_fetches(wqe->operation);
-	struct mmu_access access = { &qp->client, fetches ? MMU_LOCAL_WRITE : MMU_LOCAL_READ,
-				     wqe->segments, 0, wqe->length };
+	struct mmu_access access = { &qp->client, MMU_LOCAL_READ, wqe->segments, 0, wqe->length };
 
-	return (flight->packets <= 1 && !fetches) || mmu_allows(&qp->engine->mmu, &access);
+	return flight->packets <= 1 || operation_fetches(wqe->operation) ||
+	       mmu_allows(&qp->engine->mmu, &access);
 }
 
 static struct flight *admit(struct model_qp *qp, struct model_wqe *wqe)
@@ -49,6 +50,9 @@ static struct flight *admit(struct model_qp *qp, struct model_wqe *wqe)
 				   .fetches_before = requester->fetches };
 	send_ring_advance(&qp->sq, &wqe->control);
 	qp->engine->model->counters.wqes++;
+	if (card_traces(qp->engine->model) && !syndrome)
+		prm_trace_send("model", wqe->bytes, wqe_blocks(&wqe->control), 0,
+			       qp->transport->address_size);
 
 	if (!syndrome && wqe->operation->kind) {
 		flight->packets = packets_in(wqe->length, qp->log_mtu);

@@ -295,12 +295,48 @@ static void take_out_of_sequence(struct model_qp *qp, const struct packet *packe
 	responder->last_psn = packet->psn;
 }
 
+/* A QP that is its own peer must hear the NAK first, or its request would merely be flushed. */
+void responder_fail(struct model_qp *qp)
+{
+	if (qp->transport->reliable && qp->remote_qpn == qp->owner.number &&
+	    link_path_loops(qp->engine, &qp->path))
+		qp->responder.failed = true;
+	else
+		model_qp_fail(qp);
+}
+
+void responder_break(struct model_qp *qp, enum prm_event event)
+{
+	if (qp->state == PRM_QP_STATE_ERR || qp->responder.failed)
+		return;
+	log_trace("model: QP %#x fails: %s", qp->owner.number, qp->engine->mmu.why);
+	responder_fail(qp);
+	engine_post_event(qp->engine, event, qp->owner.number);
+}
+
+/*
+ * Class C of the responder's errors, in section 9.9.3 of the InfiniBand specification: a receive
+ * that is in use completes with the error, and otherwise there is an event.
+ */
+static void refuse_request(struct model_qp *qp, enum request_verdict verdict)
+{
+	replies_acknowledge(qp, verdict);
+	if (qp->responder.holding && qp->state != PRM_QP_STATE_ERR)
+		receive_fail(qp, verdict == DENIED ? PRM_CQE_SYNDROME_LOCAL_ACCESS_ERR
+						   : PRM_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
+	else
+		responder_break(qp, verdict == DENIED ? PRM_EVENT_TYPE_WQ_ACCESS_ERROR
+						      : PRM_EVENT_TYPE_WQ_INVAL_REQ_ERROR);
+}
+
 static void receive_reliably(struct model_qp *qp, const struct packet *packet, unsigned int traits)
 {
 	struct responder *responder = &qp->responder;
 	int32_t ahead = psn_distance(packet->psn, responder->expected);
 	enum request_verdict verdict;
 
+	if (unlikely(responder->failed))
+		return;
 	if (unlikely(ahead)) {
 		if (ahead < 0)
 			take_duplicate(qp, packet, traits, -ahead);
@@ -321,9 +357,7 @@ static void receive_reliably(struct model_qp *qp, const struct packet *packet, u
 		replies_acknowledge(qp, qp->state == PRM_QP_STATE_ERR ? AETH_NAK_OPERATION
 								      : replies_not_ready(qp));
 	} else {
-		replies_acknowledge(qp, verdict);
-		model_qp_break(qp, verdict == DENIED ? PRM_EVENT_TYPE_WQ_ACCESS_ERROR
-						     : PRM_EVENT_TYPE_WQ_INVAL_REQ_ERROR);
+		refuse_request(qp, verdict);
 	}
 }
 

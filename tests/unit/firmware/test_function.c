@@ -125,7 +125,7 @@ static void a_capability_changes_only_within_its_maximum(void **state)
 	expect_ok(board_query_caps(board, PRM_CAP_GENERAL, true, &after));
 	prm_set(cmd_hca_cap, &wanted, pg, 1);
 	assert_memory_equal(&after, &wanted, sizeof(after));
-	expect_status(board_query_caps(board, 7, true, &after), BAD_PARAM_ERR);
+	expect_status(board_set_caps(board, 0x7e, &(__typeof__(wanted)){ 0 }), BAD_PARAM_ERR);
 	finish(board);
 }
 

@@ -77,7 +77,7 @@ static void a_bad_local_key_sends_nothing_and_waits_its_turn(void **state)
 	pair = rig_pair(rig.b, USUAL);
 	rig_post(pair.from, WORK(RDMA_READ, .local = { whole(near) }, .remote = whole(far)));
 	expect_send_error(pair.from, LOCAL_PROT_ERR);
-	expect_words(rig.a, "local write of 5000 bytes");
+	expect_words(rig.a, "local write of 1024 bytes");
 }
 
 static void a_bad_receive_buffer_fails_both_ends(void **state)
