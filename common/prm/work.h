@@ -31,6 +31,8 @@ enum prm_qp_service {
 };
 
 enum {
+	PRM_QP_PM_ARMED = 0,
+	PRM_QP_PM_REARM = 1,
 	PRM_QP_PM_MIGRATED = 3,
 };
 

@@ -146,8 +146,13 @@ exported ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gi
 
 exported int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
+	int error;
+
 	FORWARD(context, ibv_query_pkey, context, port, index, pkey);
-	return as_minus_one(ON(context, port_query_pkey(adapter_of(context), port, index, pkey)));
+	error = ON(context, port_query_pkey(adapter_of(context), port, index, pkey));
+
+	/* libibverbs reads a file in sysfs, which a wrong port or index does not have. */
+	return as_minus_one(error == -EINVAL ? -ENOENT : error);
 }
 
 exported int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 wanted)

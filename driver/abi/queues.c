@@ -67,19 +67,25 @@ exported struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, 
 	return ibv_cq_ex_to_cq(create_cq_ex(context, &attr));
 }
 
+/* A request for 128-byte entries gets 64-byte ones, as mlx5dv_init_obj() then says. */
+static int check_cq_dv(const struct mlx5dv_cq_init_attr *dv)
+{
+	const uint64_t known = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE | MLX5DV_CQ_INIT_ATTR_MASK_FLAGS;
+
+	if (dv->comp_mask & ~known || (dv->comp_mask & MLX5DV_CQ_INIT_ATTR_MASK_FLAGS && dv->flags))
+		return refuse(EINVAL, "a CQ's entries can be neither compressed nor padded");
+	if (dv->comp_mask & MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE &&
+	    dv->cqe_size != sizeof(struct prm_cqe) && dv->cqe_size != 2 * sizeof(struct prm_cqe))
+		return refuse(EINVAL, "a CQ's entries have 64 or 128 bytes, not %u", dv->cqe_size);
+	return 0;
+}
+
 exported struct ibv_cq_ex *mlx5dv_create_cq(struct ibv_context *context,
 					    struct ibv_cq_init_attr_ex *attr,
 					    struct mlx5dv_cq_init_attr *dv)
 {
-	uint64_t asked = dv ? dv->comp_mask : 0;
-
 	FORWARD(context, mlx5dv_create_cq, context, attr, dv);
-	if (asked & MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE && dv->cqe_size == sizeof(struct prm_cqe))
-		asked &= ~(uint64_t)MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE;
-	if (asked & MLX5DV_CQ_INIT_ATTR_MASK_FLAGS && !dv->flags)
-		asked &= ~(uint64_t)MLX5DV_CQ_INIT_ATTR_MASK_FLAGS;
-	return as_pointer(asked ? unsupported("a compressed, padded or 128-byte CQE") : 0,
-			  create_cq_ex(context, attr));
+	return as_pointer(dv ? check_cq_dv(dv) : 0, create_cq_ex(context, attr));
 }
 
 exported int ibv_resize_cq(struct ibv_cq *cq, int entries)
@@ -114,10 +120,8 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 
 	if (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE && attr->srq_type != IBV_SRQT_BASIC)
 		error = unsupported("an XRC or tag-matching SRQ");
-	else if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) ||
-		 attr->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED)
-		error = refuse(EINVAL,
-			       "an SRQ needs a protection domain, and no unknown attribute");
+	else if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD))
+		error = refuse(EINVAL, "an SRQ needs a protection domain");
 	return as_pointer(error, ibv_create_srq(attr->pd, (struct ibv_srq_init_attr *)attr));
 }
 

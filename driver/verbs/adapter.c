@@ -57,7 +57,7 @@ static void adapter_free(struct adapter *adapter)
 	table_release(&adapter->cqs);
 	table_release(&adapter->qps);
 	table_release(&adapter->srqs);
-	table_release(&adapter->windows);
+
 	pthread_mutex_destroy(&adapter->setup_lock);
 	pthread_mutex_destroy(&adapter->lock);
 	pthread_mutex_destroy(&adapter->objects_lock);

@@ -41,7 +41,7 @@ struct adapter {
 	/* Guards event queues, CQs' lists of QPs, and table changes. Never held over a command. */
 	pthread_mutex_t lock;
 	struct list contexts; /* changed under both locks */
-	struct table cqs, qps, srqs, windows;
+	struct table cqs, qps, srqs;
 
 	/* Guards the rest, which is made on first use. It is held across commands. */
 	pthread_mutex_t setup_lock;

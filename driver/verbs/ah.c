@@ -9,8 +9,8 @@
 #include "util/inet.h"
 #include "verbs/port.h"
 #include "verbs/roce.h"
+#include "verbs/tolerate.h"
 
-#define MAX_SERVICE_LEVEL 15
 #define ETHERNET_PRIORITY_MASK 7
 #define ECN_BITS 2
 #define GRH_TRAFFIC_CLASS_SHIFT 20
@@ -40,9 +40,11 @@ static uint32_t encode_rate(unsigned int rate)
 	return rate + RATE_OFFSET;
 }
 
-/* A rate that the card cannot hold gives way to the next lower code that it can. */
+/* A rate that the card cannot hold gives way to the next lower code, and an unknown one to none. */
 static uint32_t choose_rate(const struct hca *hca, unsigned int rate)
 {
+	if (rate > IBV_RATE_1200_GBPS)
+		return 0;
 	for (; rate >= IBV_RATE_2_5_GBPS; rate--)
 		if (hca_cap(hca, stat_rate_support) & 1U << encode_rate(rate))
 			return encode_rate(rate);
@@ -78,13 +80,10 @@ static int resolve(struct adapter *adapter, const struct ibv_ah_attr *attr, uint
 
 	if (error)
 		return error;
-	if (attr->sl > MAX_SERVICE_LEVEL)
-		return refuse(EINVAL, "service level %u is above %d", attr->sl, MAX_SERVICE_LEVEL);
-	if (attr->static_rate > IBV_RATE_1200_GBPS)
-		return refuse(EINVAL, "unknown static rate %u", attr->static_rate);
+
 	if (adapter->grh_required && !attr->is_global)
 		return refuse(EINVAL, "an address on this port needs is_global and a GID");
-	if (attr->is_global && attr->grh.sgid_index >= port_gid_count(adapter))
+	if (adapter->roce && attr->grh.sgid_index >= port_gid_count(adapter))
 		return refuse(EINVAL, "GID index %u is past the table of %u", attr->grh.sgid_index,
 			      port_gid_count(adapter));
 	*resolved = (struct resolved){ .rate = choose_rate(adapter->hca, attr->static_rate) };
@@ -124,7 +123,8 @@ static int ah_destroy(struct object *object)
 {
 	struct ah *ah = container_of(object, struct ah, object);
 
-	object_put(&to_pd(ah->ibv.pd)->object);
+	if (ah->held)
+		object_put(&ah->held->object);
 	heap_free(ah);
 	return 0;
 }
@@ -145,7 +145,10 @@ int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
 		return out_of_memory();
 	ah->ibv = (struct ibv_ah){ .context = pd->ibv.context, .pd = &pd->ibv };
 	ah->av = av;
-	object_get(&pd->object);
+	/* On InfiniBand, libmlx5 makes a handle without the kernel, which so never counts it. */
+	ah->held = context->adapter->roce ? pd : NULL;
+	if (ah->held)
+		object_get(&pd->object);
 	object_add(&ah->object, context, &ah_type);
 	*result = ah;
 	return 0;
@@ -173,7 +176,7 @@ int ah_attr_from_wc(struct adapter *adapter, unsigned int port, const struct ibv
 		    const struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
 	enum ibv_gid_type type = adapter->roce ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB;
-	int index = port_check(port);
+	int index;
 	union ibv_gid ours;
 	struct iphdr ip;
 
@@ -183,7 +186,10 @@ int ah_attr_from_wc(struct adapter *adapter, unsigned int port, const struct ibv
 		.src_path_bits = wc->dlid_path_bits,
 		.port_num = port,
 	};
-	if (index || !(wc->wc_flags & IBV_WC_GRH))
+	if (!(wc->wc_flags & IBV_WC_GRH))
+		return 0;
+	index = port_check(port);
+	if (index)
 		return index;
 
 	attr->is_global = 1;
@@ -203,9 +209,27 @@ int ah_attr_from_wc(struct adapter *adapter, unsigned int port, const struct ibv
 	}
 	index = port_find_gid(adapter, &ours, type);
 	if (index < 0)
-		return index;
+		return index == -ENOENT ? -EINVAL : index;
 	attr->grh.sgid_index = index;
 	return 0;
+}
+
+/* What Linux checks of a connection's path, though not of a handle's: see mlx5_set_path(). */
+static int check_path(struct adapter *adapter, const struct ibv_ah_attr *attr)
+{
+	struct ibv_gid_entry source;
+
+	if (attr->static_rate > IBV_RATE_1200_GBPS)
+		return refuse(EINVAL, "unknown static rate %u", attr->static_rate);
+	if (attr->static_rate &&
+	    (attr->static_rate < IBV_RATE_2_5_GBPS || attr->static_rate > IBV_RATE_600_GBPS))
+		tolerate("a path has the static rate %u, which Linux 6.1 does not know",
+			 attr->static_rate);
+
+	/* On InfiniBand the first GID is always there, and to ask for one takes commands. */
+	if (adapter->roce || !attr->is_global || !attr->grh.sgid_index)
+		return 0;
+	return port_query_gid(adapter, PORT_NUMBER, attr->grh.sgid_index, &source);
 }
 
 int path_write(struct adapter *adapter, const struct ibv_ah_attr *attr, uint32_t flow,
@@ -213,7 +237,7 @@ int path_write(struct adapter *adapter, const struct ibv_ah_attr *attr, uint32_t
 {
 	const struct ibv_global_route *grh = &attr->grh;
 	struct resolved resolved;
-	int error = resolve(adapter, attr, flow, &resolved);
+	int error = check_path(adapter, attr) ?: resolve(adapter, attr, flow, &resolved);
 
 	if (error)
 		return error;

@@ -7,7 +7,9 @@
 
 struct ah {
 	struct ibv_ah ibv;
-	struct prm_av av; /* ready to copy into a WQE */
+	struct prm_av av;
+	struct pd *held; /* the domain that it keeps from being freed, or NULL */ /* ready to copy
+										     into a WQE */
 	struct object object;
 };
 

@@ -15,7 +15,7 @@ static void wr_start(struct ibv_qp_ex *ex)
 
 	queue_lock(&qp->sq.lock);
 	qp->batch.first_request = qp->sq.requests;
-	qp->batch.first_after_umr = qp->sq.after_umr;
+	__atomic_store_n(&qp->batch.thread, batch_thread(), __ATOMIC_RELAXED);
 }
 
 static void wr_abort(struct ibv_qp_ex *ex)
@@ -24,9 +24,12 @@ static void wr_abort(struct ibv_qp_ex *ex)
 	struct send_queue *sq = &qp->sq;
 
 	sq->requests = qp->batch.first_request;
-	sq->after_umr = qp->batch.first_after_umr;
+	sq->after_umr = SEND_AFTER_UMR; /* it may have been, and a spare fence does no harm */
 	sq->block = prm_get(qp_record, qp->record, send_counter);
-	qp->batch = (struct batch){ 0 };
+	qp->batch.failure = 0;
+	qp->batch.setters_due = 0;
+	qp->batch.key = NULL;
+	__atomic_store_n(&qp->batch.open, 0, __ATOMIC_RELAXED);
 	queue_unlock(&sq->lock);
 }
 
@@ -48,7 +51,7 @@ static always_inline int wr_complete(struct qp *qp, bool assisted)
 		sq_ring(qp, qp->batch.wqe, assisted);
 
 	/* The card owns the WQE now, so a stray setter must not change it. */
-	qp->batch.headers = 0;
+	__atomic_store_n(&qp->batch.open, 0, __ATOMIC_RELAXED);
 	queue_unlock(&qp->sq.lock);
 	return 0;
 }
@@ -61,6 +64,24 @@ static int wr_complete_plain(struct ibv_qp_ex *ex)
 static int wr_complete_assisted(struct ibv_qp_ex *ex)
 {
 	return wr_complete(batch_qp(ex), true);
+}
+
+static int wr_complete_too_early(struct ibv_qp_ex *ex)
+{
+	batch_reject(batch_qp(ex), EINVAL, "QP %#x is not yet ready to send", ex->qp_base.qp_num);
+	return drop_batch(batch_qp(ex));
+}
+
+void batch_follow_state(struct qp *qp)
+{
+	if (!qp->ex.wr_start)
+		return;
+	if (qp->sq.limit != qp->sq.max_wr)
+		qp->ex.wr_complete = wr_complete_too_early;
+	else if (context_assisted(to_context(qp->ibv.context)))
+		qp->ex.wr_complete = wr_complete_assisted;
+	else
+		qp->ex.wr_complete = wr_complete_plain;
 }
 
 /* Ends the builder of any request that leaves the card. A setter may then give it data. */
@@ -100,7 +121,7 @@ static always_inline void build(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode,
 {
 	struct qp *qp = batch_qp(ex);
 
-	if (likely(sq_has_room(&qp->sq) && sq_has_short_opcode(&qp->sq, opcode)))
+	if (likely(sq_outstanding(&qp->sq) < qp->sq.max_wr && sq_has_short_opcode(&qp->sq, opcode)))
 		finish_headers(qp, batch_append(qp, opcode, immediate), wqe_parts(0, opcode), rkey,
 			       address);
 	else
@@ -293,12 +314,12 @@ static void wr_set_inline_data(struct ibv_qp_ex *ex, void *bytes, size_t length)
 	wr_set_inline_data_list(ex, 1, &(struct ibv_data_buf){ .addr = bytes, .length = length });
 }
 
-void qp_set_extended_ops(struct qp *qp, bool assisted)
+void qp_set_extended_ops(struct qp *qp)
 {
 	struct ibv_qp_ex *ex = &qp->ex;
 
 	ex->wr_start = wr_start;
-	ex->wr_complete = assisted ? wr_complete_assisted : wr_complete_plain;
+	ex->wr_complete = wr_complete_too_early;
 	ex->wr_abort = wr_abort;
 	ex->wr_send = wr_send;
 	ex->wr_send_imm = wr_send_imm;
@@ -327,7 +348,7 @@ void qp_abandon(struct object *object)
 	struct qp *qp = container_of(object, struct qp, object);
 
 	qp->sq.lock.needed = false;
-	qp->sq.limit = 0;
+	qp->sq.limit = qp->sq.max_wr = 0;
 	qp->record = &no_record;
 	qp->batch = (struct batch){ 0 };
 }

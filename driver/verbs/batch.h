@@ -14,6 +14,16 @@ static always_inline struct qp *batch_qp(struct ibv_qp_ex *ex)
 	return container_of(ex, struct qp, ex);
 }
 
+/* Tells the calling thread from the others in one instruction. */
+static always_inline uint32_t batch_thread(void)
+{
+	return (uint32_t)(uintptr_t)__builtin_thread_pointer();
+}
+
+/* A batch may be built in any state. This makes ibv_wr_complete() refuse while the QP cannot send.
+ */
+void batch_follow_state(struct qp *qp);
+
 /* Fails the batch, since the queue has no room or its transport lacks @opcode. */
 void batch_refuse(struct qp *qp, unsigned int opcode) __attribute__((cold));
 
@@ -32,7 +42,7 @@ static always_inline struct prm_wqe_ctrl *batch_append(struct qp *qp, enum ibv_w
 static always_inline struct prm_wqe_ctrl *batch_open(struct qp *qp, enum ibv_wr_opcode operation,
 						     enum ibv_wr_opcode needed, uint32_t immediate)
 {
-	if (unlikely(!sq_has_room(&qp->sq) || !sq_has_opcode(&qp->sq, needed))) {
+	if (unlikely(sq_outstanding(&qp->sq) >= qp->sq.max_wr || !sq_has_opcode(&qp->sq, needed))) {
 		batch_refuse(qp, needed);
 		return NULL;
 	}

@@ -79,7 +79,8 @@ static void wr_set_mkey_access_flags(struct mlx5dv_qp_ex *dv, uint32_t access)
 static struct umr_wqe *take_layout(struct qp *qp, uint32_t count)
 {
 	struct umr_wqe *wqe = take_setter(qp, PRM_MKEY_MASK_LEN);
-	uint32_t room = (qp->sq.wqe_size - sizeof(*wqe)) / sizeof(wqe->entries[0]);
+	uint32_t room = (min_u64(qp->sq.wqe_size, MAX_UMR_WQE_SIZE) - sizeof(*wqe)) /
+			sizeof(wqe->entries[0]);
 
 	if (!wqe || (count <= room && count <= qp->batch.key->entries))
 		return wqe;

@@ -5,7 +5,10 @@
 #include "util/heap.h"
 #include "verbs/mlx5dv.h"
 
-#define SUPPORTED_WC_FLAGS (IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP)
+#define SUPPORTED_WC_FLAGS                                                                    \
+	(IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_CVLAN | \
+	 IBV_WC_EX_WITH_FLOW_TAG | IBV_WC_EX_WITH_TM_INFO |                                   \
+	 IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 #define SUPPORTED_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
 
 /* A record of zeros would read as a request to be armed for the first event. */
@@ -120,10 +123,10 @@ static int check_attr(const struct context *context, const struct ibv_cq_init_at
 		return refuse(EINVAL, "there is no completion vector %d: the device has %u",
 			      (int)attr->comp_vector, hca_comp_vectors(context->hca));
 	if (attr->wc_flags & ~(uint64_t)SUPPORTED_WC_FLAGS)
-		return refuse(EOPNOTSUPP,
-			      "completions have only the standard fields and a timestamp");
+		return refuse(EOPNOTSUPP, "completions have no fields %#llx",
+			      (unsigned long long)attr->wc_flags & ~SUPPORTED_WC_FLAGS);
 	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS && attr->flags & ~SUPPORTED_FLAGS)
-		return refuse(EOPNOTSUPP, "unknown CQ flags %#x", attr->flags & ~SUPPORTED_FLAGS);
+		return refuse(EINVAL, "unknown CQ flags %#x", attr->flags & ~SUPPORTED_FLAGS);
 	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
 		error = context_check(context,
 				      attr->parent_domain ? attr->parent_domain->context : NULL,
@@ -156,6 +159,8 @@ static void describe(struct cq *cq, struct context *context, const struct ibv_cq
 		cq->parent = to_pd(attr->parent_domain);
 	cq->lock.needed =
 		!(flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) && !(cq->parent && cq->parent->td);
+	if (attr->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+		cq_set_wall_clock(cq, context->hca);
 	cq->recent_qpn = NO_QUEUE;
 	cq->qps = &context->adapter->qps;
 	list_init(&cq->queues);

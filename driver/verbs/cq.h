@@ -33,6 +33,7 @@ struct cq {
 	/* Of the extended interface: the completion that is being read. */
 	const struct prm_cqe *current;
 	enum ibv_wc_opcode current_opcode;
+	uint64_t wall_ticks, wall_ns; /* the card's clock and CLOCK_REALTIME, at one moment */
 
 	/* Once the card is dead, the driver makes up flush completions, one at a time in @flush. */
 	atomic_bool card_dead;
@@ -127,5 +128,6 @@ int poll_cq_plain(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int poll_cq_assisted(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int cq_arm(struct ibv_cq *cq, int solicited_only);
 void cq_set_extended_ops(struct cq *cq, bool assisted);
+void cq_set_wall_clock(struct cq *cq, struct hca *hca);
 
 #endif

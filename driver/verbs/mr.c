@@ -4,7 +4,7 @@
 
 #include "hca/umr.h"
 #include "util/heap.h"
-#include "verbs/window.h"
+#include "verbs/tolerate.h"
 
 #define ACCESS_KNOWN                                                                           \
 	(IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
@@ -19,12 +19,19 @@ static int check_span(const struct mkey_span *span)
 	if (access & ACCESS_REMOTE_CHANGE && !(access & IBV_ACCESS_LOCAL_WRITE))
 		return refuse(EINVAL,
 			      "remote write and remote atomic access need IBV_ACCESS_LOCAL_WRITE");
-	if (access & IBV_ACCESS_HUGETLB && !(access & IBV_ACCESS_ON_DEMAND))
-		return refuse(EINVAL, "IBV_ACCESS_HUGETLB is only for on-demand regions");
 	if (span->length > UINTPTR_MAX - (uintptr_t)span->memory ||
 	    (span->length && span->length - 1 > UINT64_MAX - span->start))
 		return refuse(EINVAL, "the region runs past the end of the address space");
 	return 0;
+}
+
+/* Linux registers whole pages, and so needs at least one: see ib_uverbs_reg_mr(), ib_umem_get(). */
+static void note_tolerated(const struct mkey_span *span, size_t page)
+{
+	if (((uintptr_t)span->memory ^ span->start) % page)
+		tolerate("a region's iova and its address lie at different offsets in their pages");
+	if (!span->length && !((uintptr_t)span->memory % page))
+		tolerate("a region has no bytes");
 }
 
 static int backing_create(struct adapter *adapter, struct mr_backing *backing)
@@ -33,9 +40,12 @@ static int backing_create(struct adapter *adapter, struct mr_backing *backing)
 
 	if (error)
 		return error;
+	note_tolerated(&backing->span, adapter->hca->bus->page_size);
 	if (backing->span.access & IBV_ACCESS_ZERO_BASED)
 		backing->span.start = 0;
-	if (backing->span.access & IBV_ACCESS_ON_DEMAND) {
+
+	/* An empty region has no page to ask for. */
+	if (backing->span.access & IBV_ACCESS_ON_DEMAND && backing->span.length) {
 		backing->kind = MR_ON_DEMAND;
 		return odp_region_create(adapter->odp, &backing->span, &backing->on_demand,
 					 &backing->key);
@@ -56,25 +66,26 @@ static int backing_destroy(struct adapter *adapter, struct mr_backing *backing)
 static int mr_destroy(struct object *object)
 {
 	struct mr *mr = container_of(object, struct mr, object);
-	int error = windows_check_unbound(mr);
+	int error = backing_destroy(object->context->adapter, &mr->backing);
 
-	if (!error)
-		error = backing_destroy(object->context->adapter, &mr->backing);
 	if (error)
 		return error;
-	object_put(&to_pd(mr->ibv.pd)->object);
+	if (mr->held)
+		object_put(&mr->held->object);
 	heap_free(mr);
 	return 0;
 }
 
 static const struct object_type mr_type = { .name = "memory region", .destroy = mr_destroy };
 
-/* Copies the backing's key and range to the ibv_mr, and takes a reference to @pd. */
+/* Copies the backing's key and range to the ibv_mr, and takes any reference to @pd. */
 static void publish(struct mr *mr, struct pd *pd)
 {
 	const struct mr_backing *backing = &mr->backing;
 
-	object_get(&pd->object);
+	mr->held = backing->kind == MR_NULL ? NULL : pd;
+	if (mr->held)
+		object_get(&pd->object);
 	mr->ibv = (struct ibv_mr){
 		.context = pd->ibv.context,
 		.pd = &pd->ibv,
@@ -212,8 +223,7 @@ int mr_change(struct mr *mr, unsigned int flags, struct ibv_pd *ibv_pd, void *me
 	}
 
 	error = check_span(&span);
-	if (!error)
-		error = windows_check_unbound(mr);
+
 	if (!error)
 		error = flags & IBV_REREG_MR_CHANGE_TRANSLATION
 				? -EOPNOTSUPP

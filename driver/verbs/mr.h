@@ -22,7 +22,7 @@ struct mr {
 	struct ibv_mr ibv;
 	struct object object;
 	struct mr_backing backing;
-	atomic_bool had_window; /* a bind to it has been posted */
+	struct pd *held; /* NULL for the null region, whose key belongs to no domain */
 };
 
 static inline struct mr *to_mr(const struct ibv_mr *ibv)

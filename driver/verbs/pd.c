@@ -7,6 +7,9 @@
 
 #define RECORD_ALIGNMENT 64
 
+/* A newer rdma-core's bit of comp_mask. It only permits something, so it can be ignored. */
+#define PARENT_ALLOWS_UNPROTECTED_MEMORY (1U << 2)
+
 static int pd_destroy(struct object *object)
 {
 	struct pd *pd = container_of(object, struct pd, object);
@@ -54,16 +57,15 @@ int pd_create(struct context *context, struct pd **result)
 static int check_parent(const struct context *context,
 			const struct ibv_parent_domain_init_attr *attr)
 {
-	const uint32_t known =
-		IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+	const uint32_t known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
+			       IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |
+			       PARENT_ALLOWS_UNPROTECTED_MEMORY;
 	int error;
 
 	if (attr->comp_mask & ~known)
 		return refuse(EINVAL, "unknown parent domain attributes %#x",
 			      attr->comp_mask & ~known);
-	if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS &&
-	    !(attr->alloc && attr->free))
-		return refuse(EINVAL, "a parent domain's allocator needs both alloc and free");
+
 	if (!attr->pd)
 		return refuse(EINVAL, "a parent domain needs a protection domain");
 	error = context_check(context, attr->pd->context, "protection domain");
@@ -89,7 +91,8 @@ int pd_create_parent(struct context *context, const struct ibv_parent_domain_ini
 		pd->td = container_of(attr->td, struct td, ibv);
 		object_get(&pd->td->object);
 	}
-	if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) {
+	/* Half an allocator is none, as in libmlx5's mlx5_is_custom_alloc(). */
+	if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS && attr->alloc && attr->free) {
 		pd->allocator.alloc = attr->alloc;
 		pd->allocator.free = attr->free;
 	}

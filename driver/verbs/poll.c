@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "prm/print.h"
+#include "util/clock.h"
 #include "verbs/qp.h"
 #include "verbs/srq.h"
 
@@ -398,6 +399,48 @@ READER(uint8_t, sl, prm_get(cqe, cq->current, sl))
 READER(uint8_t, dlid_path_bits, prm_get(cqe, cq->current, ml_path))
 READER(uint64_t, completion_ts, prm_get64(cqe, cq->current, timestamp))
 
+void cq_set_wall_clock(struct cq *cq, struct hca *hca)
+{
+	struct timespec now;
+
+	cq->wall_ticks = hca_read_clock(hca);
+	clock_gettime(CLOCK_REALTIME, &now);
+	cq->wall_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+/* The clocks drift apart, so they are read again once a completion is a second later. */
+static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
+{
+	struct cq *cq = container_of(ex, struct cq, ex);
+	struct hca *hca = cq->object.context->hca;
+	const int64_t per_ms = (int64_t)max_u64(hca_cap(hca, device_frequency_khz), 1);
+	const uint64_t stamp = read_completion_ts(ex);
+	int64_t ticks;
+
+	if ((int64_t)(stamp - cq->wall_ticks) / per_ms > (int64_t)(NS_PER_S / NS_PER_MS) &&
+	    !cq->card_dead)
+		cq_set_wall_clock(cq, hca);
+	ticks = (int64_t)(stamp - cq->wall_ticks);
+	return cq->wall_ns + (uint64_t)(ticks / per_ms) * NS_PER_MS +
+	       (uint64_t)(ticks % per_ms * (int64_t)NS_PER_MS / per_ms);
+}
+
+/* Only raw Ethernet and tag matching fill these three in. */
+static uint16_t read_cvlan(struct ibv_cq_ex *ex)
+{
+	return 0;
+}
+
+static uint32_t read_flow_tag(struct ibv_cq_ex *ex)
+{
+	return 0;
+}
+
+static void read_tm_info(struct ibv_cq_ex *ex, struct ibv_wc_tm_info *info)
+{
+	*info = (struct ibv_wc_tm_info){ 0 };
+}
+
 void cq_set_extended_ops(struct cq *cq, bool assisted)
 {
 	struct ibv_cq_ex *ex = &cq->ex;
@@ -416,4 +459,8 @@ void cq_set_extended_ops(struct cq *cq, bool assisted)
 	ex->read_sl = read_sl;
 	ex->read_dlid_path_bits = read_dlid_path_bits;
 	ex->read_completion_ts = read_completion_ts;
+	ex->read_completion_wallclock_ns = read_completion_wallclock_ns;
+	ex->read_cvlan = read_cvlan;
+	ex->read_flow_tag = read_flow_tag;
+	ex->read_tm_info = read_tm_info;
 }

@@ -4,6 +4,25 @@
 #include "verbs/srq.h"
 #include "verbs/wqe.h"
 
+/* Unlike a send, a receive fails with EINVAL, and loses nothing if a segment is cut to 2 GiB. */
+static never_inline int put_list(struct prm_wqe_data *data, uint32_t most,
+				 const struct ibv_recv_wr *wr)
+{
+	int segments = 0;
+
+	if (unlikely(wr->num_sge > (int)most))
+		return refuse(EINVAL, "the request has %d segments, and the queue takes %u",
+			      wr->num_sge, most);
+	for (int i = 0; i < wr->num_sge; i++) {
+		const struct ibv_sge *sge = &wr->sg_list[i];
+
+		if (likely(sge->length))
+			wqe_put_data(&data[segments++], sge->lkey, sge->addr,
+				     length_is_plain(sge->length) ? sge->length : 0);
+	}
+	return segments;
+}
+
 /* Fills an entry that has room for @most segments. */
 static always_inline int put_receive(struct prm_wqe_data *data, uint32_t most,
 				     const struct ibv_recv_wr *wr)
@@ -14,7 +33,7 @@ static always_inline int put_receive(struct prm_wqe_data *data, uint32_t most,
 	if (likely(wr->num_sge == 1 && length_is_plain(sge->length)))
 		wqe_put_data(data, sge->lkey, sge->addr, sge->length);
 	else
-		segments = wqe_put_list(data, most, sge, wr->num_sge);
+		segments = put_list(data, most, wr);
 	if (unlikely(segments < 0))
 		return segments;
 
@@ -27,7 +46,7 @@ static always_inline int put_receive(struct prm_wqe_data *data, uint32_t most,
 static cold_path int refuse_receive(const struct qp *qp)
 {
 	if (!qp->rq.entries)
-		return refuse(EINVAL, "QP %#x has no receive queue of its own", qp->ibv.qp_num);
+		return refuse(ENOMEM, "QP %#x has no receive queue of its own", qp->ibv.qp_num);
 	if (!qp->rq.limit)
 		return refuse(EINVAL, "QP %#x is in RESET", qp->ibv.qp_num);
 	return refuse(ENOMEM, "the receive queue of QP %#x already holds %u requests",

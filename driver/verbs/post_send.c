@@ -1,6 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* ibv_post_send(), and ibv_bind_mw() on top of it. */
+#include "verbs/tolerate.h"
 #include "verbs/wqe.h"
+
+static cold_path void note_inline_result(void)
+{
+	tolerate("a read or an atomic has IBV_SEND_INLINE");
+}
 
 static always_inline int put_payload(const struct send_queue *sq, void *at,
 				     const struct ibv_send_wr *wr, bool may_inline)
@@ -8,7 +14,9 @@ static always_inline int put_payload(const struct send_queue *sq, void *at,
 	const struct ibv_sge *sge = wr->sg_list;
 
 	if (may_inline && wr->send_flags & IBV_SEND_INLINE)
-		return wqe_put_inline_list(at, sq->max_inline, sge, wr->num_sge);
+		return wqe_put_inline_list(sq, at, sge, wr->num_sge);
+	if (unlikely(wr->send_flags & IBV_SEND_INLINE))
+		note_inline_result();
 	if (unlikely(wr->num_sge != 1 || !length_is_plain(sge->length)))
 		return wqe_put_list(at, sq->max_sge, sge, wr->num_sge);
 	wqe_put_data(at, sge->lkey, sge->addr, sge->length);
@@ -49,17 +57,39 @@ static int put_atomic(struct send_queue *sq, struct prm_wqe_ctrl *wqe, const str
 {
 	const struct prm_wqe_parts parts = prm_wqe_parts(sq->address_size, PRM_OPCODE_ATOMIC_CS);
 
-	if (unlikely(wr->num_sge != 1 || wr->sg_list->length < sizeof(uint64_t)))
-		return refuse(EINVAL, "an atomic needs one segment of 8 bytes for its result");
+	struct prm_wqe_data *data = wqe_at(wqe, parts.data);
+	const struct prm_wqe_data *end = wqe_at(wqe, min_u64(sq->wqe_size, MAX_WQE_CONTENT));
+
+	if (unlikely(wr->num_sge > (int)sq->max_sge))
+		return refuse(ENOMEM, "the request has %d segments, and the queue takes %u",
+			      wr->num_sge, sq->max_sge);
+	if (unlikely(wr->send_flags & IBV_SEND_INLINE && wr->num_sge > 0))
+		note_inline_result();
 	wqe_put_remote(wqe_at(wqe, parts.remote), wr->wr.atomic.remote_addr, wr->wr.atomic.rkey);
 	if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
 		wqe_put_atomic(wqe_at(wqe, parts.atomic), wr->wr.atomic.swap,
 			       wr->wr.atomic.compare_add);
 	else
 		wqe_put_atomic(wqe_at(wqe, parts.atomic), wr->wr.atomic.compare_add, 0);
-	wqe_put_data(wqe_at(wqe, parts.data), wr->sg_list->lkey, wr->sg_list->addr,
-		     sizeof(uint64_t));
-	return finish(sq, wqe, wr, wr->opcode, 0, (int)(parts.data / PRM_SEND_WQE_DS) + 1);
+	/* As in libmlx5, a segment counts as 8 bytes whatever its length, and the card wants one.
+	 */
+	for (int i = 0; i < wr->num_sge && data < end; i++)
+		if (wr->sg_list[i].length)
+			wqe_put_data(data++, wr->sg_list[i].lkey, wr->sg_list[i].addr,
+				     sizeof(uint64_t));
+	return finish(sq, wqe, wr, wr->opcode, 0, (int)(data - (struct prm_wqe_data *)wqe));
+}
+
+/* libmlx5 posts an opcode that only other transports have, and the card then fails the request. */
+static cold_path int put_unknown(struct qp *qp, struct prm_wqe_ctrl *wqe,
+				 const struct ibv_send_wr *wr)
+{
+	const unsigned int opcode = wr->opcode;
+
+	if (opcode > IBV_WR_SEND_WITH_INV || qp->transport->opcodes >> opcode & 1 ||
+	    operations[opcode].opcode == PRM_OPCODE_UMR)
+		return sq_refuse(qp, opcode);
+	return finish(&qp->sq, wqe, wr, opcode, 0, 1);
 }
 
 static always_inline int put_address(const struct qp *qp, void *at, const struct ibv_send_wr *wr)
@@ -98,7 +128,7 @@ static never_inline int put_any(struct qp *qp, struct prm_wqe_ctrl *wqe,
 	int error;
 
 	if (unlikely(!sq_has_opcode(sq, wr->opcode)))
-		return sq_refuse(qp, wr->opcode);
+		return put_unknown(qp, wqe, wr);
 	if (wr->opcode == IBV_WR_LOCAL_INV || wr->opcode == IBV_WR_BIND_MW)
 		return put_key_change(qp, wqe, wr);
 	error = put_address(qp, wqe + 1, wr);
@@ -132,7 +162,7 @@ static always_inline int put_request(struct qp *qp, struct prm_wqe_ctrl *wqe,
 	struct send_queue *sq = &qp->sq;
 	enum ibv_wr_opcode opcode = wr->opcode;
 
-	if (unlikely(!sq_has_room(sq)))
+	if (unlikely(sq_outstanding(sq) >= sq->limit))
 		return sq_refuse(qp, opcode);
 	if (opcode == IBV_WR_RDMA_WRITE && likely(sq_has_short_opcode(sq, IBV_WR_RDMA_WRITE)))
 		return put_transfer(sq, wqe, wr, IBV_WR_RDMA_WRITE, 0, 0);

@@ -84,7 +84,7 @@ static int check_features(const struct hca *hca, const struct transport *transpo
 			      attr->comp_mask & ~known);
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
 	    attr->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
-		return refuse(EOPNOTSUPP, "unsupported QP flags %#x", attr->create_flags);
+		return refuse(EINVAL, "unsupported QP flags %#x", attr->create_flags);
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
 	    attr->send_ops_flags & ~(uint64_t)transport_opcodes(transport, hca))
 		return refuse(EOPNOTSUPP, "%s lacks some of the send operations %#llx",
@@ -123,10 +123,13 @@ static int read_dv(const struct mlx5dv_qp_init_attr *dv, const struct transport 
 		given->create_flags = dv->create_flags;
 	if (dv->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS)
 		given->send_ops_flags = dv->send_ops_flags;
-	if (dv->comp_mask & ~known || given->create_flags & ~scatter ||
-	    given->send_ops_flags & ~(uint64_t)INDIRECT_KEY_OPS)
-		return refuse(EOPNOTSUPP, "of mlx5dv's QP features, only indirect keys and scatter "
-					  "to CQE are supported");
+	if (dv->comp_mask & ~known || given->create_flags & ~scatter)
+		return refuse(EINVAL, "of mlx5dv's QP attributes and flags, only those for send "
+				      "operations and scatter to CQE are supported");
+	if (given->send_ops_flags & ~(uint64_t)INDIRECT_KEY_OPS)
+		return refuse(
+			EOPNOTSUPP,
+			"of mlx5dv's send operations, only those on indirect keys are supported");
 	if (given->create_flags == scatter)
 		return refuse(EINVAL, "scatter to CQE cannot be both allowed and disabled");
 	if (given->send_ops_flags && !transport_changes_keys(transport))
@@ -331,7 +334,7 @@ static int create(struct context *context, const struct transport *transport,
 	qp->transport = transport;
 	describe(qp, context, attr);
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS || given.send_ops_flags) {
-		qp_set_extended_ops(qp, context_assisted(context));
+		qp_set_extended_ops(qp);
 		qp_set_key_ops(qp);
 	}
 	qp->scatter_to_cqe = given.create_flags & MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE &&

@@ -72,8 +72,16 @@ struct recv_queue {
 /* Between ibv_wr_start() and ibv_wr_complete(). */
 struct batch {
 	struct prm_wqe_ctrl *wqe; /* the latest */
-	uint32_t headers; /* its segments ahead of the data; 0 if it takes no data */
-	uint32_t first_request, first_after_umr;
+	union {
+		struct {
+			uint32_t
+				headers; /* its segments ahead of the data; 0 if it takes no data */
+			uint32_t thread; /* batch_thread() of its builder, or 0; read without the
+					    lock */
+		};
+		uint64_t open; /* both, to clear them with one store */
+	};
+	uint32_t first_request;
 	int failure;
 	uint32_t setters_due; /* how many must still be called */
 	struct window *key; /* being configured */
@@ -152,7 +160,7 @@ int post_send_assisted(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_sen
 int post_recv_plain(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 int post_recv_assisted(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 int post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
-void qp_set_extended_ops(struct qp *qp, bool assisted);
+void qp_set_extended_ops(struct qp *qp);
 void qp_set_key_ops(struct qp *qp);
 bool qp_owns_key_ops(const struct mlx5dv_qp_ex *dv);
 void qp_abandon(struct object *object);

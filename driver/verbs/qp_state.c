@@ -3,11 +3,14 @@
 #include <string.h>
 
 #include "verbs/ah.h"
+#include "verbs/batch.h"
 #include "verbs/mr.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/query.h"
+#include "verbs/tolerate.h"
 
+#define KNOWN ((IBV_QP_DEST_QPN * 2U - 1) | IBV_QP_RATE_LIMIT)
 #define UNSUPPORTED (IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT | IBV_QP_CAP)
 
 /* The card asks for an ACK at least every 256 packets, as Linux's MLX5_IB_ACK_REQ_FREQ has it. */
@@ -36,6 +39,7 @@ static const struct {
 	{ IBV_QP_PKEY_INDEX, PRM_QP_OPTPAR_PKEY_INDEX },
 	{ IBV_QP_PORT, PRM_QP_OPTPAR_PRI_PORT },
 	{ IBV_QP_QKEY, PRM_QP_OPTPAR_Q_KEY },
+	{ IBV_QP_PATH_MIG_STATE, PRM_QP_OPTPAR_PM_STATE },
 	{ IBV_QP_MIN_RNR_TIMER, PRM_QP_OPTPAR_RNR_TIMEOUT },
 	{ IBV_QP_ACCESS_FLAGS, PRM_QP_OPTPAR_RWE | PRM_QP_OPTPAR_RRE | PRM_QP_OPTPAR_RAE },
 };
@@ -64,9 +68,11 @@ static const struct transition_masks *masks_of(const struct qp *qp,
 static int find_transition(const struct qp *qp, enum ibv_qp_state from, enum ibv_qp_state to,
 			   unsigned int mask, const struct transition **result)
 {
+	if (mask & ~KNOWN)
+		return refuse(EOPNOTSUPP, "unknown QP attributes %#x", mask & ~KNOWN);
 	if (to == IBV_QPS_SQD || mask & UNSUPPORTED)
-		return refuse(EOPNOTSUPP, "the SQD state, alternate paths, rate limits and "
-					  "resizing are not supported");
+		return refuse(EINVAL, "the SQD state, alternate paths, rate limits and "
+				      "resizing are not supported");
 	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++) {
 		const struct transition *t = &transitions[i];
 		const struct transition_masks *masks = masks_of(qp, t);
@@ -86,6 +92,7 @@ static int find_transition(const struct qp *qp, enum ibv_qp_state from, enum ibv
 	return refuse(EINVAL, "a QP cannot go from %s to %s", state_name(from), state_name(to));
 }
 
+/* Other numbers keep only as many bits as their fields have, as in Linux. */
 static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
 {
 	const struct adapter *adapter = qp->object.context->adapter;
@@ -98,18 +105,10 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, uns
 		{ IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0,
 		  port_pkey_count(adapter) - 1 },
 		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, IBV_MTU_4096 },
-		{ IBV_QP_DEST_QPN, "dest_qp_num", attr->dest_qp_num, 0, prm_max(qpc, remote_qpn) },
-		{ IBV_QP_TIMEOUT, "timeout", attr->timeout, 0, prm_max(ads, ack_timeout) },
-		{ IBV_QP_RETRY_CNT, "retry_cnt", attr->retry_cnt, 0, prm_max(qpc, retry_count) },
-		{ IBV_QP_RNR_RETRY, "rnr_retry", attr->rnr_retry, 0, prm_max(qpc, rnr_retry) },
-		{ IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attr->min_rnr_timer, 0,
-		  prm_max(qpc, min_rnr_nak) },
 		{ IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr->max_rd_atomic, 0,
 		  device_requester_depth(adapter->hca) },
 		{ IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic, 0,
 		  device_responder_depth(adapter->hca) },
-		{ IBV_QP_PATH_MIG_STATE, "path_mig_state", attr->path_mig_state, IBV_MIG_MIGRATED,
-		  IBV_MIG_MIGRATED },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(ranges); i++)
@@ -167,6 +166,9 @@ static int write_context(const struct qp *qp, const struct ibv_qp_attr *attr, un
 	}
 	if (mask & (IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC))
 		write_access(qp, attr, mask, qpc);
+	if (mask & IBV_QP_PATH_MIG_STATE && attr->path_mig_state != IBV_MIG_MIGRATED)
+		prm_set(qpc, qpc, pm_state,
+			attr->path_mig_state == IBV_MIG_REARM ? PRM_QP_PM_REARM : PRM_QP_PM_ARMED);
 	if (mask & IBV_QP_PKEY_INDEX)
 		prm_set(ads, path, pkey_index, attr->pkey_index);
 	if (mask & IBV_QP_QKEY)
@@ -228,12 +230,26 @@ static int run_transition(struct qp *qp, const struct transition *transition,
 	return error ? error : hca_exec(hca, transition->opcode, &in, sizeof(in), NULL, 0);
 }
 
+/* False if this thread has the lock already: a program may change the state within a batch. */
+static bool lock_sends(struct qp *qp)
+{
+	if (__atomic_load_n(&qp->batch.thread, __ATOMIC_RELAXED) == batch_thread())
+		return false;
+	queue_lock(&qp->sq.lock);
+	return true;
+}
+
 /* Posting checks the state through the limit of each queue, which it reads anyway. */
 static void set_limits(struct qp *qp, enum ibv_qp_state state)
 {
-	queue_lock(&qp->sq.lock);
+	bool locked = lock_sends(qp);
+
 	qp->sq.limit = state >= IBV_QPS_RTS ? qp->sq.max_wr : 0;
-	queue_unlock(&qp->sq.lock);
+	batch_follow_state(qp);
+	if (!locked && state == IBV_QPS_RESET)
+		batch_reject(qp, EINVAL, "QP %#x was reset within the batch", qp->number);
+	if (locked)
+		queue_unlock(&qp->sq.lock);
 	queue_lock(&qp->rq.lock);
 	qp->rq.limit = state >= IBV_QPS_INIT ? qp->rq.entries : 0;
 	queue_unlock(&qp->rq.lock);
@@ -242,19 +258,21 @@ static void set_limits(struct qp *qp, enum ibv_qp_state state)
 static void empty_queues(struct qp *qp)
 {
 	struct cq *send_cq = to_cq(qp->ibv.send_cq), *recv_cq = to_cq(qp->ibv.recv_cq);
+	bool locked;
 
 	cq_purge(send_cq, qp);
 	if (recv_cq != send_cq)
 		cq_purge(recv_cq, qp);
 
 	/* Under each CQ's lock too, since a dead card's CQ reads these to find what to flush. */
-	queue_lock(&qp->sq.lock);
+	locked = lock_sends(qp);
 	queue_lock(&send_cq->lock);
-	qp->sq.requests = qp->sq.block = qp->sq.after_umr = 0;
+	qp->sq.requests = qp->sq.block = qp->sq.after_umr = qp->batch.first_request = 0;
 	__atomic_store_n(&qp->sq.tail.word, 0, __ATOMIC_RELAXED);
 	dma_publish(prm_bytes(qp_record, qp->record, send_counter), 0);
 	queue_unlock(&send_cq->lock);
-	queue_unlock(&qp->sq.lock);
+	if (locked)
+		queue_unlock(&qp->sq.lock);
 
 	queue_lock(&qp->rq.lock);
 	queue_lock(&recv_cq->lock);
@@ -318,6 +336,11 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *attr, unsigned
 	if (error)
 		return error;
 
+	if (from == IBV_QPS_RESET && to == IBV_QPS_ERR)
+		tolerate("QP %#x goes from RESET straight to ERR", qp->number);
+	if (mask & IBV_QP_CUR_STATE && attr->cur_qp_state != from)
+		tolerate("cur_qp_state says %s of a QP in %s", state_name(attr->cur_qp_state),
+			 state_name(from));
 	if (mask & IBV_QP_ACCESS_FLAGS)
 		qp->access = attr->qp_access_flags;
 	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)

@@ -99,7 +99,7 @@ static void describe(struct srq *srq, struct pd *pd, const struct ibv_srq_init_a
 	events_init(srq->events, event_types, SRQ_EVENTS, &context->async, &srq->ibv);
 
 	srq->lock.needed = !pd->td;
-	srq->entries = 1U << log2_up(attr->attr.max_wr + 1);
+	srq->entries = 1U << log2_up(max_u64(attr->attr.max_wr, 1) + 1);
 	srq->log_stride = log2_up(segments * sizeof(struct prm_wqe_data));
 	srq->max_sge = (1U << srq->log_stride) / sizeof(struct prm_wqe_data) - 1;
 	srq->tail = srq->entries - 1;
@@ -143,9 +143,9 @@ int srq_create(struct pd *pd, struct ibv_srq_init_attr *attr, struct srq **resul
 	struct srq *srq;
 	int error;
 
-	if (!attr->attr.max_wr || attr->attr.max_wr > srq_max_entries(hca))
-		return refuse(EINVAL, "an SRQ has from 1 to %u entries, not %u",
-			      srq_max_entries(hca), attr->attr.max_wr);
+	if (attr->attr.max_wr > srq_max_entries(hca))
+		return refuse(EINVAL, "an SRQ has at most %u entries, not %u", srq_max_entries(hca),
+			      attr->attr.max_wr);
 	if (attr->attr.max_sge > srq_max_sge(hca))
 		return refuse(EINVAL, "an SRQ entry has at most %u segments, not %u",
 			      srq_max_sge(hca), attr->attr.max_sge);
@@ -186,9 +186,9 @@ int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, unsigned int ma
 	struct prm_modify_rmp_in in = { 0 };
 	struct prm_rmpc *rmpc = prm_child(modify_rmp_in, &in, ctx);
 
-	if (mask & ~IBV_SRQ_LIMIT)
+	if (mask & IBV_SRQ_MAX_WR)
 		return refuse(EINVAL, "only an SRQ's limit can be modified, not its size");
-	if (!mask)
+	if (!(mask & IBV_SRQ_LIMIT))
 		return 0;
 	if (attr->srq_limit >= srq->entries)
 		return refuse(EINVAL, "the limit %u is above the SRQ's %u entries", attr->srq_limit,

@@ -109,7 +109,10 @@ int transport_find(enum ibv_qp_type type, const struct transport **transport)
 			return 0;
 		}
 	}
-	return refuse(type < IBV_QPT_RC ? EINVAL : EOPNOTSUPP,
+	return refuse(type < IBV_QPT_RAW_PACKET ||
+				      (type > IBV_QPT_XRC_RECV && type != IBV_QPT_DRIVER)
+			      ? EINVAL
+			      : EOPNOTSUPP,
 		      "QP type %d is not one of RC, UC and UD", type);
 }
 

@@ -6,71 +6,10 @@
 #include "util/heap.h"
 #include "verbs/query.h"
 
-static uint64_t bit_of(const struct mr *region)
-{
-	return UINT64_C(1) << (region->backing.key >> MKEY_TAG_BITS) % 64;
-}
-
-void window_note_bind(struct window *window, struct mr *region)
-{
-	if (!region->had_window)
-		region->had_window = true;
-	if (!(window->regions & bit_of(region)))
-		window->regions |= bit_of(region);
-}
-
-/* Moves *@number on to the next window that may be bound to @region. False if there is none. */
-static bool find_suspect(struct adapter *adapter, const struct mr *region, uint32_t *number)
-{
-	const struct window *window;
-
-	pthread_mutex_lock(&adapter->lock);
-	while ((window = table_next(&adapter->windows, number)) &&
-	       !(window->regions & bit_of(region)))
-		++*number;
-	pthread_mutex_unlock(&adapter->lock);
-	return window;
-}
-
-static int check_unbound(struct hca *hca, uint32_t number, uint32_t region_key)
-{
-	struct prm_query_mkey_in in = { 0 };
-	struct prm_query_mkey_out out = { 0 };
-	const struct prm_mkc *mkc = prm_child(query_mkey_out, &out, memory_key_mkey_entry);
-	const struct prm_wqe_data *entry = prm_bytes(query_mkey_out, &out, bsf0_klm0_pas_mtt0_1);
-	int error;
-
-	prm_set(query_mkey_in, &in, mkey_index, number);
-	error = hca_run(hca, QUERY_MKEY, &in, &out);
-
-	/* Another thread may have just destroyed it. */
-	if (error)
-		return error == -EINVAL || hca_dead(hca) ? 0 : error;
-	if (!prm_get(mkc, mkc, free) && prm_get(wqe_data, entry, lkey) == region_key)
-		return refuse(EBUSY, "window %#x is still bound to the region",
-			      number << MKEY_TAG_BITS | prm_get(mkc, mkc, mkey_7_0));
-	return 0;
-}
-
-/* A peer can invalidate a window, and a bind can fail, so only the card can tell. */
-int windows_check_unbound(const struct mr *region)
-{
-	struct adapter *adapter = region->object.context->adapter;
-	int error = 0;
-
-	if (!region->had_window)
-		return 0;
-	for (uint32_t number = 0; !error && find_suspect(adapter, region, &number); number++)
-		error = check_unbound(adapter->hca, number, region->backing.key);
-	return error;
-}
-
 static int window_destroy(struct object *object)
 {
 	struct window *window = container_of(object, struct window, handle.object);
-	struct adapter *adapter = object->context->adapter;
-	int error = adapter_destroy_object(adapter, &adapter->windows, &window->number,
-					   PRM_CMD_OP_DESTROY_MKEY);
+	int error = mkey_destroy(object->context->hca, window->key);
 
 	if (error)
 		return error;
@@ -106,10 +45,6 @@ static int create(struct pd *pd, uint32_t entries, bool remote_invalidate, struc
 	prm_set(mkc, &mkc, pd, pd->number);
 	prm_set(mkc, &mkc, translations_octword_size, window->entries);
 	error = mkey_create(context->hca, &mkc, NULL, 0, false, &window->key);
-	window->number = window->key >> MKEY_TAG_BITS;
-	if (!error)
-		error = adapter_register_object(context->adapter, &context->adapter->windows,
-						window->number, window, PRM_CMD_OP_DESTROY_MKEY);
 	if (error) {
 		heap_free(window);
 		return error;
@@ -133,7 +68,7 @@ int window_create(struct pd *pd, enum ibv_mw_type type, struct window **window)
 		.context = pd->ibv.context,
 		.pd = &pd->ibv,
 		.rkey = (*window)->key,
-		.handle = (*window)->number,
+		.handle = (*window)->key >> MKEY_TAG_BITS,
 		.type = type,
 	};
 	return 0;

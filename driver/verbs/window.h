@@ -18,19 +18,11 @@ struct window {
 	struct handle handle;
 	struct pd *pd;
 	uint32_t key; /* as created: binding changes its tag */
-	uint32_t number; /* the key without its tag */
 	uint32_t entries;
-	_Atomic uint64_t regions; /* a Bloom filter of the regions that binds have named */
 	bool update_tag; /* each configuration gives the key a new one */
 };
 
 int window_create(struct pd *pd, enum ibv_mw_type type, struct window **window);
 int window_create_indirect(struct mlx5dv_mkey_init_attr *attr, struct window **window);
-
-/* Notes that a bind to @region is being posted. It takes no lock. */
-void window_note_bind(struct window *window, struct mr *region);
-
-/* -EBUSY if the card has a window bound to @region. */
-int windows_check_unbound(const struct mr *region);
 
 #endif

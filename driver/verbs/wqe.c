@@ -3,16 +3,16 @@
 #include "verbs/wqe.h"
 
 #include "prm/print.h"
+#include "verbs/tolerate.h"
 
 int sq_refuse(const struct qp *qp, unsigned int opcode)
 {
 	if (qp->object.context->adapter->inherited)
 		return refuse_inherited();
 	if (!sq_has_opcode(&qp->sq, opcode))
-		return refuse(opcode < IBV_WR_TSO ? EINVAL : EOPNOTSUPP,
-			      "QP %#x has no send opcode %u", qp->ibv.qp_num, opcode);
+		return refuse(EINVAL, "QP %#x has no send opcode %u", qp->ibv.qp_num, opcode);
 	if (qp->sq.limit != qp->sq.max_wr)
-		return refuse(EINVAL, "QP %#x is not yet ready to send", qp->ibv.qp_num);
+		return refuse(ENOMEM, "QP %#x is not yet ready to send", qp->ibv.qp_num);
 	return refuse(ENOMEM, "the send queue of QP %#x already holds %u requests", qp->ibv.qp_num,
 		      qp->sq.max_wr);
 }
@@ -34,8 +34,11 @@ int wqe_put_list(struct prm_wqe_data *data, uint32_t most, const struct ibv_sge 
 	int segments = 0;
 
 	if (unlikely(count > most))
-		return refuse(EINVAL, "the request has %d segments, and the queue takes %u",
-			      (int)count, most);
+		return (ssize_t)count < 0
+			       ? 0
+			       : refuse(ENOMEM,
+					"the request has %zu segments, and the queue takes %u",
+					count, most);
 	for (const struct ibv_sge *sge = list; count--; sge++) {
 		if (unlikely(sge->length > MAX_SEGMENT_LENGTH))
 			return refuse(EINVAL, "a segment of %u bytes is longer than 2 GiB",
@@ -82,16 +85,18 @@ int wqe_put_inline(void *at, uint32_t most, const struct ibv_data_buf *buffers, 
 	return finish_inline(at, total);
 }
 
-int wqe_put_inline_list(void *at, uint32_t most, const struct ibv_sge *list, size_t count)
+int wqe_put_inline_list(const struct send_queue *sq, void *at, const struct ibv_sge *list,
+			int count)
 {
 	size_t total = 0;
 
-	if (unlikely(count > INT32_MAX))
-		return refuse(EINVAL, "the request has %d segments", (int)count);
-	for (size_t i = 0; i < count; i++)
-		if (!append_inline(at, most, &total, (const void *)(uintptr_t)list[i].addr,
-				   list[i].length))
-			return refuse_inline(most);
+	for (int i = 0; i < count; i++)
+		if (!append_inline(at, sq->max_inline, &total,
+				   (const void *)(uintptr_t)list[i].addr, list[i].length))
+			return refuse_inline(sq->max_inline);
+	if (unlikely(count > (int)sq->max_sge))
+		tolerate("an inline request has %d segments, and max_send_sge is %u", count,
+			 sq->max_sge);
 	return finish_inline(at, total);
 }
 

@@ -12,6 +12,9 @@
 #define SEGMENTS_PER_BLOCK (PRM_SEND_WQE_BB / PRM_SEND_WQE_DS)
 #define SEGMENTS_OF(type) ((uint32_t)(sizeof(type) / PRM_SEND_WQE_DS))
 
+/* A WQE counts its segments in six bits, so the last of a 1024-byte WQE cannot be used. */
+#define MAX_WQE_CONTENT (PRM_WQE_CTRL_DS_MASK * PRM_SEND_WQE_DS)
+
 /* A byte count of 0 stands for this, the most that one data segment holds. */
 #define MAX_SEGMENT_LENGTH (UINT32_C(1) << 31)
 
@@ -24,6 +27,7 @@ struct umr_wqe {
 };
 
 #define BIND_WQE_SIZE (sizeof(struct umr_wqe) + PRM_SEND_WQE_BB)
+#define MAX_UMR_WQE_SIZE (PRM_WQE_CTRL_DS_MASK / SEGMENTS_PER_BLOCK * PRM_SEND_WQE_BB)
 
 /* What a request's opcode is to the card, and to the program when it completes. */
 struct operation {
@@ -44,11 +48,11 @@ static const struct operation operations[] = {
 	[IBV_WR_DRIVER1] = { PRM_OPCODE_UMR, MLX5DV_WC_UMR },
 };
 
-static always_inline bool sq_has_room(const struct send_queue *sq)
+static always_inline uint32_t sq_outstanding(const struct send_queue *sq)
 {
 	union send_mark tail = { .word = __atomic_load_n(&sq->tail.word, __ATOMIC_ACQUIRE) };
 
-	return sq->requests - tail.requests < sq->limit;
+	return sq->requests - tail.requests;
 }
 
 static always_inline bool sq_has_opcode(const struct send_queue *sq, unsigned int opcode)
@@ -154,11 +158,12 @@ static always_inline bool length_is_plain(uint32_t length)
 	return (int32_t)length > 0;
 }
 
-/* Each of these returns how many segments it wrote, or a negative errno. */
+/* Each returns how many segments it wrote, or a negative errno. A negative count is taken as 0. */
 int wqe_put_list(struct prm_wqe_data *data, uint32_t most, const struct ibv_sge *list,
 		 size_t count);
 int wqe_put_inline(void *at, uint32_t most, const struct ibv_data_buf *buffers, size_t count);
-int wqe_put_inline_list(void *at, uint32_t most, const struct ibv_sge *list, size_t count);
+int wqe_put_inline_list(const struct send_queue *sq, void *at, const struct ibv_sge *list,
+			int count);
 
 /* These count the control segment too, which wqe_open() then fills in. */
 int wqe_put_bind(const struct qp *qp, void *wqe, const struct ibv_mw *mw, uint32_t rkey,

@@ -1,10 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* WQEs that change a key: binding a window, invalidating a key, filling in an indirect one. */
-#include "verbs/mr.h"
 #include "verbs/window.h"
 #include "verbs/wqe.h"
-
-#define WINDOW_ACCESS (IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE | IBV_ACCESS_ZERO_BASED)
 
 void umr_wqe_start(struct umr_wqe *wqe, uint32_t key)
 {
@@ -67,31 +64,16 @@ int wqe_put_invalidate(void *wqe, uint32_t key)
 	return put_release(wqe, key, true);
 }
 
-/* The card checks a window's own rights, but not that its region allowed it. */
+/*
+ * As in libmlx5's set_bind_wr(), the rest is left to the card. Each access through the window must
+ * also pass the key of its region.
+ */
 static int check_bind(const struct ibv_mw *mw, const struct ibv_mw_bind_info *info)
 {
-	unsigned int access = info->mw_access_flags;
-	const struct mkey_span *region;
-
-	if (!info->mr || info->mr->context != mw->context)
-		return refuse(EINVAL, "a window is bound to a region of its own context");
-	region = &to_mr(info->mr)->backing.span;
-	if (access & ~WINDOW_ACCESS ||
-	    (access & IBV_ACCESS_ZERO_BASED && mw->type == IBV_MW_TYPE_1))
-		return refuse(EINVAL, "a window of type %d cannot have the access flags %#x",
-			      mw->type, access);
-	if (region->pd != to_pd(mw->pd)->number)
-		return refuse(EPERM,
-			      "the window and the region are in different protection domains");
-	if (!(region->access & IBV_ACCESS_MW_BIND))
-		return refuse(EINVAL, "region %#x lacks IBV_ACCESS_MW_BIND", info->mr->lkey);
-	if (access & (ACCESS_REMOTE_CHANGE | IBV_ACCESS_LOCAL_WRITE) &&
-	    !(region->access & IBV_ACCESS_LOCAL_WRITE))
-		return refuse(EINVAL,
-			      "a writable window needs a region with IBV_ACCESS_LOCAL_WRITE");
-	if (info->addr < region->start || info->length > region->length ||
-	    info->addr - region->start > region->length - info->length)
-		return refuse(EINVAL, "the window does not lie within region %#x", info->mr->lkey);
+	if (!info->mr)
+		return refuse(EINVAL, "a window of some length needs a region");
+	if (info->mw_access_flags & IBV_ACCESS_ZERO_BASED && mw->type == IBV_MW_TYPE_1)
+		return refuse(EINVAL, "a window of type 1 cannot be zero-based");
 	if (info->length > MAX_SEGMENT_LENGTH)
 		return refuse(EOPNOTSUPP, "a window is at most 2 GiB long");
 	return 0;
@@ -103,15 +85,13 @@ int wqe_put_bind(const struct qp *qp, void *at, const struct ibv_mw *mw, uint32_
 	struct umr_wqe *wqe = at;
 	int error;
 
-	if (!mw || mw->context != qp->ibv.context)
-		return refuse(EINVAL, "a QP binds a window of its own context");
+	if (!mw)
+		return refuse(EINVAL, "a bind needs a window");
 	if (!info->length)
 		return put_release(wqe, rkey, mw->type == IBV_MW_TYPE_2);
 	error = check_bind(mw, info);
 	if (error)
 		return error;
-	window_note_bind(container_of(mw, struct window, mw), to_mr(info->mr));
-
 	umr_wqe_start(wqe, rkey);
 	add_flags(wqe, PRM_UMR_TRANSLATION_OFFSET_EN);
 	umr_wqe_select(wqe, PRM_MKEY_MASK_FREE | PRM_MKEY_MASK_KEY | PRM_MKEY_MASK_START_ADDR);

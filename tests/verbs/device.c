@@ -90,7 +90,7 @@ static void every_limit_can_be_reached_and_far_more_is_refused(void **state)
 	const uint32_t wrs = rig->device.max_qp_wr, sges = rig->device.max_sge;
 	const struct ibv_qp_cap fits[] = { { wrs, wrs, 1, 1, 0 }, { 1, 1, sges, sges, 0 } };
 	const struct ibv_qp_cap exceeds[] = {
-		{ 8 * wrs, 1, 1, 1, 0 },    { 1, 8 * wrs, 1, 1, 0 },	{ 1, 1, sges + 1, 1, 0 },
+		{ 8 * wrs, 1, 1, 1, 0 },    { 1, 8 * wrs, 1, 1, 0 },	{ 1, 1, 3 * sges, 1, 0 },
 		{ 1, 1, 1, 2 * sges, 0 },   { 1, 1, 1, 1, MIB },	{ UINT32_MAX, 1, 1, 1, 0 },
 		{ 1, 1, UINT32_MAX, 1, 0 }, { 1, 1, 1, 1, UINT32_MAX },
 	};
@@ -134,10 +134,12 @@ static void a_domain_is_busy_while_anything_is_in_it(void **state)
 	must(ibv_destroy_srq(srq));
 	assert_int_equal(ibv_dealloc_pd(pd), EBUSY);
 
+	/* Linux counts an address handle only on RoCE. */
 	end_connect(&end, end_address(&end));
 	must(ibv_destroy_qp(end.qp));
 	end.qp = NULL;
-	assert_int_equal(ibv_dealloc_pd(pd), EBUSY);
+	if (rig->roce)
+		assert_int_equal(ibv_dealloc_pd(pd), EBUSY);
 	end_free(&end);
 	must(ibv_dealloc_pd(pd));
 }

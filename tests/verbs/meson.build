@@ -5,9 +5,9 @@ scene = declare_dependency(
 
 # These take the device as they find it, so they are repeated on each bus and link type.
 foreach name : [
-  'atomic', 'cq', 'device', 'devx', 'domain', 'events', 'fork', 'indirect', 'newer', 'post',
-  'pinning',
-  'protection', 'qp', 'region', 'scale', 'srq', 'threads', 'transfer', 'unreliable', 'window',
+  'atomic', 'cq', 'device', 'devx', 'domain', 'errors', 'events', 'fork', 'indirect', 'newer',
+  'pinning', 'post', 'protection', 'qp', 'region', 'scale', 'sloppy', 'srq', 'threads',
+  'transfer', 'unreliable', 'window',
 ]
   test(name, executable(name, name + '.c', dependencies: scene),
     suite: name in ['events', 'threads'] ? ['verbs', 'threads'] : 'verbs',

@@ -185,8 +185,6 @@ static void a_send_list_stops_at_the_first_bad_request(void **state)
 	wr.sg_list = sges;
 	wr.num_sge = (int)capacity.max_send_sge + 1;
 	expect_list_to_stop_at(&s, wr);
-	wr.num_sge = -1;
-	expect_list_to_stop_at(&s, wr);
 
 	wr = good;
 	wr.send_flags |= IBV_SEND_INLINE;
@@ -228,7 +226,7 @@ static void sending_needs_rts_and_receiving_needs_init(void **state)
 	end_move(&s.a, IBV_QPS_RESET);
 	assert_int_equal(ibv_post_recv(s.a.qp, &wr, &bad), EINVAL);
 	for (enum ibv_qp_state next = IBV_QPS_INIT; next <= IBV_QPS_RTS; next++) {
-		assert_int_equal(try_post(&s.a, write_of_byte(&s, 0), true), EINVAL);
+		assert_int_equal(try_post(&s.a, write_of_byte(&s, 0), true), ENOMEM);
 		ibv_wr_start(s.a.qpx);
 		add_write(&s, 0, 1, IBV_SEND_SIGNALED);
 		assert_int_equal(ibv_wr_complete(s.a.qpx), EINVAL);

@@ -60,25 +60,23 @@ static void a_uc_write_with_a_wrong_key_is_dropped(void **state)
 	scene_free(&s);
 }
 
-static void assert_post_refused(struct scene *s, enum ibv_wr_opcode opcode)
+static void assert_post_fails(struct scene *s, enum ibv_wr_opcode opcode)
 {
-	struct work work = scene_work(s, opcode, 0, 8);
-	struct ibv_send_wr wr = work_request(&s->a, &work), *bad = NULL;
-
-	assert_true(ibv_post_send(s->a.qp, &wr, &bad) > 0);
-	assert_ptr_equal(bad, &wr);
+	assert_int_equal(run_work(&s->a, scene_work(s, opcode, 0, 8)), IBV_WC_LOC_QP_OP_ERR);
+	assert_int_equal(end_state(&s->a), IBV_QPS_SQE);
+	pair_connect(&s->pair);
 	scene_check_alive(s);
 }
 
-static void operations_that_a_transport_lacks_are_refused(void **state)
+static void operations_that_a_transport_lacks_complete_in_error(void **state)
 {
 	struct scene connected = scene_make(*state, &uc, PAGE),
 		     datagram = scene_make(*state, &ud, PAGE);
 
-	assert_post_refused(&connected, IBV_WR_RDMA_READ);
-	assert_post_refused(&connected, IBV_WR_ATOMIC_FETCH_AND_ADD);
-	assert_post_refused(&datagram, IBV_WR_RDMA_WRITE);
-	assert_post_refused(&datagram, IBV_WR_RDMA_READ);
+	assert_post_fails(&connected, IBV_WR_RDMA_READ);
+	assert_post_fails(&connected, IBV_WR_ATOMIC_FETCH_AND_ADD);
+	assert_post_fails(&datagram, IBV_WR_RDMA_WRITE);
+	assert_post_fails(&datagram, IBV_WR_RDMA_READ);
 	scene_free(&connected);
 	scene_free(&datagram);
 }
@@ -273,7 +271,10 @@ static void an_address_handle_checks_its_port_and_gid(void **state)
 	assert_refused(ibv_create_ah(rig->pd, &path), EINVAL);
 	path = end_path(&end);
 	path.grh.sgid_index = UINT8_MAX;
-	assert_refused(ibv_create_ah(rig->pd, &path), EINVAL);
+	if (rig->roce)
+		assert_refused(ibv_create_ah(rig->pd, &path), EINVAL);
+	else
+		must(ibv_destroy_ah(must_make(ibv_create_ah(rig->pd, &path))));
 }
 
 int main(int argc, char **argv)
@@ -282,7 +283,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(uc_sends_and_writes_arrive_whole),
 		cmocka_unit_test(a_message_with_no_receive_is_dropped),
 		cmocka_unit_test(a_uc_write_with_a_wrong_key_is_dropped),
-		cmocka_unit_test(operations_that_a_transport_lacks_are_refused),
+		cmocka_unit_test(operations_that_a_transport_lacks_complete_in_error),
 		cmocka_unit_test(datagrams_arrive_after_room_for_a_grh),
 		cmocka_unit_test(a_completion_and_its_grh_are_enough_to_reply),
 		cmocka_unit_test(only_the_right_qkey_is_admitted),

@@ -292,30 +292,38 @@ static void a_bound_type_2_window_cannot_be_bound_again(void **state)
 	view_free(&v);
 }
 
-static void a_bind_beyond_what_the_region_allows_is_refused(void **state)
+static void a_window_gives_no_more_than_its_region_has(void **state)
 {
 	struct rig *rig = *state;
 
 	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
 		struct view v = view_make(rig, types[i], NULL);
-		struct ibv_pd *pd = must_make(ibv_alloc_pd(rig->context));
-		struct ibv_mr *unfit[] = {
-			must_make(ibv_reg_mr(rig->pd, v.mr->addr, PAGE, IBV_ACCESS_LOCAL_WRITE)),
-			must_make(ibv_reg_mr(rig->pd, v.mr->addr, PAGE, IBV_ACCESS_MW_BIND)),
-			must_make(ibv_reg_mr(pd, v.mr->addr, PAGE, ACCESS_ALL)),
-		};
-		struct ibv_mw_bind_info info = range(&v, 0, PAGE, IBV_ACCESS_REMOTE_WRITE);
+		struct ibv_mr *small = must_make(ibv_reg_mr(rig->pd, v.mr->addr, PAGE, ACCESS_ALL));
+		struct ibv_mw_bind_info info = range(&v, 0, 2 * PAGE, IBV_ACCESS_REMOTE_WRITE);
 
-		for (size_t n = 0; n < ARRAY_SIZE(unfit); n++) {
-			info.mr = unfit[n];
-			assert_true(post_bind(&v, info) > 0);
-			must(ibv_dereg_mr(unfit[n]));
-		}
-		assert_true(post_bind(&v, range(&v, 1, v.mr->length, ACCESS_REMOTE)) > 0);
-		assert_true(post_bind(&v, range(&v, -1, 2, ACCESS_REMOTE)) > 0);
-		bind_to(&v, range(&v, START, LENGTH, ACCESS_REMOTE));
+		info.mr = must_make(ibv_reg_mr(rig->pd, v.mr->addr, 2 * PAGE, IBV_ACCESS_MW_BIND));
+		bind_to(&v, info);
+		assert_denied(&v, through(&v, IBV_WR_RDMA_WRITE, 0, 1));
+		must(ibv_dealloc_mw(v.mw));
+		must(ibv_dereg_mr(info.mr));
+
+		v.mw = must_make(ibv_alloc_mw(rig->pd, types[i]));
+		v.rkey = v.mw->rkey;
+		info.mr = small;
+		bind_to(&v, info);
+		assert_denied(&v, through(&v, IBV_WR_RDMA_WRITE, PAGE, 1));
+		must(ibv_dereg_mr(small));
+		view_free(&v);
+	}
+}
+
+static void a_bind_ignores_flags_that_are_not_for_windows(void **state)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+		struct view v = view_make(*state, types[i], NULL);
+
+		bind_to(&v, range(&v, START, LENGTH, ACCESS_ALL | IBV_ACCESS_RELAXED_ORDERING));
 		assert_write_lands(&v, START, LENGTH);
-		must(ibv_dealloc_pd(pd));
 		view_free(&v);
 	}
 }
@@ -342,7 +350,21 @@ static void deallocate(struct view *v)
 	v->mw = NULL;
 }
 
-static void a_region_is_busy_until_its_window_lets_go(void **state)
+static void a_window_ends_with_its_region(void **state)
+{
+	struct view v = view_make(*state, IBV_MW_TYPE_1, NULL);
+	struct ibv_mw_bind_info info = range(&v, START, LENGTH, ACCESS_REMOTE);
+
+	info.mr = must_make(ibv_reg_mr(v.mr->pd, v.mr->addr, v.mr->length, ACCESS_ALL));
+	bind_to(&v, info);
+	must(ibv_dereg_mr(info.mr));
+	info.mr = must_make(ibv_reg_mr(v.mr->pd, v.mr->addr, v.mr->length, ACCESS_ALL));
+	assert_denied(&v, through(&v, IBV_WR_RDMA_WRITE, START, 1));
+	must(ibv_dereg_mr(info.mr));
+	view_free(&v);
+}
+
+static void a_window_lets_go_of_its_region(void **state)
 {
 	static const struct {
 		enum ibv_mw_type type;
@@ -362,10 +384,6 @@ static void a_region_is_busy_until_its_window_lets_go(void **state)
 		info.mr = must_make(ibv_reg_mr(v.mr->pd, v.mr->addr, v.mr->length, ACCESS_ALL));
 		bind_to(&v, info);
 		old = through(&v, IBV_WR_RDMA_WRITE, START, 1);
-		assert_int_equal(ibv_dereg_mr(info.mr), EBUSY);
-		assert_int_not_equal(
-			ibv_rereg_mr(info.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0), 0);
-		assert_int_equal(errno, EBUSY);
 		assert_write_lands(&v, START, LENGTH);
 
 		ways[i].let_go(&v);
@@ -392,7 +410,6 @@ static void binds_that_fail_leave_the_window_on_its_old_region(void **state)
 			must(post_bind(&v, info));
 			expect_completion(v.s.b.send_cq, 50, IBV_WC_WR_FLUSH_ERR);
 		}
-		assert_int_equal(ibv_dereg_mr(v.mr), EBUSY);
 		for (size_t n = 0; n < ARRAY_SIZE(others); n++)
 			must(ibv_dereg_mr(others[n]));
 
@@ -452,8 +469,10 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_peer_can_invalidate_neither_a_type_1_window_nor_a_region),
 		cmocka_unit_test(only_a_type_2_window_is_tied_to_its_queue_pair),
 		cmocka_unit_test(a_bound_type_2_window_cannot_be_bound_again),
-		cmocka_unit_test(a_bind_beyond_what_the_region_allows_is_refused),
-		cmocka_unit_test(a_region_is_busy_until_its_window_lets_go),
+		cmocka_unit_test(a_window_gives_no_more_than_its_region_has),
+		cmocka_unit_test(a_bind_ignores_flags_that_are_not_for_windows),
+		cmocka_unit_test(a_window_ends_with_its_region),
+		cmocka_unit_test(a_window_lets_go_of_its_region),
 		cmocka_unit_test(binds_that_fail_leave_the_window_on_its_old_region),
 		cmocka_unit_test(the_new_interface_binds_and_invalidates),
 	};

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Marks input that we accept and Linux with libmlx5 does not, so that a program which depends on it
+ * would fail there. docs/compatibility.md lists each; tests/answers checks that none lacks its
+ * mark.
+ */
+#ifndef VERBS_TOLERATE_H
+#define VERBS_TOLERATE_H
+
+#include "util/log.h"
+
+/* The words name the input, and what the stock stack wants instead. */
+#define tolerate(...) log_trace("tolerated: " __VA_ARGS__)
+
+#endif
