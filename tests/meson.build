@@ -6,7 +6,7 @@ cmocka = declare_dependency(
 
 foreach folder : [
   'support', 'layout', 'unit/util', 'unit/firmware', 'unit/transport', 'unit/wire',
-  'unit/frontends', 'unit/hca', 'unit/verbs', 'verbs', 'odp', 'interop', 'guest',
+  'unit/frontends', 'unit/hca', 'unit/verbs', 'verbs', 'odp', 'answers', 'interop', 'guest',
 ]
   subdir(folder)
 endforeach
