@@ -225,8 +225,10 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 	} else {
 		void *room = model->ops->reserve(model->opaque, &path->route, size);
 
-		if (unlikely(!room))
+		if (unlikely(!room)) {
+			engine->congestion.destination = path->route.dlid + path->route.dmac[5];
 			return LINK_CONGESTED;
+		}
 		if (unlikely(!packet_encode(packet, room)))
 			return LINK_UNREADABLE;
 		model->ops->transmit(model->opaque, size);
