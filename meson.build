@@ -38,6 +38,7 @@ driver_sources = []
 
 subdir('common/util')
 subdir('common/prm')
+subdir('common/hooks')
 common_lib = static_library('common', common_sources, include_directories: includes)
 common = declare_dependency(link_with: common_lib, include_directories: includes, dependencies: threads)
 

@@ -3,7 +3,6 @@
 #ifndef PRELOAD_NEXT_H
 #define PRELOAD_NEXT_H
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -12,10 +11,7 @@
 #include <unistd.h>
 
 /* clang-format off */
-#define NEXT_FUNCTIONS(X) \
-	X(open) X(openat) X(fopen) X(close) X(ioctl) X(pread) X(pwrite) X(mmap) X(munmap) \
-	X(stat) X(lstat) X(fstatat) X(statx) X(access) X(faccessat) X(readlink) X(readlinkat) \
-	X(opendir) X(readdir) X(rewinddir) X(closedir)
+#define NEXT_FUNCTIONS(X) X(close) X(ioctl) X(pread) X(pwrite) X(mmap) X(munmap)
 
 enum next_function {
 #define X(name) NEXT_##name,

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* What Linux shows of a ConnectX that is bound to vfio-pci, as a table, and paths through it. */
-#include "frontends/preload/sysfs.h"
-
+/* What Linux shows of a ConnectX that is bound to vfio-pci, and the paths that lead to it. */
 #include <string.h>
 
-#include "frontends/preload/next.h"
 #include "frontends/preload/vfio.h"
+#include "hooks/folder.h"
+#include "hooks/paths.h"
 #include "model/host/host.h"
 #include "util/pci.h"
 
@@ -21,14 +20,19 @@
 #define DRIVER "/sys/bus/pci/drivers/vfio-pci"
 #define GROUP "/sys/kernel/iommu_groups/" GROUP_NUMBER
 
-#define PATH_LIMIT 512
+#define KIND "vfio"
+#define DEVICES "/dev/vfio"
 
-static const struct node nodes[] = {
-	{ "/dev/vfio", NODE_FOLDER, NULL },
-	{ "/dev/vfio/vfio", NODE_CONTAINER, NULL },
-	{ "/dev/vfio/" GROUP_NUMBER, NODE_GROUP, NULL },
-	{ "/dev/vfio/noiommu-" GROUP_NUMBER, NODE_UNSAFE_GROUP, NULL },
-
+static const struct node {
+	const char *path;
+	enum {
+		NODE_FOLDER, /* holds only our nodes */
+		NODE_SHARED_FOLDER, /* holds the machine's files too */
+		NODE_TEXT,
+		NODE_LINK,
+	} kind;
+	const char *text; /* the contents, or the link's target */
+} nodes[] = {
 	{ "/sys/" BUS_IN_SYS, NODE_SHARED_FOLDER, NULL },
 	{ CARD, NODE_FOLDER, NULL },
 	{ CARD "/vendor", NODE_TEXT, LINE(PCI_VENDOR_MELLANOX) },
@@ -52,14 +56,7 @@ static const struct node nodes[] = {
 	{ GROUP "/devices/" PCI_MODEL_ADDRESS, NODE_LINK, "../../../../" CARD_IN_SYS },
 };
 
-static const struct node absent = { "", NODE_ABSENT, NULL };
-
-static const mode_t modes[] = {
-	[NODE_FOLDER] = S_IFDIR | 0555,	      [NODE_SHARED_FOLDER] = S_IFDIR | 0555,
-	[NODE_TEXT] = S_IFREG | 0444,	      [NODE_LINK] = S_IFLNK | 0777,
-	[NODE_CONTAINER] = S_IFCHR | 0666,    [NODE_GROUP] = S_IFCHR | 0600,
-	[NODE_UNSAFE_GROUP] = S_IFCHR | 0600,
-};
+static bool was_used;
 
 static never_inline bool iommu_is_missing(void)
 {
@@ -68,180 +65,115 @@ static never_inline bool iommu_is_missing(void)
 	return !host_settings_read(&settings) && settings.faults.no_iommu;
 }
 
-static bool exists(const struct node *node)
+static int open_container(int flags)
 {
-	if (node->kind == NODE_GROUP || node->kind == NODE_UNSAFE_GROUP)
-		return iommu_is_missing() == (node->kind == NODE_UNSAFE_GROUP);
-	return true;
+	return vfio_open(FILE_CONTAINER, flags);
 }
 
-/* What follows @folder and a slash in @path, or NULL. */
-static const char *below(const char *folder, const char *path)
+static int open_group(int flags)
 {
-	size_t length = strlen(folder);
-
-	return !strncmp(path, folder, length) && path[length] == '/' ? path + length + 1 : NULL;
+	return vfio_open(FILE_GROUP, flags);
 }
 
-/* @path has no links, dots or doubled slashes. */
-static const struct node *look_up(const char *path)
+/* As for anyone who lacks CAP_SYS_RAWIO. */
+static int open_unsafe_group(int flags)
 {
-	const struct node *found = NULL;
+	return -EPERM;
+}
 
+static const struct device_node {
+	const char *path;
+	int (*open)(int flags);
+	enum { ALWAYS, WITH_IOMMU, WITHOUT_IOMMU } exists;
+} device_nodes[] = {
+	{ DEVICES "/vfio", open_container, ALWAYS },
+	{ DEVICES "/" GROUP_NUMBER, open_group, WITH_IOMMU },
+	{ DEVICES "/noiommu-" GROUP_NUMBER, open_unsafe_group, WITHOUT_IOMMU },
+};
+
+static bool exists(const struct device_node *node)
+{
+	return node->exists == ALWAYS || iommu_is_missing() == (node->exists == WITHOUT_IOMMU);
+}
+
+/* Threads that race here write the same files, and each is done before it reads. */
+static bool prepare(struct folder *folder)
+{
+	struct process self;
+
+	if (!process_find(0, &self))
+		return false;
+	*folder = folder_of(&self, KIND);
+	__atomic_store_n(&was_used, true, __ATOMIC_RELAXED);
+	if (!folder_make(folder))
+		return false;
+	if (folder_has(folder, nodes[ARRAY_SIZE(nodes) - 1].path))
+		return true;
 	for (const struct node *node = nodes; node < nodes + ARRAY_SIZE(nodes); node++) {
-		if (!strcmp(node->path, path))
-			return exists(node) ? node : &absent;
-		if (node->kind == NODE_FOLDER && below(node->path, path))
-			found = &absent;
-	}
-	return found;
-}
-
-static void go_up(char *path)
-{
-	char *slash = strrchr(path, '/');
-
-	if (slash)
-		*slash = '\0';
-}
-
-/* Moves @path by one component. False if it would not fit. */
-static bool step(char path[PATH_LIMIT], const char *name, size_t length)
-{
-	size_t used = strlen(path);
-
-	if (length == 2 && !memcmp(name, "..", 2)) {
-		go_up(path);
-	} else if (length && !(length == 1 && *name == '.')) {
-		if (used + 1 + length >= PATH_LIMIT)
-			return false;
-		snprintf(path + used, PATH_LIMIT - used, "/%.*s", (int)length, name);
+		if (node->kind == NODE_TEXT)
+			folder_put(folder, node->path, node->text);
+		else if (node->kind == NODE_LINK)
+			folder_add_link(folder, node->path, node->text);
+		else
+			folder_add_folder(folder, node->path);
 	}
 	return true;
 }
 
-/* No target in the table passes through a link, or is too long. */
-static void follow_link(char path[PATH_LIMIT], const struct node *link)
+/* To all but open(), each device is /dev/null. */
+static bool follow_device(struct lookup *lookup)
 {
-	go_up(path);
-	for (const char *name = link->text; *name; name += strspn(name, "/")) {
-		size_t length = strcspn(name, "/");
+	struct folder folder;
 
-		step(path, name, length);
-		name += length;
-	}
-}
-
-static never_inline const struct node *walk(const char *name, bool follow)
-{
-	const struct node *node = NULL;
-	char path[PATH_LIMIT] = "";
-
-	while (*name && node != &absent) {
-		size_t length = strcspn(++name, "/");
-
-		if (node && !S_ISDIR(modes[node->kind]))
-			return &absent;
-		if (!step(path, name, length))
-			return NULL;
-		name += length;
-		node = look_up(path);
-		if (node && node->kind == NODE_LINK && (follow || *name)) {
-			follow_link(path, node);
-			node = look_up(path);
+	for (size_t i = 0; i < ARRAY_SIZE(device_nodes); i++) {
+		if (!strcmp(lookup->path, device_nodes[i].path) && exists(&device_nodes[i])) {
+			lookup->open = device_nodes[i].open;
+			return lookup_replace(lookup, strlen(lookup->path), "/dev/null");
 		}
 	}
-	return node;
-}
-
-const struct node *sysfs_find(const char *path, bool follow)
-{
-	if (!path || !(below("/sys", path) || below("/dev", path)))
-		return NULL;
-	return walk(path, follow);
-}
-
-const struct node *sysfs_child(const struct node *folder, const struct node *previous)
-{
-	const struct node *end = nodes + ARRAY_SIZE(nodes);
-
-	for (const struct node *node = previous ? previous + 1 : nodes; node < end; node++) {
-		const char *name = below(folder->path, node->path);
-
-		if (name && !strchr(name, '/') && exists(node))
-			return node;
+	if (!path_within(lookup->path, DEVICES) || !prepare(&folder))
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(device_nodes); i++) {
+		if (exists(&device_nodes[i]))
+			folder_add_link(&folder, device_nodes[i].path, "/dev/null");
+		else
+			folder_unlink(&folder, device_nodes[i].path);
 	}
-	return NULL;
+	return lookup_replace(lookup, 0, folder.path);
 }
 
-static int open_text(const char *text, int flags)
+static bool follow_sysfs(struct lookup *lookup)
 {
-	int fd = memfd_create("sysfs", MFD_ALLOW_SEALING | (flags & O_CLOEXEC ? MFD_CLOEXEC : 0));
+	struct folder folder;
 
-	if (fd < 0)
-		return -errno;
-	if (next(pwrite)(fd, text, strlen(text), 0) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE)) {
-		int error = errno;
+	for (const struct node *node = nodes; node < nodes + ARRAY_SIZE(nodes); node++) {
+		const char *rest = path_within(lookup->path, node->path);
+		const bool shared = node->kind == NODE_SHARED_FOLDER;
 
-		next(close)(fd);
-		return -error;
+		if (!rest || (shared && rest[strspn(rest, "/")]))
+			continue;
+		if (!prepare(&folder))
+			return false;
+		if (shared)
+			folder_mirror(&folder, node->path);
+		return lookup_replace(lookup, 0, folder.path);
 	}
-	return fd;
+	return false;
 }
 
-int sysfs_open(const struct node *node, int flags)
-{
-	if (node->kind == NODE_ABSENT)
-		return -ENOENT;
-	if ((flags & O_DIRECTORY) && !S_ISDIR(modes[node->kind]))
-		return -ENOTDIR;
+const struct redirect redirects[] = {
+	{ DEVICES, follow_device },
+	{ "/sys/", follow_sysfs },
+	{},
+};
 
-	switch (node->kind) {
-	case NODE_TEXT:
-		return (flags & O_ACCMODE) == O_RDONLY ? open_text(node->text, flags) : -EACCES;
-	case NODE_CONTAINER:
-		return vfio_open(FILE_CONTAINER, flags);
-	case NODE_GROUP:
-		return vfio_open(FILE_GROUP, flags);
-	case NODE_UNSAFE_GROUP:
-		return -EPERM; /* as for anyone who lacks CAP_SYS_RAWIO */
-	case NODE_LINK:
-		return -ELOOP;
-	default:
-		return -EOPNOTSUPP; /* the kernel would not know what lies in such a folder */
+__attribute__((destructor)) static void remove_folder(void)
+{
+	struct process self;
+
+	if (__atomic_load_n(&was_used, __ATOMIC_RELAXED) && process_find(0, &self)) {
+		const struct folder folder = folder_of(&self, KIND);
+
+		folder_remove(&folder);
 	}
-}
-
-int sysfs_stat(const struct node *node, struct stat *status)
-{
-	if (node->kind == NODE_ABSENT)
-		return -ENOENT;
-	*status = (struct stat){
-		.st_ino = (ino_t)(node - nodes) + 1,
-		.st_mode = modes[node->kind],
-		.st_nlink = 1,
-		.st_uid = geteuid(),
-		.st_gid = getegid(),
-		.st_size = node->text ? (off_t)strlen(node->text) : 0,
-		.st_blksize = 4096,
-	};
-	return 0;
-}
-
-int sysfs_access(const struct node *node, int mode)
-{
-	int allowed = (int)(modes[node->kind] & S_IRWXU) >> 6;
-
-	if (node->kind == NODE_ABSENT)
-		return -ENOENT;
-	return mode & ~allowed ? -EACCES : 0;
-}
-
-ssize_t sysfs_readlink(const struct node *node, char *buffer, size_t size)
-{
-	if (node->kind != NODE_LINK)
-		return node->kind == NODE_ABSENT ? -ENOENT : -EINVAL;
-	size = min_u64(size, strlen(node->text));
-	memcpy(buffer, node->text, size);
-	return (ssize_t)size;
 }

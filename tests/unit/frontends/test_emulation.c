@@ -71,8 +71,8 @@ static void listings_add_the_card_to_the_hosts_devices(void **state)
 	DIR *devices = opendir(DEVICES), *nodes = opendir("/dev/vfio");
 	struct dirent **hosts = NULL;
 
-	/* libc's own calls do not pass through the emulation. */
-	int count = scandir(DEVICES, &hosts, NULL, NULL);
+	/* A path that is not spelled as ours are does not pass through the emulation. */
+	int count = scandir("/sys/bus/../bus/pci/devices", &hosts, NULL, NULL);
 
 	assert_non_null(devices);
 	assert_non_null(nodes);
@@ -82,7 +82,7 @@ static void listings_add_the_card_to_the_hosts_devices(void **state)
 		free(hosts[i]);
 	}
 	free(hosts);
-	assert_int_equal(count_entries(nodes, NULL), 2);
+	assert_int_equal(count_entries(nodes, NULL), 4); /* with . and .. */
 	assert_int_equal(count_entries(nodes, basename(group_path())), 1);
 	closedir(devices);
 	closedir(nodes);
