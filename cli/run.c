@@ -88,6 +88,15 @@ static int preload_sanitizer(void)
 	return 0;
 }
 
+/* A process sees in sysfs the card of an ancestor, but of none before this one. */
+static int name_first_process(void)
+{
+	char pid[16];
+
+	snprintf(pid, sizeof(pid), "%d", getpid());
+	return setenv("BAREVERBS_RUN_PID", pid, true) ? refuse(ENOMEM, "out of memory") : 0;
+}
+
 static int prepare(const struct cli_args *args, unsigned int kinds)
 {
 	bool stock = args->value[OPTION_STOCK];
@@ -100,6 +109,8 @@ static int prepare(const struct cli_args *args, unsigned int kinds)
 	if (!err &&
 	    (setenv("BAREVERBS_DEVICE", "model", false) || setenv("BAREVERBS_CM", "ours", false)))
 		err = refuse(ENOMEM, "out of memory");
+	if (!err)
+		err = name_first_process();
 	return err ? err : preload_sanitizer();
 }
 

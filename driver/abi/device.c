@@ -1,40 +1,46 @@
 /* SPDX-License-Identifier: MIT */
 /* Listing, opening and closing devices, and their asynchronous events. */
 #include <bareverbs.h>
+#include <stdlib.h>
 
 #include "abi/abi.h"
 #include "abi/rdmacm.h"
-#include "util/heap.h"
+#include "sysfs/view.h"
 #include "verbs/cq.h"
 
-struct device_list {
-	struct ibv_device **theirs;
-	struct ibv_device *devices[];
-};
+/*
+ * A list comes from malloc, since programs such as qperf give it to free(), which rdma-core
+ * survives. After its NULL stand this mark, and the system's list, which keeps the system's devices
+ * alive.
+ */
+static struct ibv_device end_mark;
 
 struct ibv_device **make_device_list(struct device **ours, int count, struct ibv_device **theirs,
 				     int *total)
 {
-	struct device_list *list;
+	struct ibv_device **list;
 	int others = 0;
 
 	while (theirs && theirs[others])
 		others++;
-	list = heap_alloc(sizeof(*list) + (count + others + 1) * sizeof(list->devices[0]));
+	list = calloc(count + others + 3, sizeof(struct ibv_device *));
+	if (theirs && (!list || !others))
+		SYSTEM(ibv_free_device_list)(theirs);
 	if (!list) {
-		if (theirs)
-			SYSTEM(ibv_free_device_list)(theirs);
 		as_errno(out_of_memory());
 		return NULL;
 	}
-	list->theirs = theirs;
 	for (int i = 0; i < count; i++)
-		list->devices[i] = &ours[i]->ibv;
+		list[i] = &ours[i]->ibv;
 	for (int i = 0; i < others; i++)
-		list->devices[count + i] = theirs[i];
+		list[count + i] = theirs[i];
+	list[count + others + 1] = &end_mark;
+	list[count + others + 2] = others ? (struct ibv_device *)theirs : NULL;
 	if (total)
 		*total = count + others;
-	return list->devices;
+	if (view_listed)
+		view_listed();
+	return list;
 }
 
 exported struct ibv_device **ibv_get_device_list(int *total)
@@ -63,12 +69,13 @@ exported struct ibv_device **ibv_get_device_list(int *total)
 
 exported void ibv_free_device_list(struct ibv_device **devices)
 {
-	struct device_list *list =
-		devices ? container_of(devices, struct device_list, devices) : NULL;
+	struct ibv_device **end = devices;
 
-	if (list && list->theirs)
-		SYSTEM(ibv_free_device_list)(list->theirs);
-	heap_free(list);
+	while (end && *end != &end_mark)
+		end++;
+	if (end && end[1])
+		SYSTEM(ibv_free_device_list)((struct ibv_device **)end[1]);
+	free(devices);
 }
 
 exported const char *ibv_get_device_name(struct ibv_device *device)
@@ -105,6 +112,8 @@ struct ibv_context *open_context(struct ibv_device *device)
 	set_memory_ops(&context->verbs);
 	set_queue_ops(&context->verbs);
 	set_query_ops(&context->verbs);
+	if (view_opened)
+		UNCANCELLED(view_opened(container_of(device, struct device, ibv)));
 	return &context->verbs.context;
 }
 
@@ -116,6 +125,8 @@ exported struct ibv_context *ibv_open_device(struct ibv_device *device)
 exported int ibv_close_device(struct ibv_context *context)
 {
 	FORWARD(context, ibv_close_device, context);
+	if (view_closing && !to_context(context)->adapter->inherited)
+		UNCANCELLED(view_closing(container_of(context->device, struct device, ibv)));
 	return UNCANCELLED((context_close(to_context(context)), 0));
 }
 

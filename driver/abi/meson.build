@@ -4,7 +4,10 @@ abi_sources = files(
 )
 
 # These are only for programs that do not know of the driver, so only the shared object has them.
-interposer_sources = files('devnode.c', 'loader.c', 'madvise.c', 'passthrough.c')
+interposer_sources = path_hooks + files(
+  'loader.c', 'madvise.c', 'netlink.c', 'passthrough.c', 'paths.c',
+  '../sysfs/attributes.c', '../sysfs/door.c', '../sysfs/view.c',
+)
 
 abi_lib = static_library('abi', abi_sources, dependencies: driver)
 

@@ -6,7 +6,10 @@
 #define LIBIBVERBS "libibverbs.so.1"
 #define LIBMLX5 "libmlx5.so.1"
 
-/* The system's own function of that name, in libibverbs or libmlx5, or NULL. */
+/* And one that it stands in front of. */
+#define LIBMNL "libmnl.so.0"
+
+/* The system's own function of that name, in one of those, or NULL. */
 void *system_function(const char *name, void *_Atomic *cache);
 
 #define SYSTEM(name)                                           \

@@ -11,15 +11,20 @@ static struct device devices[2 * BUS_MAX_CARDS];
 static atomic_size_t device_count;
 static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER; /* guards additions */
 
+/* A modelled card is its process's own, so a child's has another GUID than the one it remembers. */
+static atomic_bool guid_inherited[ARRAY_SIZE(devices)];
+
 /* An addition that a fork interrupts is not yet counted, so the child needs only a free lock. */
-static void free_lock_in_child(void)
+static void after_fork_in_child(void)
 {
 	pthread_mutex_init(&devices_lock, NULL);
+	for (size_t i = 0; i < device_count; i++)
+		guid_inherited[i] = true;
 }
 
 __attribute__((constructor)) static void survive_fork(void)
 {
-	pthread_atfork(NULL, NULL, free_lock_in_child);
+	pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
 static void describe(struct device *device, const struct bus_card *card, unsigned int open_flags)
@@ -107,13 +112,16 @@ bool device_is_ours(const struct ibv_device *device)
 
 int device_guid(struct device *device, __be64 *guid)
 {
-	if (!device->guid) {
+	if (!device->guid || guid_inherited[device - devices]) {
 		struct adapter *adapter;
 		int error = adapter_get(device, &adapter);
 
-		if (error)
+		/* A real card is still the parent's, and its GUID the same. */
+		if (error && !device->guid)
 			return error;
-		adapter_put(adapter);
+		if (!error)
+			adapter_put(adapter);
+		guid_inherited[device - devices] = false;
 	}
 	*guid = device->guid;
 	return 0;
