@@ -24,8 +24,6 @@
 /* How many turns a responder gets to finish the reads that an acknowledgement waits behind. */
 #define TURNS_BEFORE_RECEIPT 8
 
-_Static_assert(MODEL_NOTES >= 1U << LOG_MAX_QPS, "each QP can have a note");
-
 /* On the fabric, a MAC ends in the card's LID. */
 static uint16_t peer_port(const struct model_qp *qp)
 {

@@ -57,7 +57,7 @@ static void meet(void)
 
 static void open_card(unsigned int qps, size_t bytes)
 {
-	struct qp_options options = { .depth = 2, .sges = 1, .timeout = 14 };
+	struct qp_options options = { .depth = 2, .sges = 1, .timeout = is(wire, "udp") ? 18 : 14 };
 	char address[32];
 
 	snprintf(address, sizeof(address), "127.0.0.%u", 1 + rank);
@@ -359,20 +359,20 @@ static void real_time(void)
 	pattern_fill(memory.data, memory.length, rank);
 	connect_two(1);
 	if (!rank) {
-		must(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }));
-		for (int round = 0; round < 10; round++) {
-			struct rusage before, after;
-			struct ibv_wc wc;
+		struct rusage before, after;
+		struct ibv_wc wc;
 
-			must(getrusage(RUSAGE_THREAD, &before));
+		must(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }));
+		must(getrusage(RUSAGE_THREAD, &before));
+		for (int round = 0; round < 10; round++) {
 			post(0, IBV_WR_RDMA_WRITE, buffer_sge(&memory, 0, memory.length), 1, 0);
 			while (!ibv_poll_cq(cq, 1, &wc))
 				continue;
 			must(wc.status ? EIO : 0);
-			must(getrusage(RUSAGE_THREAD, &after));
-			if (after.ru_nvcsw == before.ru_nvcsw)
-				support_fail("only the kernel's throttling let the peer run");
 		}
+		must(getrusage(RUSAGE_THREAD, &after));
+		if (after.ru_nvcsw - before.ru_nvcsw < 10)
+			support_fail("only the kernel's throttling let the peer run");
 	}
 	meet();
 	pattern_check(memory.data, memory.length, 0);

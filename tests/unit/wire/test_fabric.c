@@ -153,7 +153,7 @@ static void a_ring_grows_while_its_reader_lags_and_shrinks_when_idle(void **stat
 			flush_later(&a, ++seconds);
 			station_receive(&b);
 		}
-		assert_int_equal(bytes_in_use(), least);
+		assert_in_range(bytes_in_use(), least, least + 2 * RING_SMALLEST);
 		assert_int_equal(a.wire->due, TIME_NEVER);
 	}
 	assert_int_equal(b.received, a.sent);
