@@ -76,6 +76,17 @@ static int preload(const struct library *library)
 		      library->folders[1]);
 }
 
+/*
+ * gcc's AddressSanitizer refuses to start unless it is the first library, lest another hide its
+ * malloc(). Ours do not. The user's own options come later, and so prevail.
+ */
+static int allow_sanitized_programs(void)
+{
+	static const char option[] = "verify_asan_link_order=0";
+
+	return strstr(getenv("ASAN_OPTIONS") ?: "", option) ? 0 : prepend("ASAN_OPTIONS", option);
+}
+
 /* Libraries that were built with a sanitizer need its runtime to be loaded before all else. */
 static int preload_sanitizer(void)
 {
@@ -111,7 +122,7 @@ static int prepare(const struct cli_args *args, unsigned int kinds)
 		err = refuse(ENOMEM, "out of memory");
 	if (!err)
 		err = name_first_process();
-	return err ? err : preload_sanitizer();
+	return err ?: allow_sanitized_programs() ?: preload_sanitizer();
 }
 
 static int check_stock(const struct cli_args *args, unsigned int kinds)

@@ -99,6 +99,13 @@ void fd_close(int fd)
 		direct_call(SYS_close, fd);
 }
 
+void fd_close_beside(int kept, int fd)
+{
+	if (fd != kept && !fd_is_kept(fd) && digest(fd) == digest(kept))
+		direct_call(SYS_close, fd);
+	fd_close(kept);
+}
+
 bool fd_is_kept(int fd)
 {
 	const uint32_t kept = (unsigned int)fd < marks_end ? marks[fd] : 0;
@@ -107,12 +114,18 @@ bool fd_is_kept(int fd)
 	return kept && keeper == getpid() && kept == digest(fd);
 }
 
-static int close_span(unsigned int first, unsigned int last, int flags)
+int fd_kept_end(void)
+{
+	return (int)marks_end;
+}
+
+static int close_directly(unsigned int first, unsigned int last, int flags)
 {
 	return (int)direct_call(SYS_close_range, first, last, flags);
 }
 
-int fd_close_others(unsigned int first, unsigned int last, int flags)
+int fd_close_others(unsigned int first, unsigned int last, int flags,
+		    int (*close_span)(unsigned int first, unsigned int last, int flags))
 {
 	const unsigned int end = flags & CLOSE_RANGE_CLOEXEC ? 0 : marks_end;
 	unsigned int from = first;
@@ -138,11 +151,20 @@ static long on_close(const struct system_call *call)
 static long on_close_range(const struct system_call *call)
 {
 	return fd_close_others((unsigned int)call->argument[0], (unsigned int)call->argument[1],
-			       (int)call->argument[2]);
+			       (int)call->argument[2], close_directly);
+}
+
+static long on_dup(const struct system_call *call)
+{
+	return fd_is_kept((int)call->argument[1]) ? -EBUSY : intercept_run(call);
 }
 
 void fd_watch_calls(void)
 {
+#ifdef SYS_dup2
+	intercept_add(SYS_dup2, on_dup);
+#endif
+	intercept_add(SYS_dup3, on_dup);
 	intercept_add(SYS_close, on_close);
 	intercept_add(SYS_close_range, on_close_range);
 }

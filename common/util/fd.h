@@ -12,7 +12,7 @@
 
 #include "util/base.h"
 
-/* Takes a close-on-exec descriptor, and gives the number to use instead. Passes -1 through. */
+/* Takes a close-on-exec descriptor, and gives the number to use instead. Passes errors through. */
 int fd_keep(int fd);
 
 /* A kept duplicate of @fd; -1, with errno set, if there is no room. */
@@ -27,14 +27,21 @@ int fd_keep_beside(int fd);
 /* Closes any descriptor, but not a kept one whose number has gone to another file. Takes -1. */
 void fd_close(int fd);
 
+/* Closes @kept, from fd_keep_beside(@fd), and @fd too unless the program has done so. */
+void fd_close_beside(int kept, int fd);
+
 /* For one that libc's close() must see: stops keeping it. False if it is no longer ours. */
 bool fd_release(int fd);
 
 /* For the hooks. In the child of a fork nothing is kept. */
 bool fd_is_kept(int fd);
 
-/* As close_range(2), but for the kept descriptors. Gives 0 or a negative errno. */
-int fd_close_others(unsigned int first, unsigned int last, int flags);
+/* None is kept from this number on. */
+int fd_kept_end(void);
+
+/* As close_range(2), but for the kept descriptors: calls @close_span for what lies between them. */
+int fd_close_others(unsigned int first, unsigned int last, int flags,
+		    int (*close_span)(unsigned int first, unsigned int last, int flags));
 
 /* With effect from the next intercept_install(), raw system calls pass over them too. */
 void fd_watch_calls(void);

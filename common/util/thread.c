@@ -11,12 +11,20 @@
 #include "util/clock.h"
 #include "util/log.h"
 
+#define STACK_LEAST (256 * KIB)
 #define REAL_TIME_NAP (30 * NS_PER_US)
 
 int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument)
 {
 	sigset_t blocked, previous;
+	pthread_attr_t attributes;
+	size_t stack = 0;
 	int error;
+
+	/* The program, or `ulimit -s`, may have made the default too small. */
+	error = pthread_attr_init(&attributes) ?: pthread_attr_getstacksize(&attributes, &stack);
+	if (!error && stack < STACK_LEAST)
+		error = pthread_attr_setstacksize(&attributes, STACK_LEAST);
 
 	/* A memory fault that is blocked kills the process, whatever handler it has. */
 	sigfillset(&blocked);
@@ -24,8 +32,9 @@ int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), voi
 	sigdelset(&blocked, SIGBUS);
 
 	pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-	error = pthread_create(thread, NULL, body, argument);
+	error = error ?: pthread_create(thread, &attributes, body, argument);
 	pthread_sigmask(SIG_SETMASK, &previous, NULL);
+	pthread_attr_destroy(&attributes);
 	if (error)
 		return refuse(error, "cannot start thread %s: %s", name, strerror(error));
 	pthread_setname_np(*thread, name);

@@ -4,7 +4,7 @@ abi_sources = files(
 )
 
 # These are only for programs that do not know of the driver, so only the shared object has them.
-interposer_sources = path_hooks + files(
+interposer_sources = libc_hooks + files(
   'loader.c', 'madvise.c', 'netlink.c', 'passthrough.c', 'paths.c',
   '../sysfs/attributes.c', '../sysfs/door.c', '../sysfs/view.c',
 )
@@ -15,7 +15,8 @@ libbareverbs = shared_library('bareverbs', interposer_sources,
   link_whole: abi_lib,
   dependencies: driver,
   # It owns threads and a signal handler, so it must outlive any dlclose(). It calls itself directly.
-  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
+  # Binding a symbol at its first use would take kilobytes of the caller's stack.
+  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions', '-Wl,-z,now'],
   version: meson.project_version(),
   soversion: 0,
   install: true,

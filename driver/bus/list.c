@@ -7,6 +7,7 @@
 #include "bus/bus.h"
 #include "bus/sysfs.h"
 #include "util/env.h"
+#include "util/heap.h"
 #include "util/log.h"
 
 #define DEVICE_VARIABLE "BAREVERBS_DEVICE"
@@ -57,12 +58,16 @@ static int list_named(struct bus_card *cards, const char *names)
 
 static int list_bound(struct bus_card *cards)
 {
-	struct sysfs_function found[BUS_MAX_CARDS];
-	size_t total = sysfs_list(SYSFS_VFIO_DRIVER, found, BUS_MAX_CARDS);
+	struct sysfs_function *found = heap_array(BUS_MAX_CARDS, sizeof(*found));
+	size_t total;
 	int count = 0;
 
+	if (!found)
+		return refuse(ENOMEM, "out of memory");
+	total = sysfs_list(SYSFS_VFIO_DRIVER, found, BUS_MAX_CARDS);
 	for (size_t i = 0; i < total; i++)
 		count = add_card(cards, count, &bus_vfio, &found[i].pci);
+	heap_free(found);
 	return count;
 }
 

@@ -12,6 +12,7 @@
 #include "bus/bus.h"
 #include "bus/diagnose.h"
 #include "bus/sysfs.h"
+#include "util/fd.h"
 #include "util/log.h"
 
 #define CONTAINER_PATH "/dev/vfio/vfio"
@@ -52,7 +53,7 @@ static int refuse_to(const struct vfio *vfio, int error, const char *action)
 
 static int open_container(struct vfio *vfio)
 {
-	vfio->container = open(CONTAINER_PATH, O_RDWR | O_CLOEXEC);
+	vfio->container = fd_keep(open(CONTAINER_PATH, O_RDWR | O_CLOEXEC));
 	if (vfio->container < 0)
 		return refuse_to(vfio, -errno, "open " CONTAINER_PATH);
 	if (control(vfio->container, VFIO_GET_API_VERSION, NULL) != VFIO_API_VERSION)
@@ -71,7 +72,7 @@ static int open_group(struct vfio *vfio)
 	if (error)
 		return refuse_to(vfio, error, "find its IOMMU group");
 	snprintf(path, sizeof(path), "/dev/vfio/%s", number);
-	vfio->group = open(path, O_RDWR | O_CLOEXEC);
+	vfio->group = fd_keep(open(path, O_RDWR | O_CLOEXEC));
 	if (vfio->group < 0 && errno == EBUSY)
 		return refuse(EBUSY, "%s: %s is in use; an IOMMU group has one owner at a time",
 			      address, path);
@@ -122,7 +123,7 @@ static int read_iommu(struct vfio *vfio)
 {
 	union {
 		struct vfio_iommu_type1_info info;
-		uint8_t bytes[8 * KIB];
+		uint8_t bytes[2 * KIB];
 	} reply = { .bytes = { 0 } };
 	const size_t last = sizeof(reply) - sizeof(struct vfio_iommu_type1_info_cap_iova_range);
 	struct vfio_iommu_type1_info_dma_avail capability;
@@ -163,7 +164,7 @@ static int open_device(struct vfio *vfio)
 	/* The kernel resets the function here, and sets close-on-exec itself. */
 	if (fd < 0)
 		return refuse_to(vfio, fd, "open the device");
-	vfio->device = fd;
+	fd = vfio->device = fd_keep(fd);
 	error = control(fd, VFIO_DEVICE_GET_INFO, &info);
 	if (!error)
 		error = control(fd, VFIO_DEVICE_GET_REGION_INFO, &config);
@@ -251,7 +252,7 @@ static int connect_notice(struct vfio *vfio, uint32_t index, int *fd)
 		return 0;
 	if (count < 0)
 		return refuse_to(vfio, count, "query its notices");
-	*fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	*fd = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	error = *fd < 0 ? -errno : set_irqs(vfio, index, 0, 1, *fd);
 	return error ? refuse_to(vfio, error, "ask for the kernel's notices") : 0;
 }
@@ -265,7 +266,7 @@ static int connect_notices(struct vfio *vfio)
 
 static void close_once(int *fd)
 {
-	if (*fd >= 0)
+	if (fd_release(*fd))
 		close(*fd);
 	*fd = -1;
 }

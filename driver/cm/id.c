@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cm/connection.h"
+#include "util/fd.h"
 #include "util/heap.h"
 
 /* librdmacm keeps a handle in an int. */
@@ -47,8 +48,10 @@ int cm_channel_create(void)
 	/* The program may have closed an earlier one itself. */
 	if (cm_channel_find(channel->fd))
 		cm_channel_destroy(cm_channel_find(channel->fd));
-	if (!table_insert(&channels, channel->fd, channel))
+	if (!table_insert(&channels, channel->fd, channel)) {
+		channel->own_fd = fd_keep_beside(channel->fd);
 		return channel->fd;
+	}
 	close(channel->fd);
 	heap_free(channel);
 	return out_of_memory();
@@ -57,7 +60,11 @@ int cm_channel_create(void)
 void cm_channel_destroy(struct cm_channel *channel)
 {
 	table_remove(&channels, channel->fd);
-	channel->fd = -1;
+	if (channel->own_fd == channel->fd)
+		fd_release(channel->fd);
+	else
+		fd_close(channel->own_fd);
+	channel->fd = channel->own_fd = -1;
 	while (!cm_channel_inherited(channel) && !list_empty(&channel->ids))
 		cm_id_destroy(list_first(&channel->ids, struct cm_id, link));
 	heap_free(channel);
@@ -66,7 +73,7 @@ void cm_channel_destroy(struct cm_channel *channel)
 static void enqueue(struct cm_channel *channel, struct cm_event *event)
 {
 	list_append(&channel->events, &event->in_channel);
-	eventfd_write(channel->fd, 1);
+	eventfd_write(channel->own_fd, 1);
 }
 
 static void dequeue(struct cm_event *event)
@@ -77,7 +84,7 @@ static void dequeue(struct cm_event *event)
 
 	list_remove(&event->in_channel);
 	if (list_empty(&channel->events))
-		preadv2(channel->fd, &into, 1, -1, RWF_NOWAIT);
+		preadv2(channel->own_fd, &into, 1, -1, RWF_NOWAIT);
 }
 
 void cm_event_withdraw(struct cm_event *event)
@@ -112,7 +119,7 @@ bool cm_channel_take(struct cm_channel *channel, bool has_read, struct rdma_ucm_
 		join_channel(event->request, channel);
 	cm_event_withdraw(event);
 	if (has_read && !list_empty(&channel->events))
-		eventfd_write(channel->fd, 1);
+		eventfd_write(channel->own_fd, 1);
 	return true;
 }
 

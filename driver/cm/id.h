@@ -52,7 +52,8 @@ enum cm_id_state {
 };
 
 struct cm_channel {
-	int fd;
+	int fd; /* the program's, which it may close and reuse at any time */
+	int own_fd; /* the same file, from fd_keep_beside() */
 	unsigned int forks; /* how many lay behind the process that opened it */
 	struct list ids, events;
 };

@@ -110,7 +110,8 @@ static const struct group groups[] = {
 	{ PRM_CAP_ROCE, PLACE(roce), prm_field_cmd_hca_cap__roce, choose_roce },
 };
 
-static int query(struct hca *hca, const struct group *group, bool current)
+/* This and change() each have 4 KiB on the stack, which must never add up. */
+static never_inline int query(struct hca *hca, const struct group *group, bool current)
 {
 	struct hca_caps *caps = current ? &hca->caps : &hca->max_caps;
 	struct prm_query_hca_cap_in in = { 0 };
@@ -125,20 +126,20 @@ static int query(struct hca *hca, const struct group *group, bool current)
 	return error;
 }
 
-static int negotiate(struct hca *hca, const struct group *group)
+static never_inline int change(struct hca *hca, const struct group *group)
 {
 	struct prm_set_hca_cap_in in = { 0 };
 	struct prm_set_hca_cap_out out;
 	void *wanted = prm_bytes(set_hca_cap_in, &in, capability);
-	int error = query(hca, group, true);
 
-	if (!error)
-		error = query(hca, group, false);
-	if (error)
-		return error;
 	memcpy(wanted, (uint8_t *)&hca->caps + group->offset, group->size);
 	hca_set_op_mod(&in, group->id << 1);
 	return group->choose(hca, wanted) ? hca_run(hca, SET_HCA_CAP, &in, &out) : 0;
+}
+
+static int negotiate(struct hca *hca, const struct group *group)
+{
+	return query(hca, group, true) ?: query(hca, group, false) ?: change(hca, group);
 }
 
 static int read_current(struct hca *hca, const struct group *group)

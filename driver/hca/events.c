@@ -14,6 +14,7 @@
 #include "hca/eq_window.h"
 #include "hca/health.h"
 #include "hca/worker.h"
+#include "util/fd.h"
 #include "util/heap.h"
 #include "util/log.h"
 #include "util/thread.h"
@@ -244,7 +245,7 @@ static int release(struct hca *hca)
 	else if (events->async.window)
 		eq_window_destroy(&events->async, true);
 	if (events->notice >= 0)
-		close(events->notice);
+		fd_close(events->notice);
 	pthread_mutex_destroy(&events->lock);
 	pthread_mutex_destroy(&events->create_lock);
 	heap_free(events);
@@ -256,7 +257,7 @@ static int set_up(struct hca *hca, struct events *events)
 {
 	int error;
 
-	events->notice = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	events->notice = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (events->notice < 0)
 		return refuse(errno, "cannot make an eventfd: %s", strerror(errno));
 	error = hca_vector_alloc(hca, &events->vector, &events->interrupt);
@@ -296,6 +297,6 @@ int events_stop(struct hca *hca)
 
 void events_abandon(struct hca *hca)
 {
-	close(hca->events->notice);
+	fd_close(hca->events->notice);
 	hca->events->notice = -1;
 }

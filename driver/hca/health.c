@@ -11,6 +11,7 @@
 
 #include "hca/cancel.h"
 #include "prm/print.h"
+#include "util/fd.h"
 #include "util/heap.h"
 #include "util/log.h"
 
@@ -221,7 +222,7 @@ int health_create(struct hca *hca)
 
 	if (!health)
 		return refuse(ENOMEM, "out of memory");
-	health->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	health->alarm = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (health->alarm < 0) {
 		int error = errno;
 
@@ -239,7 +240,7 @@ int health_destroy(struct hca *hca)
 	struct health *health = hca->health;
 	int error = health->needs_reset ? bus_reset(hca->bus) : 0;
 
-	close(health->alarm);
+	fd_close(health->alarm);
 	pthread_mutex_destroy(&health->lock);
 	heap_free(health);
 	hca->health = NULL;
@@ -248,5 +249,5 @@ int health_destroy(struct hca *hca)
 
 void health_abandon(struct hca *hca)
 {
-	close(hca->health->alarm);
+	fd_close(hca->health->alarm);
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "hca/cancel.h"
+#include "util/fd.h"
 #include "util/heap.h"
 #include "util/log.h"
 
@@ -39,13 +40,13 @@ static int claim(struct hca *hca, int fd, unsigned int *result)
 int hca_vector_alloc(struct hca *hca, unsigned int *vector, int *result)
 {
 	hold_cancellation();
-	int error, fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	int error, fd = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 
 	if (fd < 0)
 		return refuse(errno, "cannot make an eventfd: %s", strerror(errno));
 	error = claim(hca, fd, vector);
 	if (error)
-		close(fd);
+		fd_close(fd);
 	else
 		*result = fd;
 	return error;
@@ -56,7 +57,7 @@ static void close_vector(struct hca *hca, unsigned int vector)
 	int fd = atomic_exchange(&hca->vectors->eventfd[vector], UNUSED);
 
 	if (fd != UNUSED)
-		close(fd);
+		fd_close(fd);
 }
 
 void hca_vector_free(struct hca *hca, unsigned int vector)

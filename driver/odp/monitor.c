@@ -18,6 +18,7 @@
 #include "odp/run.h"
 #include "odp/settings.h"
 #include "util/clock.h"
+#include "util/fd.h"
 #include "util/log.h"
 #include "util/thread.h"
 
@@ -150,7 +151,7 @@ static void *monitor_main(void *start)
 static void close_stop(void)
 {
 	if (monitor.stop >= 0)
-		close(monitor.stop);
+		fd_close(monitor.stop);
 	monitor.stop = -1;
 }
 
@@ -197,7 +198,7 @@ static int start_monitor(void)
 		return error;
 	runs_reset(settings.budget);
 	monitor.manual = settings.manual;
-	monitor.stop = eventfd(0, EFD_CLOEXEC);
+	monitor.stop = fd_keep(eventfd(0, EFD_CLOEXEC));
 	if (monitor.stop < 0)
 		return refuse(errno, "cannot make an eventfd: %s", strerror(errno));
 	error = start_thread();
@@ -247,7 +248,7 @@ int pager_probe(void)
 		return 0;
 	opened = odp_settings_read(&settings) ?: maps_open();
 	if (opened >= 0 && !settings.manual) {
-		close(opened);
+		fd_close(opened);
 		opened = uffd_open(true);
 		if (opened == -EOPNOTSUPP)
 			return refuse(
@@ -258,7 +259,7 @@ int pager_probe(void)
 	}
 	if (opened < 0)
 		return opened;
-	close(opened);
+	fd_close(opened);
 	return 0;
 }
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "odp/card.h"
+#include "util/fd.h"
 #include "util/heap.h"
 #include "util/log.h"
 #include "util/thread.h"
@@ -121,14 +122,14 @@ static void destroy_backlog(struct odp *odp)
 
 static int open_wake(struct odp *odp)
 {
-	odp->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	odp->wake = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	return odp->wake < 0 ? refuse(errno, "cannot make an eventfd: %s", strerror(errno)) : 0;
 }
 
 static void close_wake(struct odp *odp)
 {
 	if (odp->wake >= 0)
-		close(odp->wake);
+		fd_close(odp->wake);
 	odp->wake = -1;
 }
 

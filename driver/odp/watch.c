@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "odp/run.h"
+#include "util/fd.h"
 #include "util/log.h"
 
 static struct {
@@ -26,13 +27,13 @@ static struct {
 
 int watch_open(bool manual)
 {
-	int opened = watch.maps = maps_open();
+	int opened = watch.maps = fd_keep(maps_open());
 
 	watch.manual = manual;
 	if (opened >= 0 && !manual)
-		opened = watch.silent = uffd_open(true);
+		opened = watch.silent = fd_keep(uffd_open(true));
 	while (opened >= 0 && !manual && watch.opened < WATCHERS) {
-		opened = watch.watcher[watch.opened].uffd = uffd_open(false);
+		opened = watch.watcher[watch.opened].uffd = fd_keep(uffd_open(false));
 		watch_expire(watch.opened);
 		watch.opened += opened >= 0;
 	}
@@ -45,11 +46,11 @@ int watch_open(bool manual)
 void watch_close(void)
 {
 	while (watch.opened)
-		close(watch.watcher[--watch.opened].uffd);
+		fd_close(watch.watcher[--watch.opened].uffd);
 	if (watch.silent >= 0)
-		close(watch.silent);
+		fd_close(watch.silent);
 	if (watch.maps >= 0)
-		close(watch.maps);
+		fd_close(watch.maps);
 	watch.silent = watch.maps = -1;
 }
 

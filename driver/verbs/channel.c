@@ -28,7 +28,7 @@ int channel_create(struct context *context, struct channel **result)
 		return error;
 	}
 	channel->ibv.context = &context->verbs.context;
-	channel->ibv.fd = channel->queue.fd;
+	channel->ibv.fd = channel->queue.programs_fd;
 	object_add(&channel->object, context, &channel_type);
 	*result = channel;
 	return 0;

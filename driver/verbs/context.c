@@ -22,7 +22,7 @@ static void describe(struct context *context, struct device *device)
 	ibv->abi_compat = __VERBS_ABI_IS_EXTENDED;
 	ibv->device = &device->ibv;
 	ibv->cmd_fd = -1;
-	ibv->async_fd = context->async.fd;
+	ibv->async_fd = context->async.programs_fd;
 	ibv->num_comp_vectors = (int)hca_comp_vectors(context->hca);
 	pthread_mutex_init(&ibv->mutex, NULL);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "bus/diagnose.h"
+#include "util/heap.h"
 #include "verbs/adapter.h"
 
 /* A card has one device for each set of open flags. */
@@ -71,15 +72,12 @@ static int intern(const struct bus_card *card, unsigned int open_flags, struct d
 
 int device_list(unsigned int open_flags, struct device *found[BUS_MAX_CARDS])
 {
-	struct bus_card cards[BUS_MAX_CARDS];
-	int count = bus_list(cards);
+	struct bus_card *cards = heap_array(BUS_MAX_CARDS, sizeof(*cards));
+	int count = cards ? bus_list(cards) : refuse(ENOMEM, "out of memory");
 
-	for (int i = 0; i < count; i++) {
-		int error = intern(&cards[i], open_flags, &found[i]);
-
-		if (error)
-			return error;
-	}
+	for (int i = 0; i < count; i++)
+		count = intern(&cards[i], open_flags, &found[i]) ?: count;
+	heap_free(cards);
 	return count;
 }
 

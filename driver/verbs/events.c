@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "util/clock.h"
+#include "util/fd.h"
 #include "verbs/context.h"
 
 #define ACK_TIMEOUT_S 5
@@ -16,7 +17,8 @@
 int event_queue_init(struct event_queue *queue)
 {
 	list_init(&queue->pending);
-	queue->fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+	queue->programs_fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+	queue->fd = fd_keep_beside(queue->programs_fd);
 	if (queue->fd < 0) {
 		int error = errno;
 
@@ -27,7 +29,7 @@ int event_queue_init(struct event_queue *queue)
 
 void event_queue_release(struct event_queue *queue)
 {
-	close(queue->fd);
+	fd_close_beside(queue->fd, queue->programs_fd);
 }
 
 /* A slot with more to deliver goes to the back, so alternating events keep their order. */

@@ -12,6 +12,7 @@ struct context;
 
 struct event_queue {
 	int fd; /* a semaphore: one count for each event */
+	int programs_fd; /* the same, by a number that the program may close */
 	struct list pending;
 };
 

@@ -9,7 +9,10 @@
 #include <stdatomic.h>
 
 #include "frontends/preload/next.h"
+#include "util/fd.h"
+#include "util/file.h"
 #include "util/heap.h"
+#include "util/log.h"
 #include "util/tree.h"
 
 /* Past the end of the file, where an access raises SIGBUS. */
@@ -34,7 +37,13 @@ static int create_file(struct host *host)
 {
 	int error;
 
-	file = memfd_create("bareverbs-bar", MFD_CLOEXEC);
+	if (!file_size_allows(MODEL_BAR_SIZE)) {
+		log_line("the emulated /dev/vfio keeps the card's registers in a file of %zu MiB; "
+			 "raise `ulimit -f`",
+			 MODEL_BAR_SIZE / MIB);
+		return -EFBIG;
+	}
+	file = fd_keep(memfd_create("bareverbs-bar", MFD_CLOEXEC));
 	if (file < 0)
 		return -errno;
 	shadow = ftruncate(file, MODEL_BAR_SIZE)
@@ -56,8 +65,7 @@ static void close_file(void)
 {
 	if (shadow)
 		next(munmap)(shadow, MODEL_BAR_SIZE);
-	if (file >= 0)
-		next(close)(file);
+	fd_close(file);
 	shadow = NULL;
 	file = -1;
 }

@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 
 #include "frontends/preload/next.h"
+#include "util/fd.h"
 
 #define FILE_LIMIT 256
 
@@ -72,7 +73,7 @@ int file_create(enum file_kind kind, int flags)
 	pipe_filesystem = status.st_dev;
 	slot->kind = kind;
 	slot->inherited = false;
-	slot->watch = ends[1];
+	slot->watch = fd_keep(ends[1]);
 	slot->identity = status.st_ino;
 	live_files++;
 	return ends[0];
@@ -87,7 +88,7 @@ static bool still_open(const struct slot *slot)
 		return false;
 	if (poll(&watch, 1, 0) != 1)
 		return true;
-	next(close)(slot->watch);
+	fd_close(slot->watch);
 	return false;
 }
 

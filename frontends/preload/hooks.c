@@ -6,6 +6,7 @@
 #include "frontends/preload/bar.h"
 #include "frontends/preload/next.h"
 #include "frontends/preload/vfio.h"
+#include "hooks/descriptors.h"
 #include "hooks/export.h"
 
 static ssize_t with_errno(ssize_t result)
@@ -16,16 +17,15 @@ static ssize_t with_errno(ssize_t result)
 	return -1;
 }
 
-static int hook_close(int fd)
+int hook_closing(int fd, int (*next_close)(int fd))
 {
 	bool ours = file_find(fd).kind != FILE_NONE;
-	int result = next(close)(fd);
+	int result = next_close(fd);
 
 	if (ours)
 		vfio_collect();
 	return result;
 }
-EXPORT(hook_close, close);
 
 static int hook_ioctl(int fd, unsigned long request, ...)
 {

@@ -6,6 +6,7 @@
 #include "frontends/preload/device.h"
 #include "frontends/preload/next.h"
 #include "util/eventfd.h"
+#include "util/fd.h"
 
 struct trigger {
 	bool connected;
@@ -53,7 +54,7 @@ static void unhook(struct host *host, uint32_t index, uint32_t line)
 	if (host && index == VFIO_PCI_MSIX_IRQ_INDEX)
 		host_set_interrupt(host, line, -1);
 	trigger->connected = false;
-	next(close)(trigger->fd);
+	fd_close(trigger->fd);
 }
 
 static void unhook_all(struct host *host, uint32_t index)
@@ -79,7 +80,7 @@ static int hook(struct host *host, uint32_t index, uint32_t line, int fd)
 		unhook(host, index, line);
 		return 0;
 	}
-	copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	copy = fd_keep_copy(fd);
 	if (copy < 0)
 		return -errno;
 	if (!is_eventfd(copy))
@@ -87,7 +88,7 @@ static int hook(struct host *host, uint32_t index, uint32_t line, int fd)
 	else if (index == VFIO_PCI_MSIX_IRQ_INDEX)
 		error = host_set_interrupt(host, line, copy);
 	if (error) {
-		next(close)(copy);
+		fd_close(copy);
 		return error;
 	}
 	unhook(NULL, index, line);

@@ -184,7 +184,7 @@ int host_open(const struct host_settings *settings, struct host **result)
 	error = guard_install();
 	if (!error)
 		error = host_open_stats(host, settings->stats);
-	if (!error && settings->pcap[0])
+	if (!error && settings->pcap)
 		error = capture_open(settings->pcap, host->config.link, &host->capture);
 	if (!error)
 		error = open_wire(host, settings);

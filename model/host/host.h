@@ -17,7 +17,7 @@ struct host_settings {
 	bool quiet; /* as in struct model_config; no variable sets it */
 	char fabric[65]; /* "" is the default switch */
 	char netdev[80]; /* an interface, or one of its addresses; "" for none */
-	char pcap[4096], stats[4096]; /* files; "" for none */
+	const char *pcap, *stats; /* files, or NULL; they lie in the environment */
 };
 
 /* From BAREVERBS_LINK, _FAULT, _FABRIC, _NETDEV, _PCAP and _STATS. Refuses with a message. */

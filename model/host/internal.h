@@ -95,7 +95,7 @@ int host_start_pinning(struct host *host);
 /* host.c */
 wire_sink host_deliver;
 
-/* stats.c. @path may be empty. */
+/* stats.c. @path may be NULL. */
 int host_open_stats(struct host *host, const char *path);
 
 /* Between these two, the host's counters are written if the process exits. */

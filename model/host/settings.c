@@ -56,10 +56,10 @@ int host_settings_read(struct host_settings *settings)
 	const char *faults = env_text("BAREVERBS_FAULT");
 
 	memset(settings, 0, sizeof(*settings));
+	settings->pcap = env_text("BAREVERBS_PCAP");
+	settings->stats = env_text("BAREVERBS_STATS");
 	return READ_TEXT("BAREVERBS_FABRIC", settings->fabric) ?:
 	       READ_TEXT("BAREVERBS_NETDEV", settings->netdev) ?:
-	       READ_TEXT("BAREVERBS_PCAP", settings->pcap) ?:
-	       READ_TEXT("BAREVERBS_STATS", settings->stats) ?:
 	       read_link(settings) ?:
 	       faults ? faults_parse(faults, &settings->faults) : 0;
 }

@@ -60,7 +60,7 @@ int host_open_stats(struct host *host, const char *path)
 	const uint64_t deadline = clock_now() + READER_PATIENCE_S * NS_PER_S;
 	int fd;
 
-	if (!path[0])
+	if (!path)
 		return 0;
 	while ((fd = sys_open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0666)) < 0) {
 		if (errno != ENXIO)

@@ -103,7 +103,7 @@ static int take_address(struct netdev *netdev, const uint8_t gid[16])
 		return error;
 	}
 	tune(netdev, fd);
-	taken->fd = fd;
+	taken->fd = fd_keep(fd);
 	taken->ipv4 = inet_is_ipv4(gid);
 	memcpy(taken->gid, gid, sizeof(taken->gid));
 	netdev->socket_count++;

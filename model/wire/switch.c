@@ -150,7 +150,7 @@ static int try_open(const struct path *prefix, struct switch_member *member)
 
 	if (count < 0)
 		return count;
-	member->fd = count ? open_existing(member->path) : create_file(prefix, member);
+	member->fd = fd_keep(count ? open_existing(member->path) : create_file(prefix, member));
 	if (member->fd < 0)
 		return !count ? member->fd : errno == ENOENT ? -EAGAIN : -errno;
 	if (flock(member->fd, LOCK_SH | LOCK_NB) || fstat(member->fd, &status) ||
@@ -237,7 +237,7 @@ int switch_fd(struct switch_member *member)
 {
 	if (likely(is_the_file(member, member->fd)))
 		return member->fd;
-	member->fd = open_existing(member->path);
+	member->fd = fd_keep(open_existing(member->path));
 	if (!is_the_file(member, member->fd)) {
 		sys_close(member->fd);
 		member->fd = -1;

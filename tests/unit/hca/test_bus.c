@@ -12,7 +12,7 @@
 #include "tests/unit/hca/lab.h"
 #include "util/rng.h"
 
-#define MOST_DESCRIPTORS 256
+#define MOST_DESCRIPTORS 2048
 
 /* The emulation has a descriptor of its own for each of the container, group and device. */
 #define EMULATION_FILES 3

@@ -10,6 +10,14 @@
 #include "tests/unit/wire/testing.h"
 #include "util/heap.h"
 
+static const char *path_of(int fd)
+{
+	static char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return path;
+}
+
 static struct host_settings settings;
 
 static int setup(void **state)
@@ -91,10 +99,10 @@ static void nothing_leaks_from_a_close_or_a_failed_open(void **state)
 	assert_int_equal(host_dma_map(host, 0, &settings, 1, HOST_DMA_READ), 0);
 	host_close(host);
 
-	strcpy(settings.stats, "/dev/null");
-	strcpy(settings.pcap, "/dev/null/capture");
+	settings.stats = "/dev/null";
+	settings.pcap = "/dev/null/capture";
 	assert_refusal(host_open(&settings, &host), ENOTDIR, "capture");
-	strcpy(settings.stats, "/dev/null/counters");
+	settings.stats = "/dev/null/counters";
 	assert_refusal(host_open(&settings, &host), ENOTDIR, "counters");
 	assert_int_equal(count_matches("/proc/self/fd/*"), descriptors);
 }
@@ -106,7 +114,7 @@ static void counters_are_written_once_at_close_or_at_exit(void **state)
 	int lines = 0;
 	pid_t child;
 
-	snprintf(settings.stats, sizeof(settings.stats), "/proc/self/fd/%d", fd);
+	settings.stats = path_of(fd);
 	fflush(NULL);
 	child = fork();
 	if (!child) {
@@ -157,7 +165,7 @@ static void a_packet_reaches_a_card_that_nobody_polls(void **state)
 	struct model_route route = { 0 };
 	struct host *host;
 
-	snprintf(settings.pcap, sizeof(settings.pcap), "/proc/self/fd/%d", fd);
+	settings.pcap = path_of(fd);
 	host = open_host();
 	assert_int_equal(fabric_open(settings.fabric, &peer.config, &peer.wire), 0);
 	assert_int_equal(fabric_lids(peer.wire, &route.dlid, 1), 1);
