@@ -10,7 +10,7 @@
 #include "prm/prm.h"
 #include "util/log.h"
 
-#define CARD_GIDS 16
+#define CARD_GIDS MODEL_GIDS
 #define CARD_PKEYS 128
 #define CARD_TIMER_KHZ 1000000 /* one tick is one nanosecond of model_progress() */
 
@@ -31,6 +31,10 @@ struct card_port {
 	uint32_t qkey_violations, pkey_violations;
 };
 
+struct card_traffic {
+	uint64_t packets, bytes;
+};
+
 struct model {
 	struct model_config config;
 	const struct model_ops *ops;
@@ -40,6 +44,7 @@ struct model {
 	bool running; /* initialized, healthy and bus master: the engine may work */
 	bool holds_receipts; /* completions that wait for engine_release_receipts() */
 	struct model_counters counters;
+	struct card_traffic multicast_sent, multicast_received; /* a part of those */
 	struct card_port port;
 	struct prm_cmd_hca_cap caps; /* the current ones, as are the next three */
 	struct prm_atomic_caps atomic_caps;

@@ -50,6 +50,7 @@ void engine_reset(struct model *model)
 	struct engine *engine = model->engine;
 	void *page;
 
+	groups_reset(model);
 	registry_clear(&engine->owners, owner_forget);
 	registry_clear(&engine->srqs, owner_forget);
 	registry_clear(&engine->cqs, model_cq_forget);
@@ -87,6 +88,9 @@ static void describe_queues(struct prm_cmd_hca_cap *caps)
 	prm_set(cmd_hca_cap, caps, umr_fence, UMR_FENCE_SMALL);
 	prm_set(cmd_hca_cap, caps, qkv, 1);
 	prm_set(cmd_hca_cap, caps, pkv, 1);
+	prm_set(cmd_hca_cap, caps, log_max_mcg, LOG_MAX_GROUPS);
+	prm_set(cmd_hca_cap, caps, max_qp_mcg, MAX_GROUP_MEMBERS);
+	prm_set(cmd_hca_cap, caps, block_lb_mc, 1);
 
 	prm_set(cmd_hca_cap, caps, log_max_srq, LOG_MAX_SRQS);
 	prm_set(cmd_hca_cap, caps, log_max_rmp, LOG_MAX_SRQS);
@@ -165,6 +169,8 @@ static const struct command_handler handlers[] = {
 	HANDLER(SQERR2RTS_QP, sqerr2rts_qp, handle_modify_qp),
 	HANDLER(2ERR_QP, qp_2err, handle_qp_to_error),
 	HANDLER(2RST_QP, qp_2rst, handle_qp_to_reset),
+	HANDLER(ATTACH_TO_MCG, attach_to_mcg, handle_attach_to_group),
+	HANDLER(DETACH_FROM_MCG, detach_from_mcg, handle_detach_from_group),
 	HANDLER(CREATE_RMP, create_rmp, handle_create_srq),
 	HANDLER(MODIFY_RMP, modify_rmp, handle_modify_srq),
 	HANDLER(QUERY_RMP, query_rmp, handle_query_srq),

@@ -14,6 +14,7 @@
 #define MODEL_BAR_SIZE (32 * MIB)
 #define MODEL_CONFIG_SIZE 4096
 #define MODEL_VECTORS 16
+#define MODEL_GIDS 16
 
 /* The longest packet, from its base transport header to the end of its padded payload. */
 #define MODEL_PACKET_MAX (4096 + 64)
@@ -22,7 +23,7 @@ enum model_link { MODEL_LINK_IB, MODEL_LINK_ROCE };
 
 struct model_config {
 	enum model_link link;
-	uint16_t lid;
+	uint16_t lid, sm_lid; /* the second is that of the subnet administrator, or 0 */
 	uint64_t guid;
 	uint8_t mac[6];
 	unsigned int mtu; /* the most payload that the link carries: 256 to 4096 */
@@ -94,6 +95,15 @@ struct model_ops {
 	/* Optional. Sees each packet that the port sends to itself, bypassing the wire. */
 	void (*looped)(void *opaque, const struct model_route *route, const void *packet,
 		       size_t length);
+
+	/* Optional. The port starts or stops taking a multicast group's packets. 0, or -errno. */
+	int (*subscribe)(void *opaque, const uint8_t gid[16], bool on);
+
+	/* Optional. RoCE address @index of the port is now @gid, which is zero for none. */
+	void (*address_set)(void *opaque, unsigned int index, const uint8_t gid[16]);
+
+	/* Optional. For the subnet administrator: whether the fabric has a port with @lid. */
+	bool (*has_port)(void *opaque, uint16_t lid);
 
 	/* The driver broke a rule of the hardware. */
 	void (*violation)(void *opaque, const char *words);

@@ -120,8 +120,7 @@ static void describe_port(const struct model *model, struct prm_cmd_hca_cap *cap
 	prm_set(cmd_hca_cap, caps, fl_rc_qp_when_roce_disabled, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_link_up, 1);
 
-	/* There is no multicast, so none loops back. */
-	prm_set(cmd_hca_cap, caps, block_lb_mc, 1);
+	prm_set(cmd_hca_cap, caps, vport_counters, 1);
 
 	/* Both sizes are logarithms, counted from the smallest table. */
 	prm_set(cmd_hca_cap, caps, gid_table_size, log2_down(CARD_GIDS / 8));

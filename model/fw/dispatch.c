@@ -5,9 +5,9 @@
 #include "prm/print.h"
 
 static const struct firmware_command *const tables[] = {
-	objects_commands,   fw_pages_commands, fw_function_commands,
-	fw_caps_commands,   fw_eq_commands,    vport_commands,
-	registers_commands, mad_commands,      xrc_commands,
+	objects_commands, fw_pages_commands, fw_function_commands, fw_caps_commands,
+	fw_eq_commands,	  vport_commands,    registers_commands,   mad_commands,
+	xrc_commands,	  counters_commands,
 };
 
 /* The commands that make contexts, and so wait while firmware is short of pages. */

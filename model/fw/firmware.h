@@ -265,6 +265,7 @@ bool fw_eq_crowded(struct model *model, enum prm_event type);
 #define PORT_SUBNET_PREFIX UINT64_C(0xfe80000000000000)
 enum { PORT_NUMBER = 1, PORT_SUBNET_TIMEOUT = 18, PORT_WIDTH_4X = 2, PORT_VL0_ONLY = 1 };
 extern const struct firmware_command vport_commands[], registers_commands[], mad_commands[];
+extern const struct firmware_command counters_commands[];
 void fw_port_reset(struct model *model);
 void fw_port_start(struct model *model);
 void fw_port_progress(struct model *model);

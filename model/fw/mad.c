@@ -55,6 +55,7 @@ static int port_info(const struct model *model, uint32_t port, struct smp *reply
 	reply->data.port = (struct smp_port_info){
 		.subnet_prefix = htobe64(PORT_SUBNET_PREFIX),
 		.lid = htobe16(fw_port_lid(model)),
+		.sm_lid = htobe16(fw_port_lid(model) ? model->config.sm_lid : 0),
 		.capabilities = htobe32(fw_port_capabilities(model)),
 		.port = PORT_NUMBER,
 		.width_enabled = PORT_WIDTH_4X,

@@ -23,6 +23,8 @@ void fw_port_reset(struct model *model)
 		.description = "bareverbs model of a ConnectX-6 Dx",
 	};
 	model->port = (struct card_port){ .pkeys = { DEFAULT_PKEY } };
+	for (unsigned int i = 0; model->ops->address_set && i < CARD_GIDS; i++)
+		model->ops->address_set(model->opaque, i, model->port.gids[i].gid);
 	if (model->config.link == MODEL_LINK_IB) {
 		model->port.lid = model->config.lid;
 		first->valid = true;

@@ -50,6 +50,7 @@ static int query_hca_vport_context(struct model *model, struct command *command)
 	prm_set(hca_vport_context, context, cap_mask1, fw_port_capabilities(model));
 	prm_set(hca_vport_context, context, cap_mask1_field_select, SERVICES);
 	prm_set(hca_vport_context, context, lid, fw_port_lid(model));
+	prm_set(hca_vport_context, context, sm_lid, fw_port_lid(model) ? model->config.sm_lid : 0);
 	prm_set(hca_vport_context, context, subnet_timeout, PORT_SUBNET_TIMEOUT);
 	prm_set(hca_vport_context, context, qkey_violation_counter,
 		min_u64(model->port.qkey_violations, UINT16_MAX));
@@ -239,9 +240,12 @@ static int set_roce_address(struct model *model, struct command *command)
 	gid.valid = memcmp(gid.gid, empty.gid, GID_BYTES) != 0;
 	if (!status && gid.valid)
 		status = check_address(model, address, &gid);
-	if (!status)
-		model->port.gids[index] = gid.valid ? gid : empty;
-	return status;
+	if (status)
+		return status;
+	model->port.gids[index] = gid.valid ? gid : empty;
+	if (model->ops->address_set)
+		model->ops->address_set(model->opaque, index, gid.gid);
+	return PRM_CMD_STAT_OK;
 }
 
 static int query_roce_address(struct model *model, struct command *command)

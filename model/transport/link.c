@@ -2,6 +2,7 @@
 /* Addresses, loopback, the injected faults of the link, and the checks on arrival. */
 #include <string.h>
 
+#include "model/transport/administrator.h"
 #include "model/transport/qp.h"
 #include "util/guard.h"
 #include "util/log.h"
@@ -104,7 +105,13 @@ bool link_path_from_vector(struct engine *engine, struct path *path, const struc
 					  .flow_label = prm_get(av, av, flow_label) } };
 	memcpy(path->route.dgid, prm_bytes(av, av, rgid), GID_SIZE);
 	memcpy(path->route.dmac, prm_bytes(av, av, rmac), sizeof(path->route.dmac));
-	return finish_path(engine, path, prm_get(av, av, src_addr_index));
+	if (!finish_path(engine, path, prm_get(av, av, src_addr_index)))
+		return false;
+	if (unlikely(route_is_multicast(engine->model, &path->route)))
+		path->kind = PATH_TO_GROUP;
+	else if (unlikely(path->route.dlid && path->route.dlid == engine->model->config.sm_lid))
+		path->kind = PATH_TO_ADMINISTRATOR;
+	return true;
 }
 
 bool link_path_loops(const struct engine *engine, const struct path *path)
@@ -157,6 +164,47 @@ static void deliver(struct engine *engine, const struct model_route *route,
 	}
 }
 
+/* Gives each member a copy, but for @blocked. False if the port has none. */
+static bool deliver_to_group(struct engine *engine, const struct model_route *route,
+			     const struct packet *packet, const struct model_qp *blocked)
+{
+	struct range *cursor = NULL;
+	struct model_qp *qp;
+	bool taken = false;
+
+	if (packet->qpn != MULTICAST_QPN || (packet->opcode & SERVICE_MASK) != SERVICE_UD)
+		return false;
+	while ((qp = group_next(&engine->link->groups, route->dgid, &cursor))) {
+		if (qp == blocked || !qp_receives(qp))
+			continue;
+		if (shares_partition(qp_pkey(qp), packet->pkey))
+			qp->transport->receive(qp, route, packet);
+		else
+			engine->model->port.pkey_violations++;
+		taken = true;
+	}
+	return taken;
+}
+
+static void count(struct card_traffic *traffic, size_t size)
+{
+	traffic->packets++;
+	traffic->bytes += size;
+}
+
+/* A packet that has none of the port's own addresses. */
+static never_inline void receive_for_others(struct model *model, const struct model_route *route,
+					    const struct packet *packet, size_t size)
+{
+	const bool multicast = route_is_multicast(model, route);
+
+	if (multicast)
+		count(&model->multicast_received, size);
+	if (!multicast || !model->port.active ||
+	    !deliver_to_group(model->engine, route, packet, NULL))
+		model->counters.rx_misaddressed++;
+}
+
 static bool port_accepts(const struct model *model, const struct model_route *route)
 {
 	if (unlikely(model->config.faults.l2_table) && is_roce(model) &&
@@ -179,7 +227,7 @@ void engine_receive(struct model *model, const struct model_route *route, const 
 	if (unlikely(!packet_decode(&packet, bytes, length)))
 		model->counters.rx_malformed++;
 	else if (unlikely(!port_accepts(model, route)))
-		model->counters.rx_misaddressed++;
+		receive_for_others(model, route, &packet, length);
 	else
 		deliver(model->engine, route, &packet);
 	link->holding_receipts = false;
@@ -204,6 +252,44 @@ static never_inline void show_looped(struct model *model, const struct model_rou
 		model->ops->looped(model->opaque, route, bytes, packet_size(packet));
 }
 
+/* The members on the sender's own card get their copies without the wire. */
+static never_inline void loop_to_group(struct engine *engine, const struct model_route *route,
+				       const struct packet *packet, size_t size)
+{
+	const struct model_qp *sender = qp_find(engine, packet->source_qpn);
+	struct model *model = engine->model;
+
+	count(&model->multicast_sent, size);
+	if (sender && !prm_get(qpc, &sender->context, block_lb_mc))
+		sender = NULL;
+	if (!deliver_to_group(engine, route, packet, sender))
+		return;
+	count(&model->multicast_received, size);
+	model->counters.rx_packets++;
+	model->counters.rx_bytes += size;
+}
+
+static never_inline void ask_administrator(struct engine *engine, const struct model_route *route,
+					   const struct packet *question)
+{
+	const struct model_route back = { .slid = route->dlid,
+					  .dlid = route->slid,
+					  .sl = route->sl };
+	struct model *model = engine->model;
+	struct packet answer;
+	struct sa_mad mad;
+
+	if (model->ops->looped)
+		show_looped(model, route, question);
+	if (!administrator_answer(model, question, &answer, &mad))
+		return;
+	if (model->ops->looped)
+		show_looped(model, &back, &answer);
+	model->counters.rx_packets++;
+	model->counters.rx_bytes += packet_size(&answer);
+	deliver(engine, &back, &answer);
+}
+
 static enum link_result carry(struct engine *engine, const struct path *path,
 			      const struct packet *packet)
 {
@@ -218,6 +304,10 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 		model->counters.rx_packets++;
 		model->counters.rx_bytes += size;
 		deliver(engine, &path->route, packet);
+	} else if (unlikely(path->kind == PATH_TO_ADMINISTRATOR)) {
+		if (!is_readable(packet))
+			return LINK_UNREADABLE;
+		ask_administrator(engine, &path->route, packet);
 	} else if (unlikely(packet->length > model->config.mtu)) {
 		/* A path's MTU may be above the port's. Its full packets then never arrive. */
 		log_trace("model: a packet of %u bytes is lost, as the port's MTU is %u",
@@ -232,6 +322,8 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 		if (unlikely(!packet_encode(packet, room)))
 			return LINK_UNREADABLE;
 		model->ops->transmit(model->opaque, size);
+		if (unlikely(path->kind == PATH_TO_GROUP))
+			loop_to_group(engine, &path->route, packet, size);
 	}
 	model->counters.tx_packets++;
 	model->counters.tx_bytes += size;

@@ -4,6 +4,7 @@
 #define MODEL_TRANSPORT_LINK_H
 
 #include "model/queue/cq.h"
+#include "model/transport/multicast.h"
 #include "model/transport/pacer.h"
 #include "model/transport/packet.h"
 #include "util/rng.h"
@@ -12,6 +13,7 @@ struct path {
 	struct model_route route;
 	bool own; /* leads to this port */
 	bool forced; /* and gets there even if the port is down */
+	enum __attribute__((packed)) { PATH_TO_PORT, PATH_TO_GROUP, PATH_TO_ADMINISTRATOR } kind;
 };
 
 /* The completion of a receive, held back until the acknowledgement has left. See notes.c. */
@@ -27,6 +29,7 @@ struct receipt {
 struct link {
 	struct rng rng;
 	uint64_t lossy_until;
+	struct groups groups;
 
 	/* A packet that the reordering fault keeps back until another has passed it. */
 	struct timer release;

@@ -1,9 +1,11 @@
 model_sources += files(
+  'administrator.c',
   'completer.c',
   'datagram.c',
   'link.c',
   'notes.c',
   'pacer.c',
+  'multicast.c',
   'packet.c',
   'page_fault.c',
   'qp.c',

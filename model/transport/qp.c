@@ -223,6 +223,9 @@ int handle_destroy_qp(struct model *model, struct command *command)
 
 	if (!qp)
 		return PRM_CMD_STAT_BAD_RES_ERR;
+	if (qp->groups)
+		return card_refuse(model, PRM_CMD_STAT_BAD_RES_STATE_ERR,
+				   "QP %#x is still in a multicast group", qp->owner.number);
 	if (model->engine->gsi == qp)
 		model->engine->gsi = NULL;
 	registry_remove(&model->engine->owners, qp->owner.number);

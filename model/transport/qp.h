@@ -116,6 +116,7 @@ struct model_qp {
 	struct receive_ring own_rq;
 	bool holds_pd;
 	struct prm_qpc context;
+	unsigned int groups; /* the multicast groups that it is in */
 
 	struct reply replies[2 * MAX_READS]; /* room for repeated requests too */
 	struct {

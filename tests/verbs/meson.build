@@ -6,7 +6,7 @@ scene = declare_dependency(
 # These take the device as they find it, so they are repeated on each bus and link type.
 foreach name : [
   'atomic', 'cq', 'device', 'devx', 'domain', 'errors', 'events', 'fork', 'indirect', 'newer',
-  'pinning', 'post', 'protection', 'qp', 'region', 'scale', 'sloppy', 'srq', 'threads',
+  'multicast', 'pinning', 'post', 'protection', 'qp', 'region', 'scale', 'sloppy', 'srq', 'threads',
   'transfer', 'unreliable', 'window',
 ]
   test(name, executable(name, name + '.c', dependencies: scene),
@@ -16,7 +16,7 @@ foreach name : [
 endforeach
 
 # These choose their own link type and faults.
-foreach name : ['roce', 'subnet']
+foreach name : ['found', 'roce', 'subnet']
   test(name, executable(name, name + '.c', dependencies: scene), suite: 'unit', timeout: 300)
 endforeach
 failure = executable('failure', 'failure.c', dependencies: scene)
