@@ -47,12 +47,13 @@ bool eq_window_suits(const struct hca *hca, uint32_t entries)
 
 static struct dma_buffer *chunk_at(const struct eq *eq, uint32_t index)
 {
-	return &eq->window->chunks[index % eq->entries / eq->window->chunk_entries];
+	return &eq->window->chunks[index % eq->entries >> log2_down(eq->window->chunk_entries)];
 }
 
 static struct prm_eqe *entry_at(const struct eq *eq, uint32_t index)
 {
-	return (struct prm_eqe *)chunk_at(eq, index)->memory + index % eq->window->chunk_entries;
+	return (struct prm_eqe *)chunk_at(eq, index)->memory +
+	       (index & (eq->window->chunk_entries - 1));
 }
 
 static void free_chunk(struct eq *eq, uint32_t index)

@@ -126,7 +126,7 @@ static int copy(struct odp *odp, const struct prm_eqe_wqe_fault *fault, struct w
 int wqe_walk(struct walk *walk, const struct prm_eqe_wqe_fault *fault)
 {
 	uint64_t committed = prm_get(eqe_wqe_fault, fault, bytes_committed);
-	struct wqe wqe;
+	struct wqe wqe = { 0 };
 	int error = copy(walk->odp, fault, &wqe);
 
 	if (error)

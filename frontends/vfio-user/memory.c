@@ -88,7 +88,7 @@ static int map_file(struct memory *memory, int fd, const struct stat *status, bo
 	if (!file->writable && !write)
 		file->base = mmap(NULL, file->size, PROT_READ, MAP_SHARED, fd, 0);
 	if (file->base == MAP_FAILED) {
-		int error = refuse(errno, "cannot map the file: %s", strerror(errno));
+		int error = refuse(errno ?: ENOMEM, "cannot map the file: %s", strerror(errno));
 
 		heap_free(file);
 		return error;
@@ -96,6 +96,7 @@ static int map_file(struct memory *memory, int fd, const struct stat *status, bo
 
 	/* A guest's memory is its own, and would swell a core file by gigabytes. */
 	madvise(file->base, file->size, MADV_DONTDUMP);
+	file->extents = 1;
 	*result = memory->files[memory->count++] = file;
 	return 0;
 }
@@ -120,7 +121,6 @@ static int get_file(struct client *client, int fd, const struct vfio_user_dma_ma
 	struct memory *memory = &client->memory;
 	struct stat status;
 	uint64_t end;
-	int error = 0;
 
 	if (fstat(fd, &status) || !S_ISREG(status.st_mode))
 		return refuse(EINVAL, "the descriptor is not of a file");
@@ -128,29 +128,27 @@ static int get_file(struct client *client, int fd, const struct vfio_user_dma_ma
 		return refuse(EINVAL, "%#" PRIx64 " bytes at %#" PRIx64 " run past the file's end",
 			      map->size, map->offset);
 
-	*file = NULL;
-	for (unsigned int i = 0; !*file && i < memory->count; i++)
-		if (covers(memory->files[i], &status, end, write))
+	for (unsigned int i = 0; i < memory->count; i++) {
+		if (covers(memory->files[i], &status, end, write)) {
 			*file = memory->files[i];
-	if (!*file) {
-		if (write && client_has_private_copy(client->socket, &status, map->size))
-			memory_warn_unshared(memory);
-		error = map_file(memory, fd, &status, write, file);
+			(*file)->extents++;
+			return 0;
+		}
 	}
-	if (!error)
-		(*file)->extents++;
-	return error;
+	if (write && client_has_private_copy(client->socket, &status, map->size))
+		memory_warn_unshared(memory);
+	return map_file(memory, fd, &status, write, file);
 }
 
 int memory_map(struct client *client, int fd, const struct vfio_user_dma_map *map)
 {
 	const unsigned int rights = (map->flags & VFIO_DMA_MAP_FLAG_READ ? HOST_DMA_READ : 0) |
 				    (map->flags & VFIO_DMA_MAP_FLAG_WRITE ? HOST_DMA_WRITE : 0);
-	struct memory_file *file;
+	struct memory_file *file = NULL;
 	struct extent *extent;
 	int error = get_file(client, fd, map, &file);
 
-	if (error)
+	if (!file)
 		return error;
 	extent = heap_alloc(sizeof(*extent));
 	error = extent ? host_dma_map(client->host, map->iova, file->base + map->offset, map->size,
