@@ -82,6 +82,8 @@ enum prm_cap_group {
 	PRM_CAP_ATOMIC = 3,
 	PRM_CAP_ROCE = 4,
 	PRM_CAP_FLOW_TABLE = 7,
+	PRM_CAP_DEV_MEM = 0xf,
+	PRM_CAP_GENERAL_2 = 0x20,
 };
 
 enum {
@@ -157,6 +159,8 @@ enum prm_event {
 	PRM_EVENT_TYPE_SRQ_CATAS_ERROR = 0x12,
 	PRM_EVENT_TYPE_SRQ_LAST_WQE = 0x13,
 	PRM_EVENT_TYPE_SRQ_RQ_LIMIT = 0x14,
+	PRM_EVENT_TYPE_DCT_DRAINED = 0x1c,
+	PRM_EVENT_TYPE_DCT_KEY_VIOLATION = 0x1d,
 };
 
 /* eqe_qp_srq.type */

@@ -93,6 +93,8 @@ static const struct name events[] = {
 	NAMED(PRM_EVENT_TYPE_, SRQ_CATAS_ERROR),
 	NAMED(PRM_EVENT_TYPE_, SRQ_LAST_WQE),
 	NAMED(PRM_EVENT_TYPE_, SRQ_RQ_LIMIT),
+	NAMED(PRM_EVENT_TYPE_, DCT_DRAINED),
+	NAMED(PRM_EVENT_TYPE_, DCT_KEY_VIOLATION),
 };
 
 static const struct name opcodes[] = {

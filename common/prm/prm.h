@@ -8,6 +8,7 @@
 #define PRM_PRM_H
 
 #include "prm/control.h"
+#include "prm/transports.h"
 #include "prm/work.h"
 #include "util/base.h"
 #include "util/endian.h"

@@ -25,6 +25,9 @@ enum prm_qp_service {
 	PRM_QP_ST_RC = 0x0,
 	PRM_QP_ST_UC = 0x1,
 	PRM_QP_ST_UD = 0x2,
+	PRM_QP_ST_XRC = 0x3,
+	PRM_QP_ST_DCI = 0x5,
+	PRM_QP_ST_DCT = 0x6,
 	PRM_QP_ST_QP0 = 0x7,
 	PRM_QP_ST_QP1 = 0x8,
 	PRM_QP_ST_REG_UMR = 0xc,
@@ -106,6 +109,7 @@ enum prm_access_mode {
 	PRM_MKC_ACCESS_MODE_MTT = 1,
 	PRM_MKC_ACCESS_MODE_KLMS = 2,
 	PRM_MKC_ACCESS_MODE_KSM = 3,
+	PRM_MKC_ACCESS_MODE_MEMIC = 5,
 };
 
 /* The low bits of a translation. */
