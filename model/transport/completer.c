@@ -141,6 +141,11 @@ static void start_timer(struct model_qp *qp)
 	timer_start(&qp->engine->timers, &qp->timer, min_u64(requester->deadline, probe));
 }
 
+static uint64_t first_wire_probe(const struct model_qp *qp)
+{
+	return max_u64(FIRST_PROBE_WIRE, qp_is_paced(qp) ? pacer_patience(qp) : 0);
+}
+
 void completer_restart_timer(struct model_qp *qp)
 {
 	struct requester *requester = &qp->requester;
@@ -160,7 +165,7 @@ void completer_restart_timer(struct model_qp *qp)
 	requester->probe_interval = 0;
 	requester->inquiry.card = 0;
 	if (link_is_lossy(qp->engine) && prm_get(qpc, &qp->context, retry_count))
-		requester->probe_interval = loops ? FIRST_PROBE_LOOPED : FIRST_PROBE_WIRE;
+		requester->probe_interval = loops ? FIRST_PROBE_LOOPED : first_wire_probe(qp);
 	start_timer(qp);
 }
 
@@ -245,6 +250,8 @@ void completer_expire(struct model_qp *qp)
 		return;
 	} else if (now(qp) < requester->deadline) {
 		requester->probe_interval *= 2;
+		if (qp_is_paced(qp))
+			pacer_note_loss(qp);
 		go_back(qp);
 		start_timer(qp);
 	} else if (requester->retries) {
@@ -416,10 +423,8 @@ static void note_progress(struct model_qp *qp)
 	requester->window = min_u64(requester->window + 1, requester->max_window);
 	if (!qp_awaits_answer(qp))
 		requester->asked = requester->acked;
-	if (qp_is_paced(qp)) {
-		pacer_note_answer(qp);
-		pacer_settle(qp, requester->next - requester->acked);
-	}
+	if (qp_is_paced(qp))
+		pacer_note_answer(qp, requester->next - requester->acked);
 	renew_retries(qp);
 	completer_restart_timer(qp);
 	if (requester->current != requester->newest || qp->sq.fetched != qp->sq.posted ||
@@ -455,7 +460,7 @@ void completer_receive(struct model_qp *qp, const struct packet *packet)
 	if (requester->acked != before)
 		note_progress(qp);
 	else if (qp_is_paced(qp))
-		pacer_note_answer(qp);
+		pacer_note_answer(qp, requester->next - requester->acked);
 	if (caught_up && bare && !positive)
 		take_nak(qp, packet->syndrome);
 }

@@ -2,7 +2,6 @@
 /* The card's window, its division among destinations, and the turns that QPs take in it. */
 #include "model/transport/qp.h"
 
-#define SMALLEST_WINDOW 8
 #define SMALLEST_SHARE 2
 
 /*
@@ -13,21 +12,20 @@
 #define LONGEST_SILENCE (100 * NS_PER_MS)
 #define MOST_BOOST 20
 
+/* With each answer, the round trip forgets this part of a past peak. */
+#define ROUND_TRIP_MEMORY 8
+
 static struct pacer *pacer_of(const struct pacer_lane *lane)
 {
 	return &lane->engine->link->pacer;
 }
 
-static uint32_t window(const struct pacer_lane *lane)
-{
-	return lane->engine->model->config.window - pacer_of(lane)->cut;
-}
-
 static uint32_t share(const struct pacer_lane *lane)
 {
 	const uint32_t lanes = pacer_of(lane)->busy_lanes + !lane->in_flight;
+	const uint32_t fair = lane->engine->model->config.window / lanes;
 
-	return max_u64(window(lane) / lanes, SMALLEST_SHARE) << lane->boost;
+	return max_u64(min_u64(fair, lane->limit ?: fair), SMALLEST_SHARE) << lane->boost;
 }
 
 static bool has_room(const struct pacer_lane *lane, uint32_t packets)
@@ -72,7 +70,6 @@ static void watch_for_silence(struct pacer_lane *lane)
 
 	if (timer_running(&lane->silence))
 		return;
-	lane->answered = false;
 	timer_start(&engine->timers, &lane->silence, engine->model->now + LONGEST_SILENCE);
 }
 
@@ -80,7 +77,7 @@ static void end_silence(struct engine *engine, struct timer *timer)
 {
 	struct pacer_lane *lane = container_of(timer, struct pacer_lane, silence);
 
-	if (!lane->answered) {
+	if (engine->model->now >= lane->answered_at + LONGEST_SILENCE) {
 		lane->epoch++;
 		set_in_flight(lane, 0);
 		lane->boost = first_waiting(lane) ? min_u64(lane->boost + 1, MOST_BOOST) : 0;
@@ -95,7 +92,6 @@ void pacer_init(struct engine *engine)
 {
 	struct pacer *pacer = &engine->link->pacer;
 
-	pacer->cut = 0;
 	pacer->busy_lanes = 0;
 	for (struct pacer_lane *lane = pacer->lanes; lane < pacer->lanes + PACER_LANES; lane++) {
 		*lane = (struct pacer_lane){
@@ -155,6 +151,8 @@ void pacer_charge(struct model_qp *qp, uint32_t packets)
 {
 	struct pacer_account *account = account_of(qp);
 
+	if (!account->in_flight)
+		account->sent_at = qp->engine->model->now;
 	account->in_flight += packets;
 	set_in_flight(account->lane, account->lane->in_flight + packets);
 }
@@ -171,20 +169,49 @@ void pacer_settle(struct model_qp *qp, uint32_t outstanding)
 		task_wake(&lane->task);
 }
 
-void pacer_note_answer(struct model_qp *qp)
+void pacer_note_answer(struct model_qp *qp, uint32_t outstanding)
 {
-	struct pacer_lane *lane = qp->requester.account.lane;
+	struct pacer_account *account = account_of(qp);
+	struct pacer_lane *lane = account->lane;
+	const uint64_t now = qp->engine->model->now;
 
-	lane->answered = true;
+	lane->answered_at = now;
 	lane->boost = 0;
-	pacer_of(lane)->cut -= pacer_of(lane)->cut > 0;
+	if (account->in_flight > outstanding) {
+		lane->round_trip = max_u64(lane->round_trip - lane->round_trip / ROUND_TRIP_MEMORY,
+					   now - account->sent_at);
+		account->sent_at = now;
+		lane->acknowledged += account->in_flight - outstanding;
+	}
+	if (lane->limit && lane->acknowledged >= lane->limit) {
+		lane->acknowledged = 0;
+		lane->limit += lane->limit < qp->engine->model->config.window;
+	}
+	pacer_settle(qp, outstanding);
 }
 
-/* Other cards send to the same sockets, and loss is the only sign of how much. */
 void pacer_note_loss(struct model_qp *qp)
 {
-	const struct pacer_lane *lane = qp->requester.account.lane;
+	const struct pacer_account *account = account_of(qp);
+	struct pacer_lane *lane = account->lane;
+	const uint64_t now = qp->engine->model->now;
 
-	if (window(lane) > SMALLEST_WINDOW)
-		pacer_of(lane)->cut += min_u64(window(lane) / 4, window(lane) - SMALLEST_WINDOW);
+	if (!account->in_flight)
+		return;
+
+	/* If nothing at all has come back, the peer may only be slower than was thought. */
+	if (lane->answered_at < account->sent_at)
+		lane->round_trip = max_u64(lane->round_trip, now - account->sent_at);
+
+	/* Packets that were in flight together count as one loss. */
+	if (account->sent_at < lane->limited_at)
+		return;
+	lane->limit = max_u64((share(lane) >> lane->boost) / 2, SMALLEST_SHARE);
+	lane->acknowledged = 0;
+	lane->limited_at = now;
+}
+
+uint64_t pacer_patience(const struct model_qp *qp)
+{
+	return min_u64(2 * qp->requester.account.lane->round_trip, LONGEST_SILENCE);
 }

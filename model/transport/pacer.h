@@ -3,6 +3,10 @@
  * Pacing, on a link that has no flow control. All the card's QPs together keep one window of
  * packets in flight, which is about what a socket holds. Each destination that is in use has an
  * equal share of it, so a dead peer holds up no other, and its QPs take turns in a queue.
+ *
+ * Other cards send to the same sockets, and loss is the only sign of how much. So each destination
+ * also has a limit, which behaves like TCP's congestion window (RFC 5681): a loss halves it, and it
+ * grows by one packet in each round trip.
  */
 #ifndef MODEL_TRANSPORT_PACER_H
 #define MODEL_TRANSPORT_PACER_H
@@ -19,14 +23,16 @@ struct pacer_lane {
 	struct task task; /* gives the first of them its turn */
 	struct model_qp *granted; /* whose turn it is */
 	uint32_t in_flight;
+	uint32_t limit; /* 0 until the first loss */
+	uint32_t acknowledged; /* packets, since the limit last changed */
+	uint64_t limited_at, answered_at;
+	uint64_t round_trip; /* about the longest of late */
 	uint32_t epoch; /* counts the times that all in flight was written off */
 	uint8_t boost; /* its share is doubled so often */
-	bool answered; /* since the timer was started */
 	struct timer silence;
 };
 
 struct pacer {
-	uint32_t cut; /* what loss has taken off the window */
 	uint32_t busy_lanes; /* those with packets in flight */
 	struct pacer_lane lanes[PACER_LANES];
 };
@@ -36,6 +42,7 @@ struct pacer_account {
 	struct pacer_lane *lane; /* NULL if the QP is not paced */
 	uint32_t in_flight, epoch;
 	uint32_t wanted; /* the packets that it is waiting to have room for */
+	uint64_t sent_at; /* when it last began to have packets in flight, or got an answer */
 };
 
 void pacer_init(struct engine *engine);
@@ -52,7 +59,14 @@ void pacer_charge(struct model_qp *qp, uint32_t packets);
 
 /* No more than @outstanding of the QP's packets are still in flight. */
 void pacer_settle(struct model_qp *qp, uint32_t outstanding);
-void pacer_note_answer(struct model_qp *qp);
+
+/* The same, because of an answer. */
+void pacer_note_answer(struct model_qp *qp, uint32_t outstanding);
+
+/* The QP is about to send again what it has in flight. */
 void pacer_note_loss(struct model_qp *qp);
+
+/* How long an answer may take before that hints at a loss. */
+uint64_t pacer_patience(const struct model_qp *qp);
 
 #endif

@@ -9,13 +9,14 @@
 
 static struct pair pairs[QPS];
 static struct region *near, *far;
+static uint8_t retries = NONE;
 
 static void post_on_all(uint8_t opcode)
 {
 	near = rig_region(rig.a, LENGTH, ALL_RIGHTS);
 	far = rig_region(rig.b, LENGTH, ALL_RIGHTS);
 	for (int i = 0; i < QPS; i++)
-		pairs[i] = rig_pair(rig.b, OPTIONS(.retries = NONE));
+		pairs[i] = rig_pair(rig.b, OPTIONS(.retries = retries));
 	for (int i = 0; i < QPS; i++)
 		rig_post(pairs[i].from,
 			 &(struct work){ opcode, .local = { whole(near) }, .remote = whole(far) });
@@ -63,6 +64,33 @@ static void qps_that_get_no_answer_do_not_keep_the_window(void **state)
 	for (int i = 0; i < QPS - 1; i++)
 		expect_send_error(pairs[i].from, TRANSPORT_RETRY_EXC_ERR);
 	expect_sent_from(QPS - 1);
+}
+
+/* A receiver that takes only the first few packets of each burst, as when others send to it too. */
+static bool overflow_socket(const struct node *from, const struct packet *packet)
+{
+	static unsigned int place;
+
+	if (from != rig.a)
+		return true;
+	place++;
+	if (place < from->waiting)
+		return place <= WINDOW / 6;
+	place = 0;
+	return from->waiting <= WINDOW / 6;
+}
+
+static void the_window_shrinks_to_what_a_crowded_receiver_takes(void **state)
+{
+	rig.a->model->config.window = WINDOW;
+	rig.filter = overflow_socket;
+	retries = 7;
+	post_on_all(PRM_OPCODE_RDMA_WRITE);
+	retries = NONE;
+	rig_run(20 * WIRE_TIMEOUT);
+	for (int i = 0; i < QPS; i++)
+		expect_sent(pairs[i].from);
+	assert_in_range(counter(rig.a, retransmissions), 1, counter(rig.a, tx_packets) / 4);
 }
 
 static void no_time_out_runs_for_packets_that_have_not_left(void **state)
@@ -125,6 +153,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(all_qps_share_one_window),
 		TEST(qps_that_get_no_answer_do_not_keep_the_window),
+		TEST(the_window_shrinks_to_what_a_crowded_receiver_takes),
 		TEST(no_time_out_runs_for_packets_that_have_not_left),
 		TEST(qps_behind_a_full_link_cost_one_try_between_them),
 		TEST(on_a_network_a_receive_completes_after_its_ack_has_left),
