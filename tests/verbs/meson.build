@@ -6,7 +6,7 @@ scene = declare_dependency(
 # These take the device as they find it, so they are repeated on each bus and link type.
 foreach name : [
   'atomic', 'cq', 'device', 'devx', 'domain', 'errors', 'events', 'fork', 'indirect', 'newer',
-  'multicast', 'pinning', 'post', 'protection', 'qp', 'region', 'scale', 'sloppy', 'srq', 'threads',
+  'multicast', 'manners', 'pinning', 'post', 'protection', 'qp', 'region', 'scale', 'sloppy', 'srq', 'threads',
   'transfer', 'unreliable', 'window',
 ]
   test(name, executable(name, name + '.c', dependencies: scene),
