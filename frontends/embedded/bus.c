@@ -58,7 +58,7 @@ static int embedded_open(struct bus *bus)
 	if (settings.faults.no_iommu)
 		return refuse(ENODEV, "%s has no IOMMU, as the fault no-iommu asks",
 			      bus->card.name);
-	settings.quiet = true;
+	settings.quiet = settings.lasting = true;
 	error = host_open(&settings, &host);
 	if (error)
 		return error;

@@ -28,6 +28,7 @@ int iommu_create(ino_t container, bool first_version)
 	struct host *opened;
 	int error = host_settings_read(&settings);
 
+	settings.lasting = true;
 	if (!error)
 		error = host_open(&settings, &opened);
 	if (error) {

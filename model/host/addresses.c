@@ -1,11 +1,29 @@
 /* SPDX-License-Identifier: MIT */
-/* Which card of the fabric has which IP address. */
+/* Who has which address on the fabric: LIDs for the administrator, and IP addresses for RoCE. */
 #include "model/host/internal.h"
 #include "util/inet.h"
 
-static bool on_fabric(const struct host *host)
+/* The fabric gives it to no card. */
+#define ADMINISTRATOR_LID 1
+
+static void on_address_set(void *opaque, unsigned int index, const uint8_t gid[16])
 {
-	return !host->wire->address_count;
+	fabric_announce(((struct host *)opaque)->wire, index, gid);
+}
+
+static bool on_has_port(void *opaque, uint16_t lid)
+{
+	return fabric_has_port(((struct host *)opaque)->wire, lid);
+}
+
+void host_connect_addresses(struct host *host)
+{
+	if (!host->on_fabric)
+		return;
+	host->model_ops.address_set = on_address_set;
+	host->model_ops.has_port = on_has_port;
+	if (host->config.link == MODEL_LINK_IB)
+		host->config.sm_lid = ADMINISTRATOR_LID;
 }
 
 /* 169.254.0.0/16 is for addresses that mean something on one link only (RFC 3927). */
@@ -17,7 +35,7 @@ static void spare_address(const uint8_t mac[6], uint8_t gid[16])
 void host_spare_address(struct host *host, uint8_t gid[16])
 {
 	memset(gid, 0, 16);
-	if (on_fabric(host))
+	if (host->on_fabric)
 		spare_address(host->config.mac, gid);
 }
 
@@ -25,9 +43,17 @@ void host_spare_address(struct host *host, uint8_t gid[16])
 bool host_find_neighbor(struct host *host, const uint8_t gid[16], uint8_t mac[6])
 {
 	uint8_t spare[16];
+	uint16_t lid;
 
-	memcpy(mac, host->config.mac, 4);
-	memcpy(mac + 4, gid + 14, 2);
+	if (!host->on_fabric)
+		return false;
+	host_lock(host);
+	lid = fabric_find_address(host->wire, gid);
+	host_unlock(host);
+
+	/* A spare address holds the LID, so it needs no card to be there yet. */
+	mac_join(mac, mac_high(host->config.mac),
+		 (mac_low(host->config.mac) & ~UINT16_MAX) | (lid ?: gid[14] << 8 | gid[15]));
 	spare_address(mac, spare);
-	return on_fabric(host) && !memcmp(gid, spare, sizeof(spare));
+	return lid || !memcmp(gid, spare, sizeof(spare));
 }

@@ -2,6 +2,7 @@
 /* The life of a host, and what it passes between a front end, the model and the wire. */
 #include <string.h>
 
+#include "model/host/identity.h"
 #include "model/host/internal.h"
 #include "model/wire/capture.h"
 #include "model/wire/sys.h"
@@ -133,6 +134,7 @@ static void destroy(struct host *host)
 		model_destroy(host->model);
 	if (host->wire)
 		host->wire->ops->close(host->wire);
+	identity_put(host->identity);
 	capture_close(host->capture);
 	sys_close(host->stats_fd);
 	disconnect_interrupts(host);
@@ -140,13 +142,6 @@ static void destroy(struct host *host)
 	pin_owner_destroy(host->iommu.pins);
 	pthread_mutex_destroy(&host->lock);
 	heap_free(host);
-}
-
-static int open_wire(struct host *host, const struct host_settings *settings)
-{
-	if (settings->netdev[0])
-		return udp_open(settings->netdev, &host->config, &host->wire);
-	return fabric_open(settings->fabric, &host->config, &host->wire);
 }
 
 static int create_model(struct host *host)
@@ -162,6 +157,7 @@ static int create_model(struct host *host)
 	}
 	host->wire->departed = on_departed;
 	host->wire->opaque = host;
+	host_connect_addresses(host);
 	host->model = model_create(&host->config, &host->model_ops, host);
 	return host->model ? 0 : refuse(ENOMEM, "no memory for the model");
 }
@@ -178,6 +174,7 @@ int host_open(const struct host_settings *settings, struct host **result)
 	memset(host->eventfds, -1, sizeof(host->eventfds));
 	host->stats_fd = -1;
 	host->config.link = settings->netdev[0] ? MODEL_LINK_ROCE : settings->link;
+	host->on_fabric = !settings->netdev[0];
 	host->config.quiet = settings->quiet;
 	host->config.faults = settings->faults;
 
@@ -187,7 +184,7 @@ int host_open(const struct host_settings *settings, struct host **result)
 	if (!error && settings->pcap)
 		error = capture_open(settings->pcap, host->config.link, &host->capture);
 	if (!error)
-		error = open_wire(host, settings);
+		error = identity_plug(settings, &host->config, &host->wire, &host->identity);
 	if (!error)
 		error = create_model(host);
 	if (!error)

@@ -15,6 +15,7 @@ struct host_settings {
 	enum model_link link;
 	struct faults faults;
 	bool quiet; /* as in struct model_config; no variable sets it */
+	bool lasting; /* the process keeps the card's GUID, LID and MAC for its next; nor this */
 	char fabric[65]; /* "" is the default switch */
 	char netdev[80]; /* an interface, or one of its addresses; "" for none */
 	const char *pcap, *stats; /* files, or NULL; they lie in the environment */

@@ -26,6 +26,8 @@ struct host {
 
 	struct model *model;
 	struct wire *wire;
+	struct identity *identity;
+	bool on_fabric;
 	struct capture *capture; /* NULL for none */
 	struct model_route reserved_route; /* of the packet being sent, for the capture */
 	void *reserved_packet;
@@ -91,6 +93,9 @@ void host_stop_thread(struct host *host);
 
 /* pins.c. Without the lock, before the first mapping that must keep its pages. */
 int host_start_pinning(struct host *host);
+
+/* addresses.c. Gives the model the operations that concern addresses. */
+void host_connect_addresses(struct host *host);
 
 /* host.c */
 wire_sink host_deliver;

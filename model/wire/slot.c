@@ -142,6 +142,8 @@ static void go_live(struct seat *seat, unsigned int index)
 		atomic_store_explicit(&slot->peers.words[i], 0, memory_order_relaxed);
 		atomic_store_explicit(&slot->callers.words[i], 0, memory_order_relaxed);
 	}
+	for (size_t i = 0; i < MODEL_GIDS; i++)
+		slot->addresses[i][0] = slot->addresses[i][1] = 0;
 	atomic_store(&slot->listening, false);
 	atomic_store(&slot->overwhelmed, false);
 	atomic_store(&slot->notes, 0);

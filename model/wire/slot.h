@@ -38,6 +38,8 @@ struct switch_slot {
 	 */
 	_Alignas(2 * RING_LINE) struct slot_set peers;
 	struct slot_set callers;
+
+	_Atomic uint64_t addresses[MODEL_GIDS][2]; /* its RoCE GIDs; zero for none */
 };
 
 struct slot_table {

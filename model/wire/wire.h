@@ -95,6 +95,12 @@ struct switch_member;
 void fabric_describe(const struct switch_member *member, struct model_config *config);
 int fabric_attach(struct switch_member *member, struct model_config *config, struct wire **wire);
 
+/* For a fabric's @wire. The first lists a GID as this card's; the second gives its owner's LID, or
+ * 0. */
+void fabric_announce(struct wire *wire, unsigned int index, const uint8_t gid[16]);
+uint16_t fabric_find_address(struct wire *wire, const uint8_t gid[16]);
+bool fabric_has_port(struct wire *wire, uint16_t lid);
+
 /* The LIDs of the cards on the switch of a fabric's @wire, with its own. Gives their number. */
 size_t fabric_lids(struct wire *wire, uint16_t *lids, size_t most);
 

@@ -15,7 +15,7 @@ from pathlib import Path
 # Later kernels rename fields.
 LINUX_HEADERS = "linux-headers-6.1.*-common/include/linux/mlx5"
 HEADERS = ["device.h", "driver.h", "qp.h", "cq.h", "doorbell.h", "eq.h", "port.h", "vport.h",
-           "../../rdma/ib_mad.h", "../../rdma/ib_smi.h"]
+           "../../rdma/ib_mad.h", "../../rdma/ib_sa.h", "../../rdma/ib_smi.h"]
 
 KERNEL_IDIOMS = """\
 #include <linux/types.h>
@@ -27,6 +27,9 @@ typedef __u8 u8; typedef __u16 u16; typedef __u32 u32; typedef __u64 u64;
 #define BIT_ULL(n) (1ull << (n))
 #define cpu_to_be16(n) (n)
 #define PAGE_SIZE 4096
+typedef __be64 ib_sa_comp_mask;
+#define IB_SA_COMP_MASK(n) BIT_ULL(n)
+#define IB_MGMT_SA_DATA
 """
 
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* InfiniBand's subnet packets, which are plain structs, against Linux's ib_smi.h and ib_mad.h. */
+/* InfiniBand's subnet packets, which are plain structs, against Linux's ib_{mad,sa,smi}.h. */
+#include "prm/administration.h"
 #include "prm/management.h"
 
 #include <stddef.h>
@@ -89,3 +90,50 @@ EQUAL(PTYS_100GBASE_CR4, 1 << MLX5E_100GBASE_CR4)
 
 /* MLX5_PTYS_RATE_EDR in drivers/net/ethernet/mellanox/mlx5/core/ipoib/ethtool.c */
 EQUAL(PTYS_IB_EDR, 1 << 5)
+
+/* The packets of the subnet administrator. */
+STARTS(sa_mad, header.class, ib_sa_mad, mad_hdr.mgmt_class)
+STARTS(sa_mad, header.class_version, ib_sa_mad, mad_hdr.class_version)
+STARTS(sa_mad, header.method, ib_sa_mad, mad_hdr.method)
+STARTS(sa_mad, header.status, ib_sa_mad, mad_hdr.status)
+STARTS(sa_mad, header.transaction, ib_sa_mad, mad_hdr.tid)
+STARTS(sa_mad, header.attribute, ib_sa_mad, mad_hdr.attr_id)
+STARTS(sa_mad, header.modifier, ib_sa_mad, mad_hdr.attr_mod)
+STARTS(sa_mad, segmentation, ib_sa_mad, rmpp_hdr)
+STARTS(sa_mad, sm_key, ib_sa_mad, sa_hdr.sm_key)
+STARTS(sa_mad, record_size, ib_sa_mad, sa_hdr.attr_offset)
+STARTS(sa_mad, components, ib_sa_mad, sa_hdr.comp_mask)
+EQUAL(offsetof(struct sa_mad, bytes), offsetof(struct ib_sa_mad, data))
+
+EQUAL(MAD_QKEY, IB_QP1_QKEY)
+EQUAL(MAD_METHOD_GET, IB_MGMT_METHOD_GET)
+EQUAL(MAD_METHOD_SET, IB_MGMT_METHOD_SET)
+EQUAL(MAD_METHOD_RESPONSE, IB_MGMT_METHOD_RESP)
+EQUAL(MAD_STATUS_BAD_VERSION, IB_MGMT_MAD_STATUS_BAD_VERSION)
+EQUAL(MAD_STATUS_BAD_METHOD, IB_MGMT_MAD_STATUS_UNSUPPORTED_METHOD)
+EQUAL(MAD_STATUS_BAD_ATTRIBUTE, IB_MGMT_MAD_STATUS_UNSUPPORTED_METHOD_ATTRIB)
+EQUAL(SA_CLASS, IB_MGMT_CLASS_SUBN_ADM)
+
+EQUAL(SA_PATH_SERVICE_ID, IB_SA_PATH_REC_SERVICE_ID)
+EQUAL(SA_PATH_DGID, IB_SA_PATH_REC_DGID)
+EQUAL(SA_PATH_SGID, IB_SA_PATH_REC_SGID)
+EQUAL(SA_PATH_DLID, IB_SA_PATH_REC_DLID)
+EQUAL(SA_PATH_SLID, IB_SA_PATH_REC_SLID)
+EQUAL(SA_PATH_TRAFFIC_CLASS, IB_SA_PATH_REC_TRAFFIC_CLASS)
+EQUAL(SA_PATH_REVERSIBLE, IB_SA_PATH_REC_REVERSIBLE)
+EQUAL(SA_PATH_COUNT, IB_SA_PATH_REC_NUMB_PATH)
+EQUAL(SA_PATH_PKEY, IB_SA_PATH_REC_PKEY)
+EQUAL(SA_PATH_SL, IB_SA_PATH_REC_SL)
+EQUAL(SA_PATH_MTU, IB_SA_PATH_REC_MTU_SELECTOR | IB_SA_PATH_REC_MTU)
+
+EQUAL(SA_MEMBER_MGID, IB_SA_MCMEMBER_REC_MGID)
+EQUAL(SA_MEMBER_PORT_GID, IB_SA_MCMEMBER_REC_PORT_GID)
+EQUAL(SA_MEMBER_QKEY, IB_SA_MCMEMBER_REC_QKEY)
+EQUAL(SA_MEMBER_MTU, IB_SA_MCMEMBER_REC_MTU_SELECTOR | IB_SA_MCMEMBER_REC_MTU)
+EQUAL(SA_MEMBER_TRAFFIC_CLASS, IB_SA_MCMEMBER_REC_TRAFFIC_CLASS)
+EQUAL(SA_MEMBER_PKEY, IB_SA_MCMEMBER_REC_PKEY)
+EQUAL(SA_MEMBER_RATE, IB_SA_MCMEMBER_REC_RATE_SELECTOR | IB_SA_MCMEMBER_REC_RATE)
+EQUAL(SA_MEMBER_SL, IB_SA_MCMEMBER_REC_SL)
+EQUAL(SA_MEMBER_FLOW_LABEL, IB_SA_MCMEMBER_REC_FLOW_LABEL)
+EQUAL(SA_MEMBER_HOP_LIMIT, IB_SA_MCMEMBER_REC_HOP_LIMIT)
+EQUAL(SA_MEMBER_JOIN_STATE, IB_SA_MCMEMBER_REC_JOIN_STATE)

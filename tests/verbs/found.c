@@ -51,6 +51,34 @@ static uint64_t number_for_child(const char *path)
 	return number_from(fdopen(ends[0], "r"), fclose);
 }
 
+static void a_card_keeps_its_identity_while_others_come_and_go(void **state)
+{
+	static const char *const links[] = { "ib", "roce" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
+		struct rig *rig = rig_open_with(links[i], "");
+		const struct rig first = *rig;
+		struct ibv_device *device = rig->context->device;
+		int status;
+
+		rig_close(rig);
+		if (!fork()) {
+			const __be64 guid = ibv_get_device_guid(device);
+
+			_exit(!guid || guid == first.device.node_guid);
+		}
+		assert_true(wait(&status) > 0 && !status);
+
+		rig = rig_open_with(links[i], "");
+		assert_ptr_equal(rig->context->device, device);
+		assert_int_equal(rig->device.node_guid, first.device.node_guid);
+		assert_int_equal(ibv_get_device_guid(device), first.device.node_guid);
+		assert_int_equal(rig->port.lid, first.port.lid);
+		assert_memory_equal(&rig->gid, &first.gid, sizeof(first.gid));
+		rig_close(rig);
+	}
+}
+
 static void a_child_sees_our_card_before_we_have_looked(void **state)
 {
 	struct rig *rig = rig_open_with("ib", "");
@@ -168,6 +196,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_child_sees_our_card_before_we_have_looked),
+		cmocka_unit_test(a_card_keeps_its_identity_while_others_come_and_go),
 		cmocka_unit_test(counters_are_live_for_us_and_for_a_child),
 		cmocka_unit_test(a_counter_that_is_kept_open_follows),
 		cmocka_unit_test(the_state_follows_the_port),

@@ -150,13 +150,20 @@ static size_t count_dma_kib(void)
 {
 	FILE *maps = must_make(fopen("/proc/self/smaps", "re"));
 	size_t size = 0, total = 0;
+	bool of_fabric = false;
 	char line[512];
 
 	while (fgets(line, sizeof(line), maps)) {
+		of_fabric |= strstr(line, "/bareverbs-fabric.") != NULL;
 		if (!strncmp(line, "Size:", strlen("Size:")))
 			size = strtoul(line + strlen("Size:"), NULL, 10);
-		if (!strncmp(line, "VmFlags:", strlen("VmFlags:")) && strstr(line, " dc "))
+		if (strncmp(line, "VmFlags:", strlen("VmFlags:")) != 0)
+			continue;
+
+		/* One page of the fabric's file holds the process's LID, and is meant to stay. */
+		if (strstr(line, " dc ") && !(of_fabric && size * KIB == (size_t)getpagesize()))
 			total += size;
+		of_fabric = false;
 	}
 	fclose(maps);
 	return total;
