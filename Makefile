@@ -3,12 +3,14 @@
 
 BUILD ?= build
 PREFIX ?= /usr/local
+SOAK_SECONDS ?= 600
+SOAK_SEED ?= 1
 
 # Debian's own programs come first: its Python modules and its libraries belong to them.
 export PATH := /usr/bin:/bin:$(PATH):/usr/sbin:/sbin
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-programs test-guest bench lint install deb clean help configure everything
+.PHONY: all demo test test-programs test-guest soak bench lint install deb clean help configure everything
 .NOTPARALLEL:
 
 all: configure
@@ -20,6 +22,7 @@ help:
 	@echo 'make test                run the tests (choose some with TESTS="unit -k tree")'
 	@echo 'make test-programs       run other people'"'"'s RDMA programs on the model'
 	@echo 'make test-guest          run the tests that need a QEMU guest'
+	@echo 'make soak                run many processes for ten minutes (or SOAK_SECONDS, SOAK_SEED)'
 	@echo 'make bench               run the benchmarks (choose some with BENCH=ROW)'
 	@echo 'make lint                check the format, and run the static analysers'
 	@echo 'make install PREFIX=DIR  install a tree that can be moved afterwards'
@@ -50,6 +53,10 @@ test-programs: everything
 test-guest: JOBS = demo test
 test-guest: everything
 	@tests/run --build '$(BUILD)' guest $(TESTS)
+
+soak: JOBS = demo test
+soak: everything
+	@'$(BUILD)/tests/interop/soak/soak' '$(SOAK_SECONDS)' '$(SOAK_SEED)'
 
 bench: JOBS = demo bench
 bench: everything

@@ -2,3 +2,4 @@ executable('ordeal', 'ordeal.c', '../support/sandbox.c',
   link_with: shared_library('last_words', 'last_words.c', include_directories: includes),
   dependencies: standalone,
 )
+subdir('soak')

@@ -1,0 +1,3 @@
+executable('soak', 'soak.c', 'worker.c', '../../support/sandbox.c',
+  dependencies: [bareverbs, standalone],
+)
