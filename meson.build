@@ -42,7 +42,7 @@ subdir('common/hooks')
 common_lib = static_library('common', common_sources, include_directories: includes)
 common = declare_dependency(link_with: common_lib, include_directories: includes, dependencies: threads)
 
-foreach folder : ['model', 'model/mmu', 'model/queue', 'model/transport', 'model/wire', 'model/host']
+foreach folder : ['model', 'model/eth', 'model/mmu', 'model/queue', 'model/transport', 'model/wire', 'model/host']
   subdir(folder)
 endforeach
 model_lib = static_library('model', model_sources, dependencies: [common, deflate])

@@ -1,38 +1,59 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Inside the model: the state that firmware (fw/, pci/) and the data-path engine (mmu/, queue/,
- * transport/) share, and what firmware does for the engine. The other direction is engine.h.
+ * transport/, eth/) share, and what firmware does for the engine. The reverse is in engine.h.
  */
 #ifndef MODEL_CARD_H
 #define MODEL_CARD_H
 
 #include "model/model.h"
-#include "prm/prm.h"
+#include "prm/ethernet.h"
 #include "util/log.h"
 
 #define CARD_GIDS MODEL_GIDS
 #define CARD_PKEYS 128
+#define CARD_LOG_LIST_SIZE 9 /* of each list of addresses */
 #define CARD_TIMER_KHZ 1000000 /* one tick is one nanosecond of model_progress() */
 
 struct card_gid {
 	bool valid;
 	uint8_t roce_version;
 	uint8_t gid[16], mac[6];
+	bool tagged;
+	uint16_t vlan_id; /* 0 unless tagged */
+};
+
+struct card_traffic {
+	uint64_t packets, bytes;
+};
+
+enum card_cast { CARD_UNICAST, CARD_MULTICAST, CARD_BROADCAST, CARD_CASTS };
+
+struct card_address_list {
+	uint32_t size;
+	struct prm_mac_address_layout entries[1 << CARD_LOG_LIST_SIZE]; /* or vlan_layout */
+};
+
+/* The function's own part of an Ethernet port. */
+struct card_vport {
+	uint16_t mtu;
+	bool no_unicast_loopback, no_multicast_loopback; /* of frames; RoCE always loops back */
+	bool all_unicast, all_multicast, all_frames;
+	struct card_address_list lists[PRM_NVPRT_LIST_TYPE_VLAN + 1];
 };
 
 struct card_port {
 	bool active; /* packets flow only while it is */
 	bool roce_enabled;
-	bool self_loopback_disabled;
+	uint16_t mtu; /* the longest frame, with its FCS: the port's MTU or the virtual port's */
 	uint8_t l2_entry[6]; /* all of the L2 table, where there is one; zeros if it is empty */
 	uint16_t lid;
 	uint16_t pkeys[CARD_PKEYS];
 	struct card_gid gids[CARD_GIDS];
 	uint32_t qkey_violations, pkey_violations;
-};
-
-struct card_traffic {
-	uint64_t packets, bytes;
+	struct card_traffic frames_sent[CARD_CASTS], frames_received[CARD_CASTS];
+	uint64_t frames_too_long;
+	struct card_vport vport;
 };
 
 struct model {
@@ -54,6 +75,14 @@ struct model {
 	struct firmware *firmware;
 	struct engine *engine;
 };
+
+static inline bool card_is_virtual(const struct model *model)
+{
+	return model->config.faults.vf && model->config.link == MODEL_LINK_ROCE;
+}
+
+/* Whether a frame from the wire for @mac reaches this function. */
+bool card_port_accepts(const struct model *model, const uint8_t *mac);
 
 /* One firmware command. Both buffers are whole, and @out starts zeroed. */
 struct command {
@@ -83,7 +112,7 @@ bool card_dma_read(struct model *model, uint64_t iova, void *data, size_t length
 bool card_dma_write(struct model *model, uint64_t iova, const void *data, size_t length);
 
 /* Firmware's objects, which it will not destroy while the engine holds them. */
-enum card_resource { CARD_PD, CARD_UAR, CARD_EQ, CARD_XRCD, CARD_UMEM };
+enum card_resource { CARD_PD, CARD_UAR, CARD_EQ, CARD_XRCD, CARD_TRANSPORT_DOMAIN, CARD_UMEM };
 
 /* False if there is no such object. */
 bool card_hold(struct model *model, enum card_resource kind, uint32_t id);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The engine as a whole: its life, its capabilities, its commands, and the round of its tasks. */
+#include "model/eth/eth.h"
 #include "model/transport/qp.h"
 #include "util/heap.h"
 
@@ -42,6 +43,10 @@ int engine_create(struct model *model)
 	registry_init(&engine->srqs, FIRST_SRQN, LOG_MAX_SRQS);
 	start(engine);
 	model->engine = engine;
+	if (model->config.link == MODEL_LINK_ROCE && eth_create(engine)) {
+		engine_destroy(model);
+		return -ENOMEM;
+	}
 	return 0;
 }
 
@@ -58,6 +63,8 @@ void engine_reset(struct model *model)
 		heap_free(page);
 	table_release(&engine->pages);
 	mmu_reset(&engine->mmu);
+	if (engine->eth)
+		eth_reset(engine);
 	start(engine);
 }
 
@@ -66,6 +73,7 @@ void engine_destroy(struct model *model)
 	if (!model->engine)
 		return;
 	engine_reset(model);
+	heap_free(model->engine->eth);
 	heap_free(model->engine->link);
 	heap_free(model->engine);
 	model->engine = NULL;

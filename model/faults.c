@@ -209,9 +209,11 @@ static const struct fault_name known[] = {
 
 	{ "link-down", &option, AT(link_down_ms),
 	  "the link is down, or drops N milliseconds after start", 0, DAY_MS, "0" },
+	NUMBER("link-delay-ms", link_delay_ms, 0, DAY_MS, "the link takes N milliseconds to train"),
 	FLAG("port-init", port_init, "no subnet manager: the InfiniBand port stays in INIT"),
 	FLAG("no-ib-virt", no_ib_virt, "the InfiniBand port answers only management packets"),
 	FLAG("l2-table", l2_table, "the Ethernet port hears only a MAC that is in its L2 table"),
+	FLAG("vf", vf, "the Ethernet card is a virtual function, under a kernel's driver"),
 	CHANCE("loss", loss, "packets are lost"),
 	CHANCE("duplicate", duplicate, "packets arrive twice"),
 	CHANCE("reorder", reorder, "packets are overtaken"),

@@ -51,7 +51,8 @@ struct faults {
 
 	/* The port. */
 	struct fault_option link_down_ms;
-	bool port_init, no_ib_virt, l2_table;
+	uint64_t link_delay_ms;
+	bool port_init, no_ib_virt, l2_table, vf;
 
 	/* The link: the chance of each, for each packet sent. */
 	double loss, duplicate, reorder;
@@ -64,8 +65,7 @@ struct faults {
 	bool no_iommu;
 };
 
-/* Applies a list such as "loss=0.05,seed=7" to @faults. Refuses with a message that names the item.
- */
+/* Applies a list such as "loss=0.05,seed=7" to @faults. A refusal names the item. */
 int faults_parse(const char *list, struct faults *faults);
 
 /* Describes every fault, for people. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The model as a whole: its life, and the division of time between firmware and the engine. */
 #include "model/engine.h"
+#include "model/eth/eth.h"
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
 #include "util/clock.h"
@@ -75,7 +76,11 @@ void model_receive(struct model *model, uint64_t now, const struct model_route *
 		   const void *packet, size_t length)
 {
 	model->now = now;
-	if (likely(model->running))
+	if (unlikely(!model->running))
+		return;
+	if (unlikely(route->ethernet))
+		eth_receive(model, packet, length);
+	else
 		engine_receive(model, route, packet, length);
 }
 

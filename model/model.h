@@ -11,6 +11,7 @@
 #include "util/base.h"
 
 #define MODEL_PCI_DEVICE 0x101d
+#define MODEL_PCI_VIRTUAL_FUNCTION 0x101e
 #define MODEL_BAR_SIZE (32 * MIB)
 #define MODEL_CONFIG_SIZE 4096
 #define MODEL_VECTORS 16
@@ -18,6 +19,9 @@
 
 /* The longest packet, from its base transport header to the end of its padded payload. */
 #define MODEL_PACKET_MAX (4096 + 64)
+
+/* The longest Ethernet frame: an MTU of 9,000, a header, a VLAN tag and the FCS. */
+#define MODEL_FRAME_MAX 9022
 
 enum model_link { MODEL_LINK_IB, MODEL_LINK_ROCE };
 
@@ -29,6 +33,7 @@ struct model_config {
 	unsigned int mtu; /* the most payload that the link carries: 256 to 4096 */
 	unsigned int
 		window; /* the most packets in flight from all QPs; 0 if the link pushes back */
+	bool roce_only; /* the wire carries no other frames, and no VLAN tags */
 	bool quiet; /* the driver traces commands and events, so the model need not */
 	struct faults faults;
 };
@@ -115,7 +120,8 @@ struct model_ops {
 	X(violations) X(commands) X(firmware_pages) X(interrupts) X(dma_faults) \
 	X(wqes) X(cqes) X(tx_packets) X(tx_bytes) X(rx_packets) X(rx_bytes)     \
 	X(rx_malformed) X(rx_misaddressed) X(rx_duplicates)                     \
-	X(rx_out_of_sequence) X(retransmissions) X(rnr_naks) X(page_faults)
+	X(rx_out_of_sequence) X(retransmissions) X(rnr_naks) X(page_faults)     \
+	X(tx_frames) X(rx_frames) X(frames_dropped)
 /* clang-format on */
 
 struct model_counters {
@@ -147,7 +153,7 @@ void model_config_write(struct model *model, uint32_t offset, const void *data, 
  */
 uint64_t model_progress(struct model *model, uint64_t now);
 
-/* Takes a packet, which may hold anything. Call model_progress() after a batch of them. */
+/* Takes a packet or a frame, which may hold anything. Call model_progress() after a batch. */
 void model_receive(struct model *model, uint64_t now, const struct model_route *route,
 		   const void *packet, size_t length);
 

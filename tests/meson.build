@@ -5,7 +5,8 @@ cmocka = declare_dependency(
 )
 
 foreach folder : [
-  'support', 'layout', 'unit/util', 'unit/firmware', 'unit/transport', 'unit/wire',
+  'support', 'layout', 'unit/util', 'unit/firmware', 'unit/transport', 'unit/ethernet',
+  'unit/wire',
   'unit/frontends', 'unit/hca', 'unit/verbs', 'verbs', 'odp', 'answers', 'interop', 'guest',
 ]
   subdir(folder)

@@ -147,6 +147,12 @@ enum prm_address_list {
 	PRM_NVPRT_LIST_TYPE_VLAN = 2,
 };
 
+/* roce_cap.l3_type */
+enum {
+	PRM_ROCE_L3_TYPE_IPV4_CAP = 1 << 1,
+	PRM_ROCE_L3_TYPE_IPV6_CAP = 1 << 2,
+};
+
 /* QUERY_VPORT_STATE */
 enum {
 	PRM_VPORT_STATE_OP_MOD_VNIC_VPORT = 0,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "model/engine.h"
+#include "model/eth/eth.h"
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
 
@@ -76,6 +77,16 @@ static void *current_page(struct model *model, unsigned int group)
 	}
 }
 
+/* A page that nothing in can be set, so that it is both the maximum and the current one. */
+static const void *fixed_page(const struct model *model, unsigned int group)
+{
+	if (model->config.link != MODEL_LINK_ROCE)
+		return NULL;
+	if (group == PRM_CAP_ETHERNET_OFFLOADS)
+		return &model->firmware->max_caps[group];
+	return group == PRM_CAP_FLOW_TABLE ? &model->firmware->table_caps : NULL;
+}
+
 static void describe_function(const struct model *model, struct prm_cmd_hca_cap *caps)
 {
 	const struct faults *faults = &model->config.faults;
@@ -114,9 +125,14 @@ static void describe_port(const struct model *model, struct prm_cmd_hca_cap *cap
 	prm_set(cmd_hca_cap, caps, port_type,
 		ethernet ? PRM_CAP_PORT_TYPE_ETH : PRM_CAP_PORT_TYPE_IB);
 	prm_set(cmd_hca_cap, caps, ib_virt, !ethernet && !model->config.faults.no_ib_virt);
-	prm_set(cmd_hca_cap, caps, eswitch_manager, ethernet && model->config.faults.l2_table);
+	prm_set(cmd_hca_cap, caps, eswitch_manager,
+		ethernet && model->config.faults.l2_table && !card_is_virtual(model));
 	prm_set(cmd_hca_cap, caps, roce, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_local_lb_uc, ethernet);
+	prm_set(cmd_hca_cap, caps, disable_local_lb_mc, ethernet);
+	prm_set(cmd_hca_cap, caps, log_max_current_uc_list, ethernet ? CARD_LOG_LIST_SIZE : 0);
+	prm_set(cmd_hca_cap, caps, log_max_current_mc_list, ethernet ? CARD_LOG_LIST_SIZE : 0);
+	prm_set(cmd_hca_cap, caps, log_max_vlan_list, ethernet ? CARD_LOG_LIST_SIZE : 0);
 	prm_set(cmd_hca_cap, caps, fl_rc_qp_when_roce_disabled, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_link_up, 1);
 
@@ -130,7 +146,7 @@ static void describe_port(const struct model *model, struct prm_cmd_hca_cap *cap
 static void describe_roce(struct prm_roce_cap *caps)
 {
 	prm_set(roce_cap, caps, roce_version, 1 << PRM_ROCE_VERSION_1 | 1 << PRM_ROCE_VERSION_2);
-	prm_set(roce_cap, caps, l3_type, 1 << PRM_ROCE_L3_TYPE_IPV4 | 1 << PRM_ROCE_L3_TYPE_IPV6);
+	prm_set(roce_cap, caps, l3_type, PRM_ROCE_L3_TYPE_IPV4_CAP | PRM_ROCE_L3_TYPE_IPV6_CAP);
 	prm_set(roce_cap, caps, roce_address_table_size, CARD_GIDS);
 	prm_set(roce_cap, caps, fl_rc_qp_when_roce_enabled, 1);
 	prm_set(roce_cap, caps, fl_rc_qp_when_roce_disabled, 1);
@@ -151,8 +167,12 @@ void fw_caps_reset(struct model *model)
 		prm_get(atomic_caps, atomic, supported_atomic_req_8B_endianness_mode_1));
 	describe_function(model, &max[PRM_CAP_GENERAL].general);
 	describe_port(model, &max[PRM_CAP_GENERAL].general);
-	if (model->config.link == MODEL_LINK_ROCE)
+	if (model->config.link == MODEL_LINK_ROCE) {
 		describe_roce(&max[PRM_CAP_ROCE].roce);
+		eth_describe(&max[PRM_CAP_GENERAL].general,
+			     &max[PRM_CAP_ETHERNET_OFFLOADS].offloads,
+			     &model->firmware->table_caps);
+	}
 
 	for (unsigned int group = 0; group <= PRM_CAP_ROCE; group++) {
 		if (current_page(model, group))
@@ -181,13 +201,15 @@ static int query_hca_cap(struct model *model, struct command *command)
 	struct prm_query_hca_cap_out *out = command->out;
 	unsigned int group = command->op_mod >> 1;
 	int status = check_request(model, prm_get(query_hca_cap_in, in, function_id));
+	const void *page = fixed_page(model, group);
 
 	/* A group that the card lacks reads as zeros, and programs probe for features that way. */
-	if (status || !current_page(model, group))
+	if (status || !(page || current_page(model, group)))
 		return status;
-	memcpy(prm_bytes(query_hca_cap_out, out, capability),
-	       command->op_mod & 1 ? current_page(model, group) : &model->firmware->max_caps[group],
-	       sizeof(union caps_page));
+	if (!page)
+		page = command->op_mod & 1 ? current_page(model, group)
+					   : &model->firmware->max_caps[group];
+	memcpy(prm_bytes(query_hca_cap_out, out, capability), page, sizeof(union caps_page));
 	return PRM_CMD_STAT_OK;
 }
 
@@ -238,7 +260,7 @@ static int set_hca_cap(struct model *model, struct command *command)
 
 	if (!status && !current_page(model, group))
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
-				   "there is no capability group %#x", group);
+				   "capability group %#x is absent, or cannot be set", group);
 
 	if (!status)
 		status = check_settings(model, group, wanted);

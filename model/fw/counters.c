@@ -8,6 +8,19 @@ static void give(struct prm_traffic_counter *counter, uint64_t packets, uint64_t
 	prm_set64(traffic_counter, counter, octets, octets);
 }
 
+static void give_frames(const struct card_port *port, struct prm_query_vport_counter_out *out)
+{
+#define GIVE(name, traffic) \
+	give(prm_child(query_vport_counter_out, out, name), (traffic).packets, (traffic).bytes)
+	GIVE(transmitted_eth_unicast, port->frames_sent[CARD_UNICAST]);
+	GIVE(transmitted_eth_multicast, port->frames_sent[CARD_MULTICAST]);
+	GIVE(transmitted_eth_broadcast, port->frames_sent[CARD_BROADCAST]);
+	GIVE(received_eth_unicast, port->frames_received[CARD_UNICAST]);
+	GIVE(received_eth_multicast, port->frames_received[CARD_MULTICAST]);
+	GIVE(received_eth_broadcast, port->frames_received[CARD_BROADCAST]);
+#undef GIVE
+}
+
 static int query_vport_counter(struct model *model, struct command *command)
 {
 	const struct prm_query_vport_counter_in *in = command->in;
@@ -31,6 +44,7 @@ static int query_vport_counter(struct model *model, struct command *command)
 	     received->bytes);
 	prm_set64(traffic_counter, prm_child(query_vport_counter_out, out, received_errors),
 		  packets, all->rx_malformed);
+	give_frames(&model->port, out);
 	return PRM_CMD_STAT_OK;
 }
 

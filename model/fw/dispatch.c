@@ -1,21 +1,36 @@
 /* SPDX-License-Identifier: MIT */
 /* Finds a command's handler, and makes the checks that all commands share. */
 #include "model/engine.h"
+#include "model/eth/eth.h"
 #include "model/fw/firmware.h"
 #include "prm/print.h"
 
 static const struct firmware_command *const tables[] = {
 	objects_commands, fw_pages_commands, fw_function_commands, fw_caps_commands,
 	fw_eq_commands,	  vport_commands,    registers_commands,   mad_commands,
-	xrc_commands,	  counters_commands,
+	xrc_commands,	  counters_commands, nic_vport_commands,
 };
 
 /* The commands that make contexts, and so wait while firmware is short of pages. */
 static const uint16_t makers[] = {
-	PRM_CMD_OP_CREATE_MKEY,	   PRM_CMD_OP_CREATE_CQ,   PRM_CMD_OP_CREATE_QP,
-	PRM_CMD_OP_CREATE_RMP,	   PRM_CMD_OP_CREATE_UMEM, PRM_CMD_OP_ALLOC_PD,
-	PRM_CMD_OP_ALLOC_UAR,	   PRM_CMD_OP_ALLOC_XRCD,  PRM_CMD_OP_ALLOC_TRANSPORT_DOMAIN,
+	PRM_CMD_OP_CREATE_MKEY,
+	PRM_CMD_OP_CREATE_CQ,
+	PRM_CMD_OP_CREATE_QP,
+	PRM_CMD_OP_CREATE_RMP,
+	PRM_CMD_OP_CREATE_UMEM,
+	PRM_CMD_OP_ALLOC_PD,
+	PRM_CMD_OP_ALLOC_UAR,
+	PRM_CMD_OP_ALLOC_XRCD,
+	PRM_CMD_OP_ALLOC_TRANSPORT_DOMAIN,
 	PRM_CMD_OP_CREATE_XRC_SRQ,
+	PRM_CMD_OP_CREATE_SQ,
+	PRM_CMD_OP_CREATE_RQ,
+	PRM_CMD_OP_CREATE_TIS,
+	PRM_CMD_OP_CREATE_TIR,
+	PRM_CMD_OP_CREATE_RQT,
+	PRM_CMD_OP_CREATE_FLOW_TABLE,
+	PRM_CMD_OP_CREATE_FLOW_GROUP,
+	PRM_CMD_OP_SET_FLOW_TABLE_ENTRY,
 };
 
 bool dispatch_needs_pages(uint16_t opcode)
@@ -27,7 +42,8 @@ bool dispatch_needs_pages(uint16_t opcode)
 	return false;
 }
 
-static const struct command_handler *find_handler(uint16_t opcode, unsigned int *states)
+static const struct command_handler *find_handler(const struct model *model, uint16_t opcode,
+						  unsigned int *states)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
 		for (const struct firmware_command *row = tables[i]; row->states; row++) {
@@ -38,7 +54,7 @@ static const struct command_handler *find_handler(uint16_t opcode, unsigned int 
 		}
 	}
 	*states = FW_RUNNING;
-	return engine_command(opcode);
+	return engine_command(opcode) ?: model->engine->eth ? eth_command(opcode) : NULL;
 }
 
 static const char *state_words(enum fw_state state)
@@ -74,7 +90,7 @@ int dispatch(struct model *model, struct command *command)
 {
 	enum fw_state state = model->firmware->state;
 	unsigned int states;
-	const struct command_handler *handler = find_handler(command->opcode, &states);
+	const struct command_handler *handler = find_handler(model, command->opcode, &states);
 
 	if (!handler)
 		return card_refuse(model, PRM_CMD_STAT_BAD_OP_ERR, "there is no command %#x",

@@ -85,7 +85,7 @@ struct fw_pages {
 };
 
 /* The kinds of object that follow those of enum card_resource. */
-enum { FW_TRANSPORT_DOMAIN = CARD_UMEM + 1, FW_XRC_SRQ, FW_USER_CONTEXT, FW_OBJECT_KINDS };
+enum { FW_XRC_SRQ = CARD_UMEM + 1, FW_USER_CONTEXT, FW_OBJECT_KINDS };
 
 #define FW_LOG_MAX_OBJECTS 20
 #define FW_LOG_MAX_USERS 15
@@ -120,7 +120,8 @@ enum fw_port_physical_state { PORT_POLLING = 2, PORT_DISABLED = 3, PORT_LINK_UP 
 struct fw_port {
 	enum port_state state;
 	bool admin_up;
-	uint64_t fails_at;
+	uint64_t trained_at, fails_at;
+	uint16_t mtu; /* as PMTU gives it */
 	uint32_t services; /* the capability bits that the driver has set */
 	char description[64];
 };
@@ -138,6 +139,7 @@ union caps_page {
 	struct prm_atomic_caps atomic;
 	struct prm_odp_cap odp;
 	struct prm_roce_cap roce;
+	struct prm_per_protocol_networking_offload_caps offloads;
 };
 
 struct firmware {
@@ -151,6 +153,7 @@ struct firmware {
 	struct fw_pages pages;
 	struct pool pools[FW_OBJECT_KINDS];
 	union caps_page max_caps[PRM_CAP_ROCE + 1];
+	struct prm_flow_table_nic_cap table_caps;
 	struct fw_health health;
 	struct fw_port port;
 	struct injector injector;
@@ -265,7 +268,7 @@ bool fw_eq_crowded(struct model *model, enum prm_event type);
 #define PORT_SUBNET_PREFIX UINT64_C(0xfe80000000000000)
 enum { PORT_NUMBER = 1, PORT_SUBNET_TIMEOUT = 18, PORT_WIDTH_4X = 2, PORT_VL0_ONLY = 1 };
 extern const struct firmware_command vport_commands[], registers_commands[], mad_commands[];
-extern const struct firmware_command counters_commands[];
+extern const struct firmware_command counters_commands[], nic_vport_commands[];
 void fw_port_reset(struct model *model);
 void fw_port_start(struct model *model);
 void fw_port_progress(struct model *model);
@@ -274,7 +277,11 @@ enum fw_port_physical_state fw_port_physical_state(const struct model *model);
 uint16_t fw_port_lid(const struct model *model);
 uint32_t fw_port_capabilities(const struct model *model);
 
-/* The MTU as the port's registers give it: payload on InfiniBand, the frame on Ethernet. */
-unsigned int fw_port_mtu(const struct model *model);
+/* MTUs are as the port's registers give them: payload on InfiniBand, the frame on Ethernet. */
+unsigned int fw_port_max_mtu(const struct model *model);
+int fw_port_check_mtu(struct model *model, unsigned int mtu);
+
+/* Works out model->port.mtu afresh. */
+void fw_port_apply_mtu(struct model *model);
 
 #endif

@@ -19,7 +19,7 @@
 static const char *const kind_names[FW_OBJECT_KINDS] = {
 	[CARD_PD] = "PD",	  [CARD_UAR] = "UAR",
 	[CARD_EQ] = "EQ",	  [CARD_XRCD] = "XRCD",
-	[CARD_UMEM] = "umem",	  [FW_TRANSPORT_DOMAIN] = "transport domain",
+	[CARD_UMEM] = "umem",	  [CARD_TRANSPORT_DOMAIN] = "transport domain",
 	[FW_XRC_SRQ] = "XRC SRQ", [FW_USER_CONTEXT] = "user context",
 };
 
@@ -206,7 +206,7 @@ const struct card_umem *card_umem(struct model *model, uint32_t id)
 
 DOMAIN_COMMANDS(pd, CARD_PD)
 DOMAIN_COMMANDS(xrcd, CARD_XRCD)
-DOMAIN_COMMANDS(transport_domain, FW_TRANSPORT_DOMAIN)
+DOMAIN_COMMANDS(transport_domain, CARD_TRANSPORT_DOMAIN)
 
 static int alloc_uar(struct model *model, struct command *command)
 {

@@ -47,7 +47,14 @@ static int paos(struct model *model, const struct access *access)
 	struct prm_paos_reg *out = access->out;
 	unsigned int wanted = prm_get(paos_reg, in, admin_status);
 
-	if (access->write && prm_get(paos_reg, in, ase)) {
+	/*
+	 * The physical port is not a virtual function's. Linux writes this and PMTU on one all the
+	 * same, and fails if PMTU is refused, so writes are ignored. It never needs to read this.
+	 */
+	if (card_is_virtual(model) && !access->write)
+		return card_refuse(model, PRM_CMD_STAT_BAD_OP_ERR,
+				   "a virtual function must ask for the state of its virtual port");
+	if (access->write && prm_get(paos_reg, in, ase) && !card_is_virtual(model)) {
 		if (wanted != PRM_PORT_UP && wanted != PRM_PORT_DOWN)
 			return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 					   "the port can be up or down, not %u", wanted);
@@ -62,12 +69,20 @@ static int pmtu(struct model *model, const struct access *access)
 {
 	const struct prm_pmtu_reg *in = access->in;
 	struct prm_pmtu_reg *out = access->out;
+	struct fw_port *port = &model->firmware->port;
 
-	if (access->write && prm_get(pmtu_reg, in, admin_mtu) != fw_port_mtu(model))
-		return refuse_write(model, "the MTU");
-	prm_set(pmtu_reg, out, max_mtu, fw_port_mtu(model));
-	prm_set(pmtu_reg, out, admin_mtu, fw_port_mtu(model));
-	prm_set(pmtu_reg, out, oper_mtu, fw_port_mtu(model));
+	if (access->write) {
+		int status = fw_port_check_mtu(model, prm_get(pmtu_reg, in, admin_mtu));
+
+		if (status)
+			return status;
+		if (!card_is_virtual(model))
+			port->mtu = prm_get(pmtu_reg, in, admin_mtu);
+		fw_port_apply_mtu(model);
+	}
+	prm_set(pmtu_reg, out, max_mtu, fw_port_max_mtu(model));
+	prm_set(pmtu_reg, out, admin_mtu, port->mtu);
+	prm_set(pmtu_reg, out, oper_mtu, port->mtu);
 	return PRM_CMD_STAT_OK;
 }
 
@@ -90,6 +105,7 @@ static int ptys(struct model *model, const struct access *access)
 		return PRM_CMD_STAT_OK;
 	}
 	prm_set(ptys_reg, out, eth_proto_capability, PTYS_100GBASE_CR4);
+	prm_set(ptys_reg, out, eth_proto_admin, PTYS_100GBASE_CR4);
 	if (model->port.active)
 		prm_set(ptys_reg, out, eth_proto_oper, PTYS_100GBASE_CR4);
 	return PRM_CMD_STAT_OK;
@@ -107,11 +123,72 @@ static int pvlc(struct model *model, const struct access *access)
 	return PRM_CMD_STAT_OK;
 }
 
+static int refuse_on_infiniband(struct model *model)
+{
+	return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "the register is Ethernet's");
+}
+
+/* The port sends no pause frames, and heeds none. */
+static int pfcc(struct model *model, const struct access *access)
+{
+	const struct prm_pfcc_reg *in = access->in;
+
+	if (model->config.link != MODEL_LINK_ROCE)
+		return refuse_on_infiniband(model);
+	if (access->write && (prm_get(pfcc_reg, in, pptx) || prm_get(pfcc_reg, in, pprx) ||
+			      prm_get(pfcc_reg, in, pfctx) || prm_get(pfcc_reg, in, pfcrx)))
+		return refuse_write(model, "flow control");
+	return PRM_CMD_STAT_OK;
+}
+
+static struct card_traffic all_casts(const struct card_traffic *traffic)
+{
+	struct card_traffic sum = { 0 };
+
+	for (unsigned int cast = 0; cast < CARD_CASTS; cast++) {
+		sum.packets += traffic[cast].packets;
+		sum.bytes += traffic[cast].bytes;
+	}
+	return sum;
+}
+
+/* Only IEEE 802.3's group counts anything, and that leaves RoCE out. */
+static int ppcnt(struct model *model, const struct access *access)
+{
+	const struct prm_ppcnt_reg *in = access->in;
+	struct prm_ppcnt_reg *out = access->out;
+	struct prm_eth_802_3_cntrs_grp_data_layout *set = prm_bytes(ppcnt_reg, out, counter_set);
+	const struct card_port *port = &model->port;
+
+	if (model->config.link != MODEL_LINK_ROCE)
+		return refuse_on_infiniband(model);
+	if (access->write || prm_get(ppcnt_reg, in, clr))
+		return refuse_write(model, "the port's counters");
+	prm_set(ppcnt_reg, out, grp, prm_get(ppcnt_reg, in, grp));
+	if (prm_get(ppcnt_reg, in, grp) != PRM_IEEE_802_3_COUNTERS_GROUP)
+		return PRM_CMD_STAT_OK;
+#define COUNTER(name, value) \
+	store_be64(prm_bytes(eth_802_3_cntrs_grp_data_layout, set, a_##name##_high), value)
+	COUNTER(frames_transmitted_ok, all_casts(port->frames_sent).packets);
+	COUNTER(octets_transmitted_ok, all_casts(port->frames_sent).bytes);
+	COUNTER(multicast_frames_xmitted_ok, port->frames_sent[CARD_MULTICAST].packets);
+	COUNTER(broadcast_frames_xmitted_ok, port->frames_sent[CARD_BROADCAST].packets);
+	COUNTER(frames_received_ok, all_casts(port->frames_received).packets);
+	COUNTER(octets_received_ok, all_casts(port->frames_received).bytes);
+	COUNTER(multicast_frames_received_ok, port->frames_received[CARD_MULTICAST].packets);
+	COUNTER(broadcast_frames_received_ok, port->frames_received[CARD_BROADCAST].packets);
+	COUNTER(frame_too_long_errors, port->frames_too_long);
+#undef COUNTER
+	return PRM_CMD_STAT_OK;
+}
+
 static const struct card_register registers[] = {
 	{ PRM_REG_HOST_ENDIANNESS, sizeof(struct prm_host_endianness_reg), FW_ENABLED | FW_RUNNING,
 	  false, host_endianness },
 	{ PRM_REG_NODE_DESC, SMP_DATA_SIZE, FW_RUNNING, false, node_description },
 	{ PRM_REG_PAOS, sizeof(struct prm_paos_reg), FW_RUNNING, true, paos },
+	{ PRM_REG_PFCC, sizeof(struct prm_pfcc_reg), FW_RUNNING, true, pfcc },
+	{ PRM_REG_PPCNT, sizeof(struct prm_ppcnt_reg), FW_RUNNING, true, ppcnt },
 	{ PRM_REG_PMTU, sizeof(struct prm_pmtu_reg), FW_RUNNING, true, pmtu },
 	{ PRM_REG_PTYS, sizeof(struct prm_ptys_reg), FW_RUNNING, true, ptys },
 	{ PRM_REG_PVLC, sizeof(struct prm_pvlc_reg), FW_RUNNING, true, pvlc },

@@ -124,7 +124,11 @@ static int query_hca_vport_pkey(struct model *model, struct command *command)
 	struct prm_query_hca_vport_pkey_out *out = command->out;
 	struct prm_pkey *pkeys = prm_bytes(query_hca_vport_pkey_out, out, pkey);
 	struct selection wanted;
-	int status = check_hca_vport(model, query_hca_vport_pkey_in, in);
+
+	/* Linux asks an Ethernet port for its one P_Key too. */
+	int status = check_port(model, model->config.link,
+				prm_get(query_hca_vport_pkey_in, in, vport_number),
+				prm_get(query_hca_vport_pkey_in, in, port_num));
 
 	if (!status)
 		status = select_entries(model, command,
@@ -134,62 +138,6 @@ static int query_hca_vport_pkey(struct model *model, struct command *command)
 		return status;
 	for (uint32_t i = 0; i < wanted.count; i++)
 		prm_set(pkey, &pkeys[i], pkey, model->port.pkeys[wanted.first + i]);
-	return PRM_CMD_STAT_OK;
-}
-
-static int query_nic_vport_context(struct model *model, struct command *command)
-{
-	const struct prm_query_nic_vport_context_in *in = command->in;
-	struct prm_query_nic_vport_context_out *out = command->out;
-	struct prm_nic_vport_context *context =
-		prm_child(query_nic_vport_context_out, out, nic_vport_context);
-	struct prm_mac_address_layout *address =
-		prm_child(nic_vport_context, context, permanent_address);
-	const uint8_t *mac = model->config.mac;
-
-	if (prm_get(query_nic_vport_context_in, in, vport_number))
-		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
-				   "the card has only virtual port 0");
-	prm_set(nic_vport_context, context, roce_en, model->port.roce_enabled);
-	prm_set(nic_vport_context, context, disable_uc_local_lb,
-		model->port.self_loopback_disabled);
-	prm_set(nic_vport_context, context, mtu, fw_port_mtu(model));
-	prm_set64(nic_vport_context, context, system_image_guid, model->config.guid);
-	prm_set64(nic_vport_context, context, port_guid, model->config.guid);
-	prm_set64(nic_vport_context, context, node_guid, model->config.guid);
-	prm_set(nic_vport_context, context, qkey_violation_counter,
-		min_u64(model->port.qkey_violations, UINT16_MAX));
-	prm_set(mac_address_layout, address, mac_addr_47_32, mac_high(mac));
-	prm_set(mac_address_layout, address, mac_addr_31_0, mac_low(mac));
-	return PRM_CMD_STAT_OK;
-}
-
-static int modify_nic_vport_context(struct model *model, struct command *command)
-{
-	const struct prm_modify_nic_vport_context_in *in = command->in;
-	const struct prm_nic_vport_context *context =
-		prm_child(modify_nic_vport_context_in, in, nic_vport_context);
-	uint32_t selected = load_be32(prm_child(modify_nic_vport_context_in, in, field_select));
-	uint32_t roce = prm_bits(modify_nic_vport_field_select, roce_en, 1);
-	uint32_t loopback = prm_bits(modify_nic_vport_field_select, disable_uc_local_lb, 1);
-	uint32_t mtu = prm_bits(modify_nic_vport_field_select, mtu, 1);
-	int status = check_port(model, MODEL_LINK_ROCE,
-				prm_get(modify_nic_vport_context_in, in, vport_number), 0);
-
-	if (status)
-		return status;
-	if (selected & ~(roce | loopback | mtu))
-		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
-				   "fields %#x of the virtual port cannot be changed",
-				   selected & ~(roce | loopback | mtu));
-	if (selected & mtu && prm_get(nic_vport_context, context, mtu) != fw_port_mtu(model))
-		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "the MTU is fixed at %u",
-				   fw_port_mtu(model));
-	if (selected & roce)
-		model->port.roce_enabled = prm_get(nic_vport_context, context, roce_en);
-	if (selected & loopback)
-		model->port.self_loopback_disabled =
-			prm_get(nic_vport_context, context, disable_uc_local_lb);
 	return PRM_CMD_STAT_OK;
 }
 
@@ -218,8 +166,6 @@ static int check_address(struct model *model, const struct prm_roce_addr_layout 
 	    prm_get(roce_addr_layout, address, roce_l3_type) != l3_type_of(gid))
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "the L3 type is not that of the address");
-	if (prm_get(roce_addr_layout, address, vlan_valid))
-		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "VLANs are not offered");
 	return PRM_CMD_STAT_OK;
 }
 
@@ -237,6 +183,8 @@ static int set_roce_address(struct model *model, struct command *command)
 	memcpy(gid.gid, prm_bytes(roce_addr_layout, address, source_l3_address), GID_BYTES);
 	mac_join(gid.mac, prm_get(roce_addr_layout, address, source_mac_47_32),
 		 prm_get(roce_addr_layout, address, source_mac_31_0));
+	gid.tagged = prm_get(roce_addr_layout, address, vlan_valid);
+	gid.vlan_id = gid.tagged ? prm_get(roce_addr_layout, address, vlan_id) : 0;
 	gid.valid = memcmp(gid.gid, empty.gid, GID_BYTES) != 0;
 	if (!status && gid.valid)
 		status = check_address(model, address, &gid);
@@ -264,6 +212,8 @@ static int query_roce_address(struct model *model, struct command *command)
 	memcpy(prm_bytes(roce_addr_layout, address, source_l3_address), gid->gid, GID_BYTES);
 	prm_set(roce_addr_layout, address, source_mac_47_32, mac_high(gid->mac));
 	prm_set(roce_addr_layout, address, source_mac_31_0, mac_low(gid->mac));
+	prm_set(roce_addr_layout, address, vlan_valid, gid->tagged);
+	prm_set(roce_addr_layout, address, vlan_id, gid->vlan_id);
 	prm_set(roce_addr_layout, address, roce_l3_type, l3_type_of(gid));
 	prm_set(roce_addr_layout, address, roce_version, gid->roce_version);
 	return PRM_CMD_STAT_OK;
@@ -309,8 +259,6 @@ const struct firmware_command vport_commands[] = {
 	FW_COMMAND(MODIFY_HCA_VPORT_CONTEXT, modify_hca_vport_context, FW_RUNNING),
 	FW_COMMAND(QUERY_HCA_VPORT_GID, query_hca_vport_gid, FW_RUNNING),
 	FW_COMMAND(QUERY_HCA_VPORT_PKEY, query_hca_vport_pkey, FW_RUNNING),
-	FW_COMMAND(QUERY_NIC_VPORT_CONTEXT, query_nic_vport_context, FW_RUNNING),
-	FW_COMMAND(MODIFY_NIC_VPORT_CONTEXT, modify_nic_vport_context, FW_RUNNING),
 	FW_COMMAND(SET_ROCE_ADDRESS, set_roce_address, FW_RUNNING),
 	FW_COMMAND(QUERY_ROCE_ADDRESS, query_roce_address, FW_RUNNING),
 	FW_COMMAND(SET_L2_TABLE_ENTRY, set_l2_table_entry, FW_RUNNING),

@@ -111,6 +111,8 @@ void config_reset(struct model *model)
 		store(pci, registers[i].offset, registers[i].size, registers[i].initial);
 	store(pci, PCI_CLASS_DEVICE, 2,
 	      model->config.link == MODEL_LINK_IB ? CLASS_INFINIBAND : CLASS_ETHERNET);
+	if (card_is_virtual(model))
+		store(pci, PCI_DEVICE_ID, 2, MODEL_PCI_VIRTUAL_FUNCTION);
 	pci->bus_master = false;
 	pci->removed = false;
 }

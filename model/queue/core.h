@@ -49,6 +49,7 @@ struct engine {
 	struct timers timers;
 	struct model_qp *gsi; /* takes the packets for QP 1 */
 	struct link *link;
+	struct eth *eth; /* NULL on InfiniBand */
 	struct mmu mmu;
 	struct registry owners; /* struct queue_owner: all that a doorbell can name share numbers */
 	struct registry cqs, srqs;

@@ -59,6 +59,20 @@ static inline struct mmu_segment wqe_segment(const struct prm_wqe_data *data)
 				     .key = prm_get(wqe_data, data, lkey) };
 }
 
+/* Reads a send WQE's data segment, which may be inline. Gives the bytes that it takes there. */
+static always_inline uint32_t wqe_take_segment(const void *bytes, struct mmu_segment *segment)
+{
+	const struct prm_wqe_inline *header = bytes;
+
+	if (!prm_get(wqe_inline, header, is_inline)) {
+		*segment = wqe_segment(bytes);
+		return sizeof(struct prm_wqe_data);
+	}
+	*segment = (struct mmu_segment){ .length = prm_get(wqe_inline, header, byte_count),
+					 .bytes = prm_bytes(wqe_inline, header, data) };
+	return align_up(sizeof(*header) + segment->length, PRM_SEND_WQE_DS);
+}
+
 /* Opens the ring and the record that @wq, a part of @command, places. An enum prm_cmd_stat. */
 int owner_open_buffers(struct model *model, struct queue_owner *owner,
 		       const struct command *command, const struct prm_wq *wq);

@@ -4,6 +4,66 @@
 
 #include "prm/print.h"
 
+#define FIRST_FLUSH_INTERVAL (50 * NS_PER_US)
+#define LAST_FLUSH_INTERVAL (100 * NS_PER_MS)
+
+#define LOG_FEWEST_STRIDES 3
+#define STRIDE_SHIFT 2 /* aligns the IP header */
+
+static int divide_into_strides(struct receive_ring *ring, const struct prm_wq *wq)
+{
+	const int sign = (int)prm_max(wq, log_wqe_num_of_strides) / 2 + 1;
+	int log_count = ((int)prm_get(wq, wq, log_wqe_num_of_strides) ^ sign) - sign +
+			PRM_MPWQE_LOG_NUM_STRIDES_BASE;
+
+	if (log_count < LOG_FEWEST_STRIDES)
+		return card_refuse(ring->engine->model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "a WQE has at least 2^%u strides", LOG_FEWEST_STRIDES);
+	ring->strides = (struct strides){
+		.count = 1U << log_count,
+		.size = 1U << (prm_get(wq, wq, log_wqe_stride_size) + PRM_MPWQE_LOG_STRIDE_SZ_BASE),
+		.shift = prm_get(wq, wq, two_byte_shift_en) ? STRIDE_SHIFT : 0,
+	};
+	return PRM_CMD_STAT_OK;
+}
+
+int receive_ring_open(struct receive_ring *ring, struct engine *engine, struct queue_owner *owner,
+		      const struct command *command, const struct prm_wq *wq, bool cyclic_header)
+{
+	const unsigned int type = prm_get(wq, wq, wq_type);
+	const bool header = type != PRM_WQ_TYPE_CYCLIC || cyclic_header;
+	const size_t smallest = sizeof(struct prm_wqe_data) * (header ? 2 : 1);
+	struct model *model = engine->model;
+	int status = PRM_CMD_STAT_OK;
+
+	*ring = (struct receive_ring){ engine,
+				       owner,
+				       .log_size = prm_get(wq, wq, log_wq_sz),
+				       .log_stride = prm_get(wq, wq, log_wq_stride),
+				       .linked = type == PRM_WQ_TYPE_LINKED_LIST ||
+						 type == PRM_WQ_TYPE_LINKED_LIST_STRIDING_RQ,
+				       .has_header = header };
+	if (type > (engine->eth ? PRM_WQ_TYPE_CYCLIC_STRIDING_RQ : PRM_WQ_TYPE_LINKED_LIST) ||
+	    prm_get(wq, wq, wq_signature))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "this card has no signatures, nor receive queues of type %u",
+				   type);
+	if (ring->log_size > LOG_MAX_QUEUE_SIZE || 1U << ring->log_stride < smallest ||
+	    1U << ring->log_stride > MAX_RECEIVE_WQE)
+		return card_refuse(
+			model, PRM_CMD_STAT_BAD_PARAM_ERR,
+			"such a receive queue has at most 2^%u entries of %zu to %u bytes",
+			LOG_MAX_QUEUE_SIZE, smallest, MAX_RECEIVE_WQE);
+	if (type >= PRM_WQ_TYPE_LINKED_LIST_STRIDING_RQ)
+		status = divide_into_strides(ring, wq);
+	return status ? status : owner_open_buffers(model, owner, command, wq);
+}
+
+uint64_t receive_flush_interval(uint64_t last)
+{
+	return last ? min_u64(2 * last, LAST_FLUSH_INTERVAL) : FIRST_FLUSH_INTERVAL;
+}
+
 bool receive_ring_read_record(struct receive_ring *ring)
 {
 	struct queue_owner *owner = ring->owner;

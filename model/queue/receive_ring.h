@@ -8,6 +8,14 @@
 
 #include "model/queue/owner.h"
 
+/* Ethernet can divide each WQE's buffer into strides, and give a frame as many as it needs. */
+struct strides {
+	uint32_t count, size; /* of each WQE; 0 if the ring is not striding */
+	uint32_t shift; /* of a frame within its first stride */
+	uint32_t left; /* in the open WQE; 0 if none is open */
+	uint16_t wqe;
+};
+
 struct receive_ring {
 	struct engine *engine;
 	struct queue_owner *owner;
@@ -17,6 +25,7 @@ struct receive_ring {
 	uint8_t log_size, log_stride;
 	bool linked;
 	bool has_header; /* each WQE starts with a segment for the link, whether used or not */
+	struct strides strides;
 };
 
 /* A receive WQE, fetched. */
@@ -37,6 +46,19 @@ static inline uint16_t receive_ring_available(const struct receive_ring *ring)
 	return ring->posted - ring->taken;
 }
 
+/*
+ * Makes @ring what @wq, a part of @command, describes, and opens @owner's buffers for it. The WQEs
+ * of a plain cyclic ring have headers only if @cyclic_header. Gives an enum prm_cmd_stat.
+ */
+int receive_ring_open(struct receive_ring *ring, struct engine *engine, struct queue_owner *owner,
+		      const struct command *command, const struct prm_wq *wq, bool cyclic_header);
+
+/*
+ * Receives have no doorbell, so a failed queue looks for more to flush, less and less often. Gives
+ * the time until the next look, from the time before the last; that is 0 at first.
+ */
+uint64_t receive_flush_interval(uint64_t last);
+
 /* Takes the next WQE, and gives the *@index that its CQE is to carry. */
 enum receive_result receive_ring_take(struct receive_ring *ring, struct receive *receive,
 				      uint16_t *index);
@@ -50,6 +72,7 @@ static inline void receive_ring_reset(struct receive_ring *ring)
 	ring->taken = 0;
 	ring->posted = 0;
 	ring->head = 0;
+	ring->strides.left = 0;
 }
 
 #endif

@@ -4,35 +4,19 @@
 
 #include "util/heap.h"
 
-#define SMALLEST_STRIDE (sizeof(struct prm_wqe_srq_next) + sizeof(struct prm_wqe_data))
-
 static int build(struct model *model, struct model_srq *srq, const struct command *command)
 {
 	const struct prm_create_rmp_in *in = command->in;
 	const struct prm_wq *wq = prm_child(rmpc, prm_child(create_rmp_in, in, ctx), wq);
-	unsigned int log_size = prm_get(wq, wq, log_wq_sz);
-	unsigned int log_stride = prm_get(wq, wq, log_wq_stride);
 	int status;
 
-	if (prm_get(rmpc, &srq->context, state) != PRM_RMPC_STATE_RDY ||
-	    prm_get(wq, wq, wq_type) != PRM_WQ_TYPE_LINKED_LIST || prm_get(wq, wq, wq_signature))
-		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
-				   "an RMP starts ready, as a linked list with no signatures");
-	if (log_size > LOG_MAX_QUEUE_SIZE || 1U << log_stride < SMALLEST_STRIDE ||
-	    1U << log_stride > MAX_RECEIVE_WQE)
-		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
-				   "an RMP has at most 2^%u entries of %zu to %u bytes",
-				   LOG_MAX_QUEUE_SIZE, SMALLEST_STRIDE, MAX_RECEIVE_WQE);
-	srq->ring = (struct receive_ring){ model->engine,
-					   &srq->owner,
-					   .limit = prm_get(wq, wq, lwm),
-					   .log_size = log_size,
-					   .log_stride = log_stride,
-					   .linked = true,
-					   .has_header = true };
-	status = owner_open_buffers(model, &srq->owner, command, wq);
+	if (prm_get(rmpc, &srq->context, state) != PRM_RMPC_STATE_RDY)
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "an RMP starts ready");
+	status = receive_ring_open(&srq->ring, model->engine, &srq->owner, command, wq,
+				   !prm_get(rmpc, &srq->context, basic_cyclic_rcv_wqe));
 	if (status)
 		return status;
+	srq->ring.limit = prm_get(wq, wq, lwm);
 	if (!registry_add(&model->engine->srqs, srq, &srq->owner.number))
 		return card_refuse(model, PRM_CMD_STAT_LIM_ERR, "all %u RMPs are in use",
 				   model->engine->srqs.count);
@@ -140,7 +124,7 @@ int handle_destroy_srq(struct model *model, struct command *command)
 	if (!srq)
 		return PRM_CMD_STAT_BAD_RES_ERR;
 	if (srq->users)
-		return card_refuse(model, PRM_CMD_STAT_RES_BUSY, "%u QPs still use RMP %#x",
+		return card_refuse(model, PRM_CMD_STAT_RES_BUSY, "%u queues still use RMP %#x",
 				   srq->users, srq->owner.number);
 	registry_remove(&model->engine->srqs, srq->owner.number);
 	card_account(model, -(int64_t)sizeof(srq->context));

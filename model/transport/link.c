@@ -1,16 +1,22 @@
 /* SPDX-License-Identifier: MIT */
 /* Addresses, loopback, the injected faults of the link, and the checks on arrival. */
+#include <netinet/ip.h>
+#include <netinet/ip6.h>
+#include <netinet/udp.h>
 #include <string.h>
 
+#include "model/headers.h"
 #include "model/transport/administrator.h"
 #include "model/transport/qp.h"
 #include "util/guard.h"
+#include "util/inet.h"
 #include "util/log.h"
 
 #define GID_SIZE 16
 #define LOWEST_UDP_SOURCE_PORT 0xc000
 #define PKEY_FULL_MEMBER 0x8000
 #define GSI_QPN 1
+#define ICRC_SIZE 4
 
 #define LOSS_MEMORY (10 * NS_PER_S)
 #define LONGEST_HOLD (50 * NS_PER_US)
@@ -27,7 +33,8 @@ static bool owns_address(const struct model *model, const struct model_route *ro
 	for (size_t i = 0; i < CARD_GIDS; i++) {
 		const struct card_gid *entry = &model->port.gids[i];
 
-		if (entry->valid && !memcmp(entry->gid, route->dgid, GID_SIZE))
+		if (entry->valid && !memcmp(entry->gid, route->dgid, GID_SIZE) &&
+		    (entry->vlan_id == route->vlan_id || model->config.roce_only))
 			return true;
 	}
 	return false;
@@ -44,6 +51,7 @@ static bool set_roce_source(struct engine *engine, struct model_route *route,
 		return explain(engine, "UDP source port %u is below the card's lowest, %u",
 			       route->udp_sport, LOWEST_UDP_SOURCE_PORT);
 	memcpy(route->smac, source->mac, sizeof(route->smac));
+	route->vlan_id = source->vlan_id;
 	return true;
 }
 
@@ -116,7 +124,7 @@ bool link_path_from_vector(struct engine *engine, struct path *path, const struc
 
 bool link_path_loops(const struct engine *engine, const struct path *path)
 {
-	return path->own && (path->forced || !engine->model->port.self_loopback_disabled);
+	return path->own;
 }
 
 static bool comes_from_peer(const struct model *model, const struct model_qp *qp,
@@ -201,14 +209,34 @@ static never_inline void receive_for_others(struct model *model, const struct mo
 	if (multicast)
 		count(&model->multicast_received, size);
 	if (!multicast || !model->port.active ||
+	    (is_roce(model) && !card_port_accepts(model, route->dmac)) ||
 	    !deliver_to_group(model->engine, route, packet, NULL))
 		model->counters.rx_misaddressed++;
 }
 
+/* An Ethernet port neither sends nor takes a packet whose frame is longer than its MTU. */
+static bool exceeds_mtu(struct model *model, const struct model_route *route, size_t length)
+{
+	bool grh = !route->udp_sport, ipv4 = !grh && inet_is_ipv4(route->dgid);
+
+	length += ETH_HLEN + (route->vlan_id ? ETH_TAG_SIZE : 0) +
+		  (ipv4 ? sizeof(struct iphdr) : sizeof(struct ip6_hdr)) +
+		  (grh ? 0 : sizeof(struct udphdr)) + ICRC_SIZE + ETH_FCS_LEN;
+	if (likely(length <= model->port.mtu))
+		return false;
+	model->port.frames_too_long++;
+	model->counters.frames_dropped++;
+	log_trace("model: a RoCE frame of %zu bytes is dropped: the port's MTU is %u", length,
+		  model->port.mtu);
+	return true;
+}
+
 static bool port_accepts(const struct model *model, const struct model_route *route)
 {
-	if (unlikely(model->config.faults.l2_table) && is_roce(model) &&
-	    memcmp(route->dmac, model->port.l2_entry, sizeof(route->dmac)) != 0)
+	const struct faults *faults = &model->config.faults;
+
+	if (unlikely(faults->l2_table || faults->vf) && is_roce(model) &&
+	    !card_port_accepts(model, route->dmac))
 		return false;
 	return model->running && model->port.active && owns_address(model, route);
 }
@@ -228,7 +256,7 @@ void engine_receive(struct model *model, const struct model_route *route, const 
 		model->counters.rx_malformed++;
 	else if (unlikely(!port_accepts(model, route)))
 		receive_for_others(model, route, &packet, length);
-	else
+	else if (!is_roce(model) || likely(!exceeds_mtu(model, route, length)))
 		deliver(model->engine, route, &packet);
 	link->holding_receipts = false;
 }
@@ -312,7 +340,7 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 		/* A path's MTU may be above the port's. Its full packets then never arrive. */
 		log_trace("model: a packet of %u bytes is lost, as the port's MTU is %u",
 			  packet->length, model->config.mtu);
-	} else {
+	} else if (!is_roce(model) || likely(!exceeds_mtu(model, &path->route, size))) {
 		void *room = model->ops->reserve(model->opaque, &path->route, size);
 
 		if (unlikely(!room)) {

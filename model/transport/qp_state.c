@@ -12,10 +12,6 @@
 #define LOG_MTU_BASE 7
 #define LARGEST_MTU_CODE 5
 
-/* Receives have no doorbell, so a failed QP looks at its record, less and less often. */
-#define FIRST_FLUSH_INTERVAL (50 * NS_PER_US)
-#define LAST_FLUSH_INTERVAL (100 * NS_PER_MS)
-
 #define PKEY PRM_QP_OPTPAR_PKEY_INDEX
 #define PORT PRM_QP_OPTPAR_PRI_PORT
 #define QKEY PRM_QP_OPTPAR_Q_KEY
@@ -241,7 +237,7 @@ void model_qp_flush(struct model_qp *qp)
 	more = receive_flush(qp);
 	if (first && qp->srq)
 		engine_post_event(qp->engine, PRM_EVENT_TYPE_SRQ_LAST_WQE, qp->owner.number);
-	*interval = first ? FIRST_FLUSH_INTERVAL : min_u64(2 * *interval, LAST_FLUSH_INTERVAL);
+	*interval = receive_flush_interval(*interval);
 	if (more)
 		timer_start(&qp->engine->timers, &qp->timer, qp->engine->model->now + *interval);
 }

@@ -80,18 +80,9 @@ static bool find_data(struct model_qp *qp, struct model_wqe *wqe, uint64_t *leng
 	uint32_t at = find_headers(qp, wqe);
 
 	for (*length = 0; at < wqe->size; *length += segment++->length) {
-		const struct prm_wqe_inline *header = (const void *)&wqe->bytes[at];
-
-		if (!prm_get(wqe_inline, header, is_inline)) {
-			*segment = wqe_segment((const void *)header);
-			at += sizeof(struct prm_wqe_data);
-			continue;
-		}
-		if (operation_fetches(wqe->operation))
+		at += wqe_take_segment(&wqe->bytes[at], segment);
+		if (segment->bytes && operation_fetches(wqe->operation))
 			return explain(qp->engine, "a %s cannot be inline", wqe->operation->name);
-		*segment = (struct mmu_segment){ .length = prm_get(wqe_inline, header, byte_count),
-						 .bytes = prm_bytes(wqe_inline, header, data) };
-		at += align_up(sizeof(*header) + segment->length, PRM_SEND_WQE_DS);
 	}
 	if (unlikely(at > wqe->size))
 		return violation(qp->engine,

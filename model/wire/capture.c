@@ -186,13 +186,14 @@ static void record(struct capture *capture, const struct model_route *route, con
 		   size_t length)
 {
 	uint8_t *frame = capture->frame;
-	const size_t size = frame_build(capture->link, route, packet, length, frame);
+	const size_t size =
+		route->ethernet ? length : frame_build(capture->link, route, packet, length, frame);
 	struct pcap_record header;
 	struct erf_record erf;
 	const struct iovec parts[] = {
 		{ &header, sizeof(header) },
 		{ &erf, capture->link == MODEL_LINK_IB ? sizeof(erf) : 0 },
-		{ frame, size },
+		{ route->ethernet ? (void *)packet : frame, size },
 	};
 	const size_t stored = parts[1].iov_len + size;
 	struct timespec now;
@@ -219,8 +220,9 @@ static void record(struct capture *capture, const struct model_route *route, con
 
 static off_t sender_lock(const struct capture *capture, const struct model_route *route)
 {
-	const off_t address = capture->link == MODEL_LINK_IB
-				      ? route->slid
+	const off_t address = capture->link == MODEL_LINK_IB ? route->slid
+			      : route->ethernet
+				      ? libdeflate_crc32(0, route->smac, sizeof(route->smac))
 				      : libdeflate_crc32(0, route->sgid, sizeof(route->sgid));
 
 	return HEADER_LOCK + 1 + address;

@@ -3,13 +3,13 @@
 #include "model/wire/frame.h"
 
 #include <libdeflate.h>
-#include <net/ethernet.h>
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
 #include <netinet/udp.h>
 #include <stdatomic.h>
 #include <string.h>
 
+#include "model/headers.h"
 #include "util/endian.h"
 #include "util/inet.h"
 
@@ -100,6 +100,14 @@ static struct network_headers over_udp(const struct model_route *route, uint16_t
 	return headers;
 }
 
+static struct network_headers under_grh(const struct model_route *route, size_t length)
+{
+	return (struct network_headers){
+		.grh = global_header(route, NEXT_HEADER_BTH, length + FRAME_ICRC_SIZE),
+		.size = sizeof(struct ip6_hdr),
+	};
+}
+
 /* The CRC takes all ones in place of whatever a switch or a router may change. */
 static void mask_variant_fields(struct network_headers *headers)
 {
@@ -177,7 +185,8 @@ static uint32_t crc_rewind_factor(size_t words)
 
 bool frame_sealed(const struct model_route *route, const uint8_t *packet, size_t length)
 {
-	const struct network_headers headers = over_udp(route, 0, length);
+	const struct network_headers headers =
+		route->udp_sport ? over_udp(route, 0, length) : under_grh(route, length);
 	const size_t from_id = headers.size - offsetof(struct iphdr, id) + length;
 	uint32_t error;
 
@@ -185,7 +194,7 @@ bool frame_sealed(const struct model_route *route, const uint8_t *packet, size_t
 		return false;
 	memcpy(&error, packet + length, sizeof(error));
 	error = le32toh(error) ^ icrc(NULL, headers, packet, length);
-	if (!error || !inet_is_ipv4(route->dgid))
+	if (!error || headers.size != sizeof(headers.v4))
 		return !error;
 
 	/*
@@ -196,38 +205,30 @@ bool frame_sealed(const struct model_route *route, const uint8_t *packet, size_t
 	return !(error & UINT16_MAX & ~IP_DF);
 }
 
-/* The Internet checksum, which may be summed in either byte order. */
-static uint16_t checksum(uint32_t sum, const void *data, size_t length)
+/* Gives the end of the header. */
+static uint8_t *write_ethernet_header(const struct model_route *route, uint8_t *frame)
 {
-	for (size_t at = 0; at < length; at += 2) {
-		uint16_t word = 0;
+	const uint16_t ip = inet_is_ipv4(route->dgid) ? ETH_P_IP : ETH_P_IPV6;
+	uint8_t *at = mempcpy(mempcpy(frame, route->dmac, ETH_ALEN), route->smac, ETH_ALEN);
 
-		memcpy(&word, (const char *)data + at, min_u64(2, length - at));
-		sum += word;
+	if (route->vlan_id) {
+		eth_store16(at, ETH_P_8021Q);
+		eth_store16(at + sizeof(uint16_t), route->vlan_id & ETH_VID_MASK);
+		at += ETH_TAG_SIZE;
 	}
-	sum = (sum & UINT16_MAX) + (sum >> 16);
-	return ~(sum + (sum >> 16));
+	eth_store16(at, route->udp_sport ? ip : ETHERTYPE_ROCE_V1);
+	return at + sizeof(uint16_t);
 }
 
-/* IPv6 demands one of UDP. The addresses that it covers lie just before that header. */
-static void store_udp6_checksum(uint8_t *udp, const uint8_t *end)
+/* RoCE v2 has no UDP checksum, except that IPv6 demands one. */
+static void set_checksums(uint8_t *frame, size_t size)
 {
-	const uint8_t *addresses = udp - 2 * sizeof(struct in6_addr);
-	const uint32_t rest = htobe16(IPPROTO_UDP) + htobe16(end - udp);
-	const uint16_t sum = checksum(rest, addresses, (size_t)(end - addresses)) ?: UINT16_MAX;
+	struct eth_headers headers;
 
-	memcpy(udp + offsetof(struct udphdr, check), &sum, sizeof(sum));
-}
-
-static struct ether_header ethernet_header(const struct model_route *route)
-{
-	const uint16_t ip = inet_is_ipv4(route->dgid) ? ETHERTYPE_IP : ETHERTYPE_IPV6;
-	struct ether_header header = { .ether_type =
-					       htobe16(route->udp_sport ? ip : ETHERTYPE_ROCE_V1) };
-
-	memcpy(header.ether_dhost, route->dmac, ETH_ALEN);
-	memcpy(header.ether_shost, route->smac, ETH_ALEN);
-	return header;
+	eth_parse(frame, size, &headers);
+	eth_set_l3_checksum(frame, &headers);
+	if (headers.ip_version == 6)
+		eth_set_l4_checksum(frame, &headers);
 }
 
 static struct local_route_header local_header(const struct model_route *route, size_t rest)
@@ -244,31 +245,94 @@ size_t frame_build(enum model_link link, const struct model_route *route, const 
 		   size_t length, uint8_t frame[FRAME_MAX])
 {
 	const bool ib = link == MODEL_LINK_IB;
-	const struct ether_header ethernet = ethernet_header(route);
 	struct network_headers headers = { .size = 0 };
 	struct local_route_header lrh;
 	uint8_t *end;
 
-	if (!ib && route->udp_sport) {
+	if (!ib && route->udp_sport)
 		headers = over_udp(route, 0, length);
-		if (headers.size == sizeof(headers.v4))
-			headers.v4.ip.check = checksum(0, &headers.v4.ip, sizeof(headers.v4.ip));
-	} else if (!ib || route->global) {
-		headers.grh = global_header(route, NEXT_HEADER_BTH, length + FRAME_ICRC_SIZE);
-		headers.size = sizeof(headers.grh);
-	}
+	else if (!ib || route->global)
+		headers = under_grh(route, length);
 	lrh = local_header(route, headers.size + length + FRAME_ICRC_SIZE);
 
-	end = ib ? mempcpy(frame, &lrh, sizeof(lrh)) : mempcpy(frame, &ethernet, sizeof(ethernet));
+	end = ib ? mempcpy(frame, &lrh, sizeof(lrh)) : write_ethernet_header(route, frame);
 	end = mempcpy(end, &headers.v6, headers.size);
 	end = mempcpy(end, packet, length);
 	store_icrc(end, icrc(&lrh, headers, end - length, length));
 	end += FRAME_ICRC_SIZE;
-	if (headers.size == sizeof(headers.v6))
-		store_udp6_checksum(frame + sizeof(ethernet) + sizeof(headers.v6.ip), end);
+	if (!ib)
+		set_checksums(frame, (size_t)(end - frame));
 
 	/* The variant CRC belongs to one hop of a cable, which there is not. */
 	if (ib)
 		end = mempcpy(end, "\0", VCRC_SIZE);
 	return (size_t)(end - frame);
+}
+
+static void read_global_header(const uint8_t *bytes, struct model_route *route)
+{
+	struct ip6_hdr header;
+
+	memcpy(&header, bytes, sizeof(header));
+	route->traffic_class = be32toh(header.ip6_flow) >> 20;
+	route->flow_label = be32toh(header.ip6_flow) & FLOW_LABEL_MASK;
+	route->hop_limit = header.ip6_hlim;
+	memcpy(route->sgid, &header.ip6_src, sizeof(route->sgid));
+	memcpy(route->dgid, &header.ip6_dst, sizeof(route->dgid));
+}
+
+/* These two give where the packet starts, and *@end where its ICRC ends; 0 if there is none. */
+static size_t unwrap_v1(const uint8_t *frame, size_t size, const struct eth_headers *headers,
+			struct model_route *route, size_t *end)
+{
+	const size_t grh = ETH_HLEN + (headers->tag_type ? ETH_TAG_SIZE : 0);
+	const size_t start = grh + sizeof(struct ip6_hdr);
+
+	if (size < start)
+		return 0;
+	read_global_header(frame + grh, route);
+	*end = start + eth_load16(frame + grh + offsetof(struct ip6_hdr, ip6_plen));
+	return start;
+}
+
+static size_t unwrap_v2(const uint8_t *frame, const struct eth_headers *headers,
+			struct model_route *route, size_t *end)
+{
+	const uint8_t *udp = frame + headers->l4, *addresses = frame + headers->addresses;
+
+	if (!headers->l4 || headers->protocol != IPPROTO_UDP || !eth_l3_ok(frame, headers) ||
+	    eth_load16(udp + offsetof(struct udphdr, dest)) != ROCE_UDP_PORT)
+		return 0;
+	route->udp_sport = eth_load16(udp + offsetof(struct udphdr, source));
+	if (headers->ip_version == 6) {
+		read_global_header(frame + headers->l3, route);
+	} else {
+		route->traffic_class = headers->traffic_class;
+		route->hop_limit = headers->hop_limit;
+		inet_from_ipv4(route->sgid, addresses);
+		inet_from_ipv4(route->dgid, addresses + sizeof(struct in_addr));
+	}
+	*end = headers->end;
+	return headers->payload;
+}
+
+const uint8_t *frame_unwrap(const uint8_t *frame, size_t size, struct model_route *route,
+			    size_t *length)
+{
+	struct eth_headers headers;
+	size_t start, end = 0;
+
+	if (size < ETH_HLEN)
+		return NULL;
+	eth_parse(frame, size, &headers);
+	*route = (struct model_route){ .global = true, .vlan_id = headers.tag & ETH_VID_MASK };
+	memcpy(route->dmac, frame, ETH_ALEN);
+	memcpy(route->smac, frame + ETH_ALEN, ETH_ALEN);
+	start = headers.ethertype == ETHERTYPE_ROCE_V1
+			? unwrap_v1(frame, size, &headers, route, &end)
+			: unwrap_v2(frame, &headers, route, &end);
+	if (!start || end > size || end < start + FRAME_ICRC_SIZE)
+		return NULL;
+	*length = end - start - FRAME_ICRC_SIZE;
+	return frame + start;
 }

@@ -20,7 +20,7 @@
 void frame_seal(const struct model_route *route, uint16_t ip_id, uint8_t *packet, size_t length);
 
 /*
- * Checks the ICRC behind a RoCE v2 packet. A socket shows neither the identification of an IPv4
+ * Checks the ICRC behind a RoCE packet. A socket shows neither the identification of an IPv4
  * packet nor its "don't fragment" bit, so there it asks whether any values of theirs would fit.
  */
 bool frame_sealed(const struct model_route *route, const uint8_t *packet, size_t length);
@@ -28,5 +28,12 @@ bool frame_sealed(const struct model_route *route, const uint8_t *packet, size_t
 /* Builds the whole frame, from the Ethernet or the local route header on. Gives its length. */
 size_t frame_build(enum model_link link, const struct model_route *route, const void *packet,
 		   size_t length, uint8_t frame[FRAME_MAX]);
+
+/*
+ * The reverse, for an Ethernet frame that may hold anything. If it is RoCE, fills in *@route and
+ * gives the packet within it, which is followed by an ICRC that is yet to be checked. Else NULL.
+ */
+const uint8_t *frame_unwrap(const uint8_t *frame, size_t size, struct model_route *route,
+			    size_t *length);
 
 #endif

@@ -409,6 +409,7 @@ static void describe(struct udp *udp, struct model_config *config)
 	memcpy(config->mac, udp->mac, sizeof(udp->mac));
 	config->guid = wire_guid(udp->mac);
 	config->mtu = udp->netdev.mtu;
+	config->roce_only = true;
 
 	/* The peer's socket is taken to be like ours. */
 	config->window = min_u64(udp->netdev.buffer_size / BUFFER_CHARGE(config->mtu), WINDOW_MOST);

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Fetches QEMU, a kernel and busybox from Debian into the user's cache. Nothing is installed."""
+"""Fetches QEMU, a kernel, busybox and DPDK from Debian into the user's cache, installing none."""
 
 import fcntl
 import os
@@ -17,6 +17,8 @@ QEMU_SUITE = "trixie"  # its backports have a QEMU with vfio-user
 PUBLIC_MIRROR = "http://deb.debian.org/debian"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 UNUSED_MODULES = ("sound", "drivers/gpu", "drivers/media", "drivers/net/wireless", "drivers/scsi")
+DPDK_NEEDS = ("libbsd0", "libdbus-1-3", "libelf1", "libfdt1", "libjansson4", "libmd0", "libnuma1",
+              "libpcap0.8")
 STEP_SECONDS = 900
 
 
@@ -174,3 +176,17 @@ def fetch_kernel(scratch: Path, root: Path) -> None:
 
 def kernel() -> Kernel:
     return Kernel(cached(f"linux-{KERNEL_SUITE}", fetch_kernel))
+
+
+def fetch_dpdk(scratch: Path, root: Path) -> None:
+    apt = Apt(scratch, [KERNEL_SUITE])
+    apt.get("download", "dpdk-dev", "?name(^librte-.*23$)", *DPDK_NEEDS)
+    apt.unpack(root)
+
+
+def testpmd() -> list[str]:
+    """The command that starts DPDK's testpmd. Installed, its package would bring 200 others."""
+    root = cached(f"dpdk-{KERNEL_SUITE}", fetch_dpdk)
+    libraries = root / "usr/lib/x86_64-linux-gnu"
+    return ["env", f"LD_LIBRARY_PATH={libraries}:{root}/lib/x86_64-linux-gnu",
+            f"{root}/usr/bin/dpdk-testpmd", "-d", "librte_mempool_ring.so.23"]

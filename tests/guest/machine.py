@@ -46,6 +46,9 @@ DRIVERS = {
         modprobe mlx5_core
         modprobe mlx5_ib
         modprobe ib_uverbs
+        for interface in /sys/bus/pci/devices/{CARD}/net/*; do
+            test ! -e $interface || ip link set $(basename $interface) up
+        done
         for _ in $(seq 300); do
             grep -qs ACTIVE /sys/bus/pci/devices/{CARD}/infiniband/*/ports/1/state && exit
             sleep 0.1
@@ -74,6 +77,7 @@ class Setup:
     memory_mib: int = 2048
     accel: str | None = None  # "kvm" or "tcg"; by default, KVM if it works
     qemu_options: Sequence[str] = ()
+    kernel_options: Sequence[str] = ()
 
 
 def cpio(files: Mapping[str, bytes]) -> bytes:
@@ -323,7 +327,7 @@ class Guest:
             "-object", f"memory-backend-memfd,id=ram,size={setup.memory_mib}M,share=on",
             "-device", "intel-iommu,intremap=on,caching-mode=on",
             "-kernel", kernel.image, "-initrd", self._write_initramfs(kernel),
-            "-append", KERNEL_OPTIONS,
+            "-append", " ".join([KERNEL_OPTIONS, *setup.kernel_options]),
             "-chardev", f"socket,id=control,fd={control}",
             "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=control",
             *export_folder("root", "/", ",readonly=on"),

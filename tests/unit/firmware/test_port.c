@@ -243,7 +243,7 @@ static void only_selected_fields_of_the_virtual_port_change(void **state)
 	expect_ok(board_call(board, QUERY_NIC_VPORT_CONTEXT, 0, &(struct prm_mbox_in){}, &out));
 	assert_true(prm_get(nic_vport_context, got, roce_en));
 	assert_false(prm_get(nic_vport_context, got, disable_uc_local_lb));
-	prm_set(modify_nic_vport_field_select, select, promisc, 1);
+	prm_set(modify_nic_vport_field_select, select, node_guid, 1);
 	expect_status(board_call(board, MODIFY_NIC_VPORT_CONTEXT, 0, &in, &out), BAD_PARAM_ERR);
 	finish(board);
 }
@@ -259,7 +259,7 @@ static void a_register_must_exist_and_name_the_port(void **state)
 	prm_set(pmtu_reg, &pmtu, local_port, 1);
 	expect_ok(access_register(board, PRM_REG_PMTU, read, &pmtu, sizeof(pmtu)));
 	assert_int_equal(prm_get(pmtu_reg, &pmtu, oper_mtu), 4096);
-	expect_status(access_register(board, 0x5008, read, &pmtu, sizeof(pmtu)), BAD_PARAM_ERR);
+	expect_status(access_register(board, 0x5fff, read, &pmtu, sizeof(pmtu)), BAD_PARAM_ERR);
 	finish(board);
 }
 

@@ -63,7 +63,7 @@ static void *reserve(void *opaque, const struct model_route *route, size_t lengt
 {
 	struct node *node = node_of(opaque);
 
-	rig_must(length > MODEL_PACKET_MAX);
+	rig_must(length > (route->ethernet ? MODEL_FRAME_MAX : MODEL_PACKET_MAX));
 	if (node->waiting >= node->capacity)
 		return NULL;
 	node->cable[node->waiting].route = *route;
@@ -149,8 +149,9 @@ static bool carry(struct node *from)
 		const struct frame *frame = &from->cable[i];
 		struct packet packet;
 
-		rig_must(!packet_decode(&packet, frame->bytes, frame->length));
-		if (!rig.filter || rig.filter(from, &packet))
+		rig_must(!frame->route.ethernet &&
+			 !packet_decode(&packet, frame->bytes, frame->length));
+		if (frame->route.ethernet || !rig.filter || rig.filter(from, &packet))
 			model_receive(peer_of(from)->model, rig_now(), &frame->route, frame->bytes,
 				      frame->length);
 	}

@@ -17,7 +17,7 @@
 struct frame {
 	struct model_route route;
 	size_t length;
-	uint8_t bytes[MODEL_PACKET_MAX];
+	uint8_t bytes[MODEL_FRAME_MAX];
 };
 
 struct node {

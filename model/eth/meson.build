@@ -1,0 +1,15 @@
+model_sources += files(
+  'counters.c',
+  'eth.c',
+  'flow_entry.c',
+  'flow_table.c',
+  'hash.c',
+  'interfaces.c',
+  'objects.c',
+  'port.c',
+  'receive.c',
+  'rq.c',
+  'send.c',
+  'sq.c',
+  'steering.c',
+)
