@@ -7,3 +7,4 @@ support = declare_dependency(
 )
 
 exchange = executable('exchange', 'exchange.c', dependencies: standalone)
+executable('group', 'group.c', dependencies: standalone)

@@ -16,7 +16,7 @@ foreach name : [
 endforeach
 
 # These choose their own link type and faults.
-foreach name : ['found', 'roce', 'subnet']
+foreach name : ['administrator', 'found', 'roce', 'subnet']
   test(name, executable(name, name + '.c', dependencies: scene), suite: 'unit', timeout: 300)
 endforeach
 failure = executable('failure', 'failure.c', dependencies: scene)
