@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * An Ethernet port on its network. Under VFIO the card has no kernel interface, so this folder does
+ * what one would: it sets the port up, answers for its addresses, and finds its neighbors.
+ *
+ * Frames other than RoCE go through the receive tables. As under Linux, programs' flows come first:
+ *
+ *   root, level 0: programs' flows --miss--> last: ARP, neighbor discovery and ping --miss--> drop
+ *
+ * A program that makes a root of its own by DEVX gets the tables to itself.
+ */
+#ifndef NET_NET_H
+#define NET_NET_H
+
+#include "net/flow.h"
+#include "net/settings.h"
+
+struct net_tables {
+	struct flow_table_id root, last;
+	unsigned int log_root_size, last_level;
+};
+
+/* What does not change while the card is open. */
+struct net {
+	struct hca *hca;
+	struct net_settings settings;
+	uint8_t mac[6];
+	bool invented_mac; /* the function has none, and the user gave none */
+
+	/* Zeros where the card lacks them. */
+	struct prm_per_protocol_networking_offload_caps offloads;
+	struct prm_flow_table_prop_layout receive_tables, transmit_tables;
+	unsigned int inline_mode; /* the least that an SQ may have: PRM_INLINE_MODE_* */
+};
+
+/* Only asks the card questions, unless the user chose an MTU. */
+int net_create(struct hca *hca, const struct prm_nic_vport_context *vport, struct net **net);
+void net_destroy(struct net *net);
+
+/* When a program opens the card. If the port was given an address, it now answers for it. */
+int net_open(struct net *net);
+
+/* Before any QP or flow is made: has the port hand this function the frames for its MAC. */
+int net_listen(struct net *net);
+
+/* The same for another unicast or multicast MAC. Each is counted. */
+int net_add_mac(struct net *net, const uint8_t mac[6]);
+void net_remove_mac(struct net *net, const uint8_t mac[6]);
+
+/*
+ * The receive tables, made on first use. Every index of the root is the caller's, who may also put
+ * tables between the two, and leaves all as it was before the put. -EBUSY if DEVX has the root.
+ */
+int net_tables_get(struct net *net, struct net_tables *tables);
+void net_tables_put(struct net *net);
+
+/* Sees each of a program's DEVX commands before the card does, and gets out of its way. */
+void net_before_devx(struct net *net, const void *in, size_t inlen);
+
+/* Asks the network for the MAC of @ip, which is on the link. -EHOSTUNREACH if nobody answers. */
+int net_resolve(struct net *net, const uint8_t ip[16], uint8_t mac[6]);
+
+/* The link has come up. This neither waits nor runs a command. */
+void net_link_up(struct net *net);
+
+#endif
