@@ -161,7 +161,7 @@ int demo_main(const struct cli_args *args)
 
 	snprintf(fabric, sizeof(fabric), "demo-%d", getpid());
 	if (setenv("BAREVERBS_DEVICE", "model", true) || setenv("BAREVERBS_FABRIC", fabric, true) ||
-	    unsetenv("BAREVERBS_NETDEV") ||
+	    unsetenv("BAREVERBS_NETDEV") || unsetenv("BAREVERBS_TAP") ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) ||
 	    (target = fork()) < 0) {
 		log_line("cannot start a second process: %m");

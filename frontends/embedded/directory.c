@@ -5,7 +5,7 @@
 void embedded_directory_init(struct embedded_directory *directory,
 			     const struct host_settings *settings)
 {
-	directory->offered = !settings->netdev[0];
+	directory->offered = host_uses_fabric(settings);
 	directory->link = settings->link;
 	memcpy(directory->fabric, settings->fabric, sizeof(directory->fabric));
 }

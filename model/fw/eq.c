@@ -90,17 +90,22 @@ static void post(struct model *model, struct model_eq *eq, struct prm_eqe eqe)
 	}
 }
 
+/* Caladan makes a second EQ for commands, and from then on expects their events there alone. */
 bool card_post_event(struct model *model, const struct prm_eqe *eqe)
 {
-	bool taken = false;
+	const unsigned int type = prm_get(eqe, eqe, type);
+	struct model_eq *newest = NULL;
 
 	for_each_eq(object, model) {
-		if (takes(object->data, prm_get(eqe, eqe, type))) {
-			post(model, object->data, *eqe);
-			taken = true;
-		}
+		if (!takes(object->data, type))
+			continue;
+		newest = object->data;
+		if (type != PRM_EVENT_TYPE_CMD)
+			post(model, newest, *eqe);
 	}
-	return taken;
+	if (newest && type == PRM_EVENT_TYPE_CMD)
+		post(model, newest, *eqe);
+	return newest;
 }
 
 void card_post_completion(struct model *model, uint32_t eqn, uint32_t cqn)
@@ -223,7 +228,8 @@ static int check_eq(struct model *model, const struct command *command, const st
 			return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 					   "a page of the EQ is not aligned");
 	}
-	for (unsigned int type = PRM_EVENT_TYPE_CMD; type <= PRM_EVENT_TYPE_PAGE_FAULT; type++) {
+	for (unsigned int type = PRM_EVENT_TYPE_PAGE_REQUEST; type <= PRM_EVENT_TYPE_PAGE_FAULT;
+	     type++) {
 		if (takes(eq, type) && fw_eq_subscribed(model, type))
 			return card_refuse(model, PRM_CMD_STAT_RES_BUSY,
 					   "another EQ takes the %s events", prm_event_name(type));
@@ -237,11 +243,13 @@ static void check_ownership(struct model *model, const struct model_eq *eq)
 	for (uint32_t i = 0; i < eq->size && !shadowed(model, eq); i++) {
 		struct prm_eqe eqe;
 
+		/* Later entries need memory only by the time that post() writes them. */
+		if (i >= PRM_NUM_SPARE_EQE &&
+		    !card_dma_map(model, entry_address(eq, i), sizeof(eqe), false))
+			return;
 		if (!card_dma_read(model, entry_address(eq, i), &eqe, sizeof(eqe))) {
-			/* Later entries need memory only by the time that post() writes them. */
-			if (i < PRM_NUM_SPARE_EQE)
-				card_violation(model, "the buffer of EQ %#x is not mapped for DMA",
-					       eq->number);
+			card_violation(model, "the buffer of EQ %#x is not mapped for DMA",
+				       eq->number);
 			return;
 		}
 		if (!prm_get(eqe, &eqe, owner)) {

@@ -104,8 +104,6 @@ void host_deliver(void *opaque, const struct model_route *route, const void *pac
 {
 	struct host *host = opaque;
 
-	if (unlikely(route->ethernet))
-		return; /* the model has no Ethernet queues */
 	if (unlikely(host->capture))
 		capture_received(host->capture, route, packet, length);
 	model_receive(host->model, host->now, route, packet, length);
@@ -173,8 +171,8 @@ int host_open(const struct host_settings *settings, struct host **result)
 	iommu_init(&host->iommu, &settings->faults);
 	memset(host->eventfds, -1, sizeof(host->eventfds));
 	host->stats_fd = -1;
-	host->config.link = settings->netdev[0] ? MODEL_LINK_ROCE : settings->link;
-	host->on_fabric = !settings->netdev[0];
+	host->on_fabric = host_uses_fabric(settings);
+	host->config.link = host->on_fabric ? settings->link : MODEL_LINK_ROCE;
 	host->config.quiet = settings->quiet;
 	host->config.faults = settings->faults;
 

@@ -18,10 +18,16 @@ struct host_settings {
 	bool lasting; /* the process keeps the card's GUID, LID and MAC for its next; nor this */
 	char fabric[65]; /* "" is the default switch */
 	char netdev[80]; /* an interface, or one of its addresses; "" for none */
+	char tap[16]; /* a TAP device; "" for none */
 	const char *pcap, *stats; /* files, or NULL; they lie in the environment */
 };
 
-/* From BAREVERBS_LINK, _FAULT, _FABRIC, _NETDEV, _PCAP and _STATS. Refuses with a message. */
+static inline bool host_uses_fabric(const struct host_settings *settings)
+{
+	return !settings->netdev[0] && !settings->tap[0];
+}
+
+/* From BAREVERBS_LINK, _FAULT, _FABRIC, _NETDEV, _TAP, _PCAP and _STATS. Refuses with a message. */
 int host_settings_read(struct host_settings *settings);
 
 struct host;

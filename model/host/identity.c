@@ -92,7 +92,10 @@ static int plug_into_network(struct identity *identity, const char *name,
 int identity_plug(const struct host_settings *settings, struct model_config *config,
 		  struct wire **wire, struct identity **identity)
 {
-	*identity = settings->lasting ? take(place_of(settings)) : NULL;
+	/* A TAP device's name alone gives its card a lasting identity. */
+	*identity = settings->lasting && !settings->tap[0] ? take(place_of(settings)) : NULL;
+	if (settings->tap[0])
+		return tap_open(settings->tap, config, wire);
 	if (settings->netdev[0])
 		return *identity ? plug_into_network(*identity, settings->netdev, config, wire)
 				 : udp_open(settings->netdev, config, wire);

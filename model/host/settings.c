@@ -32,7 +32,9 @@ static int read_link(struct host_settings *settings)
 	const char *text = env_text("BAREVERBS_LINK"), *rest = text;
 	char word[16], more[2];
 
-	settings->link = settings->netdev[0] ? MODEL_LINK_ROCE : MODEL_LINK_IB;
+	if (settings->netdev[0] && settings->tap[0])
+		return refuse(EINVAL, "the port has one cable; drop either --netdev or --tap");
+	settings->link = host_uses_fabric(settings) ? MODEL_LINK_IB : MODEL_LINK_ROCE;
 	if (!text)
 		return 0;
 	if (env_next_item(&rest, word, sizeof(word)) <= 0 || env_next_item(&rest, more, 1))
@@ -40,9 +42,11 @@ static int read_link(struct host_settings *settings)
 	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
 		if (strcasecmp(word, links[i].name) != 0)
 			continue;
-		if (settings->netdev[0] && links[i].link != MODEL_LINK_ROCE)
-			return refuse(EINVAL, "a network interface carries only RoCE; "
-					      "drop either --link ib or --netdev");
+		if (!host_uses_fabric(settings) && links[i].link != MODEL_LINK_ROCE)
+			return refuse(EINVAL,
+				      "a network interface carries only RoCE; "
+				      "drop either --link ib or %s",
+				      settings->tap[0] ? "--tap" : "--netdev");
 		settings->link = links[i].link;
 		return 0;
 	}
@@ -60,6 +64,7 @@ int host_settings_read(struct host_settings *settings)
 	settings->stats = env_text("BAREVERBS_STATS");
 	return READ_TEXT("BAREVERBS_FABRIC", settings->fabric) ?:
 	       READ_TEXT("BAREVERBS_NETDEV", settings->netdev) ?:
+	       READ_TEXT("BAREVERBS_TAP", settings->tap) ?:
 	       read_link(settings) ?:
 	       faults ? faults_parse(faults, &settings->faults) : 0;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What a modelled port is plugged into: the fabric in shared memory, or a network interface.
- * The caller lets one thread in at a time, except where an operation says otherwise.
+ * What a modelled port is plugged into: the fabric in shared memory, a network interface, or a TAP
+ * device. The caller lets one thread in at a time, except where an operation says otherwise.
  */
 #ifndef MODEL_WIRE_WIRE_H
 #define MODEL_WIRE_WIRE_H
@@ -86,6 +86,10 @@ static inline uint64_t wire_guid(const uint8_t *mac)
 /* Each fills in the addresses and the MTU of @config, and refuses with a message. */
 int fabric_open(const char *name, struct model_config *config, struct wire **wire);
 int udp_open(const char *netdev, struct model_config *config, struct wire **wire);
+int tap_open(const char *name, struct model_config *config, struct wire **wire);
+
+/* Refuses, with a message, a TAP device that does not exist. */
+int tap_check(const char *name);
 
 /*
  * The parts of fabric_open(), for a caller that keeps a member of the switch, and with it a LID,

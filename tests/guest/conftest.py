@@ -32,7 +32,7 @@ def boot(build, running_guests):
             return guest
 
         with pytest.MonkeyPatch.context() as patch:
-            for name in ("LINK", "FAULT", "NETDEV", "TRACE", "PCAP", "STATS"):
+            for name in ("LINK", "FAULT", "NETDEV", "TAP", "TRACE", "PCAP", "STATS"):
                 if f"BAREVERBS_{name}" in os.environ:
                     patch.delenv(f"BAREVERBS_{name}")
             yield boot_guest

@@ -221,6 +221,23 @@ static void the_links_faults_strike_frames(void **state)
 	}
 }
 
+/* As Caladan does it. */
+static void the_newest_eq_for_commands_gets_their_events(void **state)
+{
+	struct board *board = rig.a->board;
+	struct board_eq first = {}, second = {};
+
+	expect_ok(board_create_eq(board, &first, EVENT(CMD)));
+	expect_ok(board_create_eq(board, &second, EVENT(CMD)));
+	while (rig_next_event(rig.a, &first) || rig_next_event(rig.a, &second))
+		continue;
+	expect_ok(board_do(board, NOP, 0));
+	expect_completions(board, &second);
+	assert_null(rig_next_event(rig.a, &first));
+	expect_ok(board_do(board, DESTROY_EQ, second.number));
+	expect_completions(board, &first);
+}
+
 static void an_infiniband_port_has_no_ethernet(void **state)
 {
 	struct prm_create_flow_table_in in = {};
@@ -243,6 +260,7 @@ int main(void)
 		TEST(a_virtual_function_hears_only_what_its_lists_name),
 		TEST(a_slow_link_carries_nothing_until_it_has_trained),
 		TEST(the_links_faults_strike_frames),
+		TEST(the_newest_eq_for_commands_gets_their_events),
 		TEST(an_infiniband_port_has_no_ethernet),
 	};
 
