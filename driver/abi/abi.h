@@ -104,5 +104,6 @@ struct ibv_device **make_device_list(struct device **ours, int count, struct ibv
 void set_memory_ops(struct verbs_context *verbs);
 void set_queue_ops(struct verbs_context *verbs);
 void set_query_ops(struct verbs_context *verbs);
+void set_transport_ops(struct verbs_context *verbs);
 
 #endif

@@ -112,6 +112,7 @@ struct ibv_context *open_context(struct ibv_device *device)
 	set_memory_ops(&context->verbs);
 	set_queue_ops(&context->verbs);
 	set_query_ops(&context->verbs);
+	set_transport_ops(&context->verbs);
 	if (view_opened)
 		UNCANCELLED(view_opened(container_of(device, struct device, ibv)));
 	return &context->verbs.context;

@@ -60,7 +60,7 @@ exported struct ibv_context *mlx5dv_open_device(struct ibv_device *device,
 	return as_pointer(error, open_context(device));
 }
 
-/* We have none of the optional features, so the mask of fields that were filled in is empty. */
+/* The mask comes back with the fields that were filled in. */
 exported int mlx5dv_query_device(struct ibv_context *context, struct mlx5dv_context *attr)
 {
 	FORWARD(context, mlx5dv_query_device, context, attr);
@@ -68,7 +68,9 @@ exported int mlx5dv_query_device(struct ibv_context *context, struct mlx5dv_cont
 	attr->flags = hca_cap(to_context(context)->hca, cqe_version) == 1
 			      ? MLX5DV_CONTEXT_FLAGS_CQE_V1
 			      : 0;
-	attr->comp_mask = 0;
+	attr->comp_mask &= MLX5DV_CONTEXT_MASK_DC_ODP_CAPS;
+	if (attr->comp_mask)
+		attr->dc_odp_caps = UNCANCELLED(odp_dc_caps(to_context(context)->adapter->odp));
 	return 0;
 }
 
@@ -93,6 +95,7 @@ exported int mlx5dv_init_obj(struct mlx5dv_obj *objects, uint64_t types)
 		types & MLX5DV_OBJ_SRQ ? objects->srq.in->context : NULL,
 		types & MLX5DV_OBJ_AH ? objects->ah.in->context : NULL,
 		types & MLX5DV_OBJ_PD ? objects->pd.in->context : NULL,
+		types & MLX5DV_OBJ_DM ? objects->dm.in->context : NULL,
 		types & OBJ_DEVX ? devx_owner(objects) : NULL,
 	};
 	const struct ibv_context *ours = NULL;

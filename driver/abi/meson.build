@@ -1,6 +1,7 @@
 abi_sources = files(
   'device.c', 'devx.c', 'fork.c', 'memory.c', 'newer.c', 'query.c', 'queues.c',
-  'rdmacm.c', 'system.c', 'unsupported.c',
+  'rdmacm.c', 'system.c', 'transports.c',
+  'unsupported.c',
 )
 
 # These are only for programs that do not know of the driver, so only the shared object has them.

@@ -116,10 +116,16 @@ exported struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_a
 /* verbs.h sends a plain SRQ to ibv_create_srq(), unless it names more than its type and domain. */
 static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
+	const enum ibv_srq_type type =
+		attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
+	struct srq *srq;
 	int error = 0;
 
-	if (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE && attr->srq_type != IBV_SRQT_BASIC)
-		error = unsupported("an XRC or tag-matching SRQ");
+	if (type == IBV_SRQT_XRC)
+		return as_pointer(ON(context, srq_create_xrc(to_context(context), attr, &srq)),
+				  &srq->ibv);
+	if (type != IBV_SRQT_BASIC)
+		error = unsupported("a tag-matching SRQ");
 	else if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD))
 		error = refuse(EINVAL, "an SRQ needs a protection domain");
 	return as_pointer(error, ibv_create_srq(attr->pd, (struct ibv_srq_init_attr *)attr));

@@ -19,7 +19,7 @@
 
 /* clang-format off */
 
-/* Sharing objects between processes, device memory, dma-buf and ECE. */
+/* Sharing objects between processes, atomics on device memory, dma-buf and ECE. */
 NO_OBJECT(ibv_pd, ibv_import_pd, is_ours(context), (context, pd_handle),
 	  struct ibv_context *context, uint32_t pd_handle)
 NO_OBJECT(ibv_mr, ibv_import_mr, is_ours(pd->context), (pd, mr_handle), struct ibv_pd *pd,
@@ -28,12 +28,12 @@ NO_OBJECT(ibv_dm, ibv_import_dm, is_ours(context), (context, dm_handle),
 	  struct ibv_context *context, uint32_t dm_handle)
 NO_EFFECT(ibv_unimport_pd, is_ours(pd->context), (pd), struct ibv_pd *pd)
 NO_EFFECT(ibv_unimport_mr, is_ours(mr->context), (mr), struct ibv_mr *mr)
+NO_EFFECT(ibv_unimport_dm, is_ours(dm->context), (dm), struct ibv_dm *dm)
+LACKING(void *, NULL, mlx5dv_dm_map_op_addr, is_ours(dm->context), (dm, op), struct ibv_dm *dm,
+	uint8_t op)
 NO_OBJECT(ibv_mr, ibv_reg_dmabuf_mr, is_ours(pd->context),
 	  (pd, offset, length, iova, fd, access), struct ibv_pd *pd, uint64_t offset, size_t length,
 	  uint64_t iova, int fd, int access)
-NO_OBJECT(ibv_dm, mlx5dv_alloc_dm, is_ours(context), (context, dm_attr, mlx5_dm_attr),
-	  struct ibv_context *context, struct ibv_alloc_dm_attr *dm_attr,
-	  struct mlx5dv_alloc_dm_attr *mlx5_dm_attr)
 NO_ACTION(ibv_query_ece, is_ours(qp->context), (qp, ece), struct ibv_qp *qp,
 	  struct ibv_ece *ece)
 NO_ACTION(ibv_set_ece, is_ours(qp->context), (qp, ece), struct ibv_qp *qp,
@@ -79,7 +79,7 @@ NO_OBJECT(mlx5dv_crypto_login_obj, mlx5dv_crypto_login_create, is_ours(context),
 NO_OBJECT(mlx5dv_dek, mlx5dv_dek_create, is_ours(context), (context, init_attr),
 	  struct ibv_context *context, struct mlx5dv_dek_init_attr *init_attr)
 
-/* Scheduling, bonding and DC. */
+/* Scheduling, bonding and DC's streams. */
 NO_OBJECT(mlx5dv_pp, mlx5dv_pp_alloc, is_ours(context),
 	  (context, pp_context_sz, pp_context, flags), struct ibv_context *context,
 	  size_t pp_context_sz, const void *pp_context, uint32_t flags)
@@ -98,14 +98,8 @@ NO_ACTION(mlx5dv_modify_qp_lag_port, is_ours(qp->context), (qp, port_num),
 	  struct ibv_qp *qp, uint8_t port_num)
 NO_ACTION(mlx5dv_modify_qp_udp_sport, is_ours(qp->context), (qp, udp_sport),
 	  struct ibv_qp *qp, uint16_t udp_sport)
-NO_ACTION(mlx5dv_map_ah_to_qp, is_ours(ah->context), (ah, qp_num), struct ibv_ah *ah,
-	  uint32_t qp_num)
 NO_ACTION(mlx5dv_dci_stream_id_reset, is_ours(qp->context), (qp, stream_id),
 	  struct ibv_qp *qp, uint16_t stream_id)
-NO_ACTION(mlx5dv_reserved_qpn_alloc, is_ours(ctx), (ctx, qpn), struct ibv_context *ctx,
-	  uint32_t *qpn)
-NO_ACTION(mlx5dv_reserved_qpn_dealloc, is_ours(ctx), (ctx, qpn), struct ibv_context *ctx,
-	  uint32_t qpn)
 
 /* Services of the kernel driver. */
 NO_OBJECT(mlx5dv_devx_cmd_comp, mlx5dv_devx_create_cmd_comp, is_ours(context), (context),

@@ -189,6 +189,35 @@ void bus_write64(struct bus *bus, size_t offset, uint32_t first, uint32_t second
 		bus->ops->write(bus, offset, &raw, sizeof(raw));
 }
 
+void bus_read_dwords(struct bus *bus, size_t offset, void *data, size_t length)
+{
+	if (bus_inherited(bus) || !length)
+		return;
+	if (!bus->bar)
+		bus->ops->read(bus, offset, data, length);
+	for (size_t done = 0; bus->bar && done < length; done += sizeof(uint32_t)) {
+		const uint32_t raw = *(volatile uint32_t *)(bus->bar + offset + done);
+
+		memcpy((uint8_t *)data + done, &raw, sizeof(raw));
+	}
+	dma_rmb();
+}
+
+void bus_write_dwords(struct bus *bus, size_t offset, const void *data, size_t length)
+{
+	if (bus_inherited(bus) || !length)
+		return;
+	if (!bus->bar)
+		bus->ops->write(bus, offset, data, length);
+	for (size_t done = 0; bus->bar && done < length; done += sizeof(uint32_t)) {
+		uint32_t raw;
+
+		memcpy(&raw, (const uint8_t *)data + done, sizeof(raw));
+		*(volatile uint32_t *)(bus->bar + offset + done) = raw;
+	}
+	dma_wmb();
+}
+
 int bus_expose(struct bus *bus, size_t offset, void **page)
 {
 	if (bus_inherited(bus))

@@ -135,6 +135,10 @@ void bus_write64(struct bus *bus, size_t offset, uint32_t first, uint32_t second
 uint32_t bus_read32(struct bus *bus, size_t offset);
 void bus_write32(struct bus *bus, size_t offset, uint32_t value);
 
+/* Bytes as they lie in memory, by aligned dwords. The caller's buffer needs no alignment. */
+void bus_read_dwords(struct bus *bus, size_t offset, void *data, size_t length);
+void bus_write_dwords(struct bus *bus, size_t offset, const void *data, size_t length);
+
 /* A page of registers for a program that makes its own stores, on either kind of bus. */
 int bus_expose(struct bus *bus, size_t offset, void **page);
 void bus_conceal(struct bus *bus, size_t offset);

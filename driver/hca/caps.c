@@ -20,7 +20,7 @@ struct group {
 	size_t offset, size; /* in struct hca_caps */
 	unsigned int gate; /* the field of the general group that says it exists, or 0 */
 
-	/* Changes a copy of the current values. False if there is nothing to ask for. */
+	/* Changes a copy of the current values. False if there is nothing to ask for. Optional. */
 	bool (*choose)(const struct hca *hca, void *wanted);
 };
 
@@ -48,6 +48,9 @@ static bool choose_general(const struct hca *hca, void *page)
 	if (general_max(hca, cache_line_128byte))
 		prm_set(cmd_hca_cap, wanted, cache_line_128byte,
 			sysconf(_SC_LEVEL1_DCACHE_LINESIZE) >= 128);
+
+	/* DC is off until it is asked for. */
+	prm_set(cmd_hca_cap, wanted, dct, general_max(hca, dct));
 
 	/* Linux turns this on wherever it is offered. Its effect is not public. */
 	if (general_max(hca, mkey_by_name))
@@ -80,7 +83,19 @@ static bool allow_srq_faults(const struct prm_odp_per_transport_service_cap *mos
 	return true;
 }
 
-/* As handle_hca_cap_odp(): faults on a shared receive queue are off until they are asked for. */
+#define FAULT(use) prm_bits(odp_per_transport_service_cap, use, 1)
+
+static bool allow_all_faults(const struct prm_odp_per_transport_service_cap *most,
+			     struct prm_odp_per_transport_service_cap *wanted)
+{
+	const uint32_t uses = load_be32(most) & (FAULT(send) | FAULT(receive) | FAULT(write) |
+						 FAULT(read) | FAULT(atomic) | FAULT(srq_receive));
+
+	store_be32(wanted, load_be32(wanted) | uses);
+	return uses;
+}
+
+/* As handle_hca_cap_odp(): faults on an SRQ, and under XRC and DC, are off until asked for. */
 static bool choose_odp(const struct hca *hca, void *page)
 {
 	const struct prm_odp_cap *most = &hca->max_caps.odp;
@@ -89,8 +104,12 @@ static bool choose_odp(const struct hca *hca, void *page)
 				   prm_child(odp_cap, wanted, rc_odp_caps));
 	bool ud = allow_srq_faults(prm_child(odp_cap, most, ud_odp_caps),
 				   prm_child(odp_cap, wanted, ud_odp_caps));
+	bool xrc = allow_all_faults(prm_child(odp_cap, most, xrc_odp_caps),
+				    prm_child(odp_cap, wanted, xrc_odp_caps));
+	bool dc = allow_all_faults(prm_child(odp_cap, most, dc_odp_caps),
+				   prm_child(odp_cap, wanted, dc_odp_caps));
 
-	return rc || ud;
+	return rc || ud || xrc || dc;
 }
 
 /* As handle_hca_cap_roce(): the driver chooses each connection's UDP source port, not firmware. */
@@ -108,6 +127,8 @@ static const struct group groups[] = {
 	{ PRM_CAP_ATOMIC, PLACE(atomic), prm_field_cmd_hca_cap__atomic, choose_atomic },
 	{ PRM_CAP_ODP, PLACE(odp), prm_field_cmd_hca_cap__pg, choose_odp },
 	{ PRM_CAP_ROCE, PLACE(roce), prm_field_cmd_hca_cap__roce, choose_roce },
+	{ PRM_CAP_GENERAL_2, PLACE(general_2), prm_field_cmd_hca_cap__hca_cap_2, NULL },
+	{ PRM_CAP_DEV_MEM, PLACE(device_memory), prm_field_cmd_hca_cap__device_memory, NULL },
 };
 
 /* This and change() each have 4 KiB on the stack, which must never add up. */
@@ -139,6 +160,8 @@ static never_inline int change(struct hca *hca, const struct group *group)
 
 static int negotiate(struct hca *hca, const struct group *group)
 {
+	if (!group->choose)
+		return 0;
 	return query(hca, group, true) ?: query(hca, group, false) ?: change(hca, group);
 }
 

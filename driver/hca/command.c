@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "hca/cancel.h"
+#include "hca/dct.h"
 #include "hca/health.h"
 #include "hca/slots.h"
 #include "hca/worker.h"
@@ -255,6 +256,7 @@ static void settle_late(struct hca *hca, const struct request *late)
 			    prm_command_name(late->opcode));
 	if (undo_prepare(late->in, late->inlen, late->out, late->outlen, &undo))
 		return;
+	dct_drain_before(hca, undo.in);
 	destroy.in = undo.in;
 	destroy.inlen = undo.inlen;
 	run(hca, &destroy);

@@ -12,6 +12,8 @@ struct hca_caps {
 	struct prm_roce_cap roce;
 	struct prm_atomic_caps atomic;
 	struct prm_odp_cap odp;
+	struct prm_cmd_hca_cap_2 general_2;
+	struct prm_device_mem_cap device_memory;
 };
 
 /* Called one at a time, with the event lock held: neither may run a command or wait. */

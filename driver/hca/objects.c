@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "hca/hca.h"
+#include "hca/dct.h"
 #include "hca/health.h"
 #include "util/heap.h"
 #include "util/log.h"
@@ -57,7 +57,9 @@ int hca_destroy(struct hca *hca, enum prm_command opcode, uint32_t id)
 	if (hca_dead(hca))
 		return 0;
 	prm_set(dealloc_pd_in, &in, pd, id);
-	error = hca_exec(hca, opcode, &in, sizeof(in), NULL, 0);
+	error = opcode == PRM_CMD_OP_DESTROY_DCT ? dct_drain(hca, id, 0) : 0;
+	if (!error)
+		error = hca_exec(hca, opcode, &in, sizeof(in), NULL, 0);
 	return hca_dead(hca) ? 0 : error;
 }
 

@@ -216,6 +216,18 @@ static uint32_t transport_caps(const struct prm_odp_per_transport_service_cap *c
 #undef BIT_IF
 }
 
+uint32_t odp_xrc_caps(struct odp *odp)
+{
+	return probe(odp) ? 0
+			  : transport_caps(prm_child(odp_cap, &odp->hca->caps.odp, xrc_odp_caps));
+}
+
+uint32_t odp_dc_caps(struct odp *odp)
+{
+	return probe(odp) ? 0
+			  : transport_caps(prm_child(odp_cap, &odp->hca->caps.odp, dc_odp_caps));
+}
+
 void odp_query_caps(struct odp *odp, struct ibv_odp_caps *caps)
 {
 	const struct prm_odp_cap *card = &odp->hca->caps.odp;

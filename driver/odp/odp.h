@@ -23,6 +23,8 @@ void odp_abandon(struct odp *odp);
 
 /* What both the card and this process can do. */
 void odp_query_caps(struct odp *odp, struct ibv_odp_caps *caps);
+uint32_t odp_xrc_caps(struct odp *odp);
+uint32_t odp_dc_caps(struct odp *odp);
 
 /* A span from NULL with length SIZE_MAX is the implicit region. */
 int odp_region_create(struct odp *odp, const struct mkey_span *span, struct odp_region **region,

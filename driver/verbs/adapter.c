@@ -95,6 +95,7 @@ static int adapter_open(const struct device *device, struct adapter **result)
 	pthread_mutex_init(&adapter->lock, NULL);
 	pthread_mutex_init(&adapter->setup_lock, NULL);
 	list_init(&adapter->contexts);
+	list_init(&adapter->xrc_domains);
 	adapter->listener =
 		(struct hca_listener){ .event = events_dispatch, .fatal = events_fatal };
 
@@ -227,8 +228,7 @@ int rings_register(struct adapter *adapter, struct odp_queue *rings, uint32_t nu
 
 void rings_unregister(struct adapter *adapter, struct odp_queue *rings)
 {
-	if (rings->number != NO_QUEUE)
-		odp_queue_remove(adapter->odp, rings);
+	odp_queue_remove(adapter->odp, rings);
 	rings->number = NO_QUEUE;
 }
 

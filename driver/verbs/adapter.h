@@ -46,6 +46,8 @@ struct adapter {
 	/* Guards the rest, which is made on first use. It is held across commands. */
 	pthread_mutex_t setup_lock;
 	struct placeholders *placeholders;
+	struct list xrc_domains;
+	struct tree device_memory; /* the ranges of the BAR that are in use for it */
 	struct umr *umr;
 	void *uar_page; /* once a program has asked for the doorbells of @uar */
 };

@@ -7,6 +7,7 @@
 
 #include "util/heap.h"
 #include "util/inet.h"
+#include "verbs/dc.h"
 #include "verbs/port.h"
 #include "verbs/roce.h"
 #include "verbs/tolerate.h"
@@ -122,7 +123,10 @@ static int write_av(struct adapter *adapter, const struct ibv_ah_attr *attr, str
 static int ah_destroy(struct object *object)
 {
 	struct ah *ah = container_of(object, struct ah, object);
+	int error = ah_unmap(ah);
 
+	if (error)
+		return error;
 	if (ah->held)
 		object_put(&ah->held->object);
 	heap_free(ah);
@@ -230,6 +234,15 @@ static int check_path(struct adapter *adapter, const struct ibv_ah_attr *attr)
 	if (adapter->roce || !attr->is_global || !attr->grh.sgid_index)
 		return 0;
 	return port_query_gid(adapter, PORT_NUMBER, attr->grh.sgid_index, &source);
+}
+
+void path_write_priority(const struct adapter *adapter, const struct ibv_ah_attr *attr,
+			 struct prm_ads *path)
+{
+	if (adapter->roce)
+		prm_set(ads, path, eth_prio, attr->sl & ETHERNET_PRIORITY_MASK);
+	else
+		prm_set(ads, path, sl, attr->sl);
 }
 
 int path_write(struct adapter *adapter, const struct ibv_ah_attr *attr, uint32_t flow,

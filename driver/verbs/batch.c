@@ -217,15 +217,10 @@ static void wr_local_inv(struct ibv_qp_ex *ex, uint32_t key)
 
 static void refuse_operation(struct ibv_qp_ex *ex)
 {
-	batch_reject(batch_qp(ex), EOPNOTSUPP, "TSO, XRC and atomic writes are not supported");
+	batch_reject(batch_qp(ex), EOPNOTSUPP, "TSO and atomic writes are not supported");
 }
 
 static void wr_send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)
-{
-	refuse_operation(ex);
-}
-
-static void wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
 {
 	refuse_operation(ex);
 }
@@ -251,17 +246,35 @@ static bool is_atomic(const struct qp *qp)
 	       prm_wqe_parts(0, prm_get(wqe_ctrl, qp->batch.wqe, opcode)).atomic;
 }
 
-static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
+/* An address lies in a WQE's first block, so it is never among what wqe_close() has moved. */
+void *batch_take_address(struct qp *qp, enum addressing addressing)
 {
-	struct qp *qp = batch_qp(ex);
-
-	if (unlikely(qp->transport->addressing != ADDRESS_DATAGRAM || !ah ||
-		     !qp->batch.setters_due || !qp->batch.headers)) {
-		batch_reject(qp, EINVAL, "only a datagram takes an address handle, and only one");
-		return;
+	if (unlikely(qp->transport->addressing != addressing || !qp->batch.setters_due ||
+		     !qp->batch.headers)) {
+		batch_reject(qp, EINVAL,
+			     "a request takes one address, of the kind that its QP has");
+		return NULL;
 	}
 	qp->batch.setters_due--;
-	wqe_put_destination((struct prm_av *)(qp->batch.wqe + 1), ah, qpn, qkey);
+	return qp->batch.wqe + 1;
+}
+
+static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
+{
+	struct prm_av *av = batch_take_address(batch_qp(ex), ADDRESS_DATAGRAM);
+
+	if (unlikely(!ah))
+		batch_reject(batch_qp(ex), EINVAL, "a datagram needs an address handle");
+	else if (av)
+		wqe_put_destination(av, ah, qpn, qkey);
+}
+
+static void wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
+{
+	struct prm_wqe_xrc *xrc = batch_take_address(batch_qp(ex), ADDRESS_XRC);
+
+	if (xrc)
+		wqe_put_xrc_srq(xrc, srqn);
 }
 
 static never_inline void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count,

@@ -49,6 +49,9 @@ static always_inline struct prm_wqe_ctrl *batch_open(struct qp *qp, enum ibv_wr_
 	return batch_append(qp, operation, immediate);
 }
 
+/* Where the latest request's address goes; NULL, and the batch fails, unless it lacks one. */
+void *batch_take_address(struct qp *qp, enum addressing addressing);
+
 /* Fails the batch with this message, unless it has failed already. */
 #define batch_reject(qp, error, ...)                                      \
 	do {                                                              \

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The builders and setters of mlx5dv_wr_post(3), which fill in indirect keys. */
+/* The builders and setters of mlx5dv_wr_post(3), which fill in indirect keys and DC addresses. */
 #include "verbs/batch.h"
 #include "verbs/mr.h"
 #include "verbs/window.h"
@@ -174,13 +174,22 @@ static void wr_set_mkey_crypto(struct mlx5dv_qp_ex *dv, const struct mlx5dv_cryp
 
 static void wr_set_dc_addr(struct mlx5dv_qp_ex *dv, struct ibv_ah *ah, uint32_t dctn, uint64_t key)
 {
-	refuse_feature(dv, "DC");
+	struct prm_av *av = batch_take_address(dv_qp(dv), ADDRESS_DC);
+
+	if (unlikely(!ah)) {
+		batch_reject(dv_qp(dv), EINVAL, "a DC request needs an address handle");
+	} else if (av) {
+		wqe_put_destination(av, ah, dctn, 0);
+		prm_set64(dc_av, (struct prm_dc_av *)av, dc_key, key);
+	}
 }
 
 static void wr_set_dc_addr_stream(struct mlx5dv_qp_ex *dv, struct ibv_ah *ah, uint32_t dctn,
 				  uint64_t key, uint16_t stream)
 {
-	refuse_feature(dv, "DC");
+	if (stream)
+		refuse_feature(dv, "a DC stream other than 0");
+	wr_set_dc_addr(dv, ah, dctn, key);
 }
 
 static void wr_raw_wqe(struct mlx5dv_qp_ex *dv, const void *wqe)

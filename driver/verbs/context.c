@@ -69,6 +69,7 @@ int context_open(struct device *device, struct context **result)
 	if (!context)
 		return out_of_memory();
 	list_init(&context->objects);
+	list_init(&context->qpn_blocks);
 	events_init(context->events, event_types, CONTEXT_EVENTS, &context->async, NULL);
 
 	error = event_queue_init(&context->async);

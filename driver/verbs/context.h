@@ -12,6 +12,7 @@ struct context {
 	struct adapter *adapter;
 	struct hca *hca;
 	struct list link, objects;
+	struct list qpn_blocks; /* of reserved QP numbers */
 	bool closing; /* nobody is left to acknowledge events */
 	struct event_queue async;
 	struct event events[CONTEXT_EVENTS]; /* of the port and the device */

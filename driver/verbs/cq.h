@@ -29,6 +29,7 @@ struct cq {
 	uint32_t recent_qpn; /* NO_QUEUE, or that of the latest completion */
 	struct qp *recent_qp;
 	const struct table *qps;
+	atomic_bool serves_xrc; /* an XRC SRQ completes here, or once did */
 
 	/* Of the extended interface: the completion that is being read. */
 	const struct prm_cqe *current;
@@ -116,6 +117,9 @@ void cq_detach(struct cq *cq, struct cq_user *user);
 
 /* Drops the completions of a QP that the card has reset. */
 void cq_purge(struct cq *cq, struct qp *qp);
+
+/* With the lock held: drops those of an XRC SRQ that the card has destroyed. */
+void cq_purge_xrc_srq(struct cq *cq, uint32_t number);
 
 /* With the lock held, once the card is dead: the next flush, or NULL if no work is outstanding. */
 const struct prm_cqe *cq_next_flush(struct cq *cq);

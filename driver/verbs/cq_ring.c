@@ -120,31 +120,51 @@ static bool from_responder(const struct prm_cqe *cqe)
 	return opcode != PRM_CQE_REQ && opcode != PRM_CQE_REQ_ERR;
 }
 
-void cq_purge(struct cq *cq, struct qp *qp)
+/* Whether @cqe is @qp's. If so, any SRQ entry that it names is freed. */
+static bool take_from_qp(struct cq *cq, const struct prm_cqe *cqe, const struct qp *qp)
+{
+	if (prm_get(cqe, cqe, qpn) != qp->ibv.qp_num ||
+	    (from_responder(cqe) && srq_of_xrc_completion(cq, cqe)))
+		return false;
+	if (qp->srq && from_responder(cqe))
+		srq_complete(qp->srq, prm_get(cqe, cqe, wqe_counter));
+	return true;
+}
+
+/* Drops the completions of @qp or, if that is NULL, of the SRQ with @srqn. */
+static void purge(struct cq *cq, const struct qp *qp, uint32_t srqn)
 {
 	uint32_t dropped = 0;
 	bool marked;
 
 	if (cq->direct)
 		return;
-	queue_lock(&cq->lock);
 
 	/* From the newest back, so that the others close up towards the card's end of the ring. */
 	for (uint32_t left = count_waiting(cq, &marked); left--;) {
 		const struct prm_cqe *cqe = cq_entry(cq, cq->consumed + left);
 
-		if (prm_get(cqe, cqe, qpn) == qp->ibv.qp_num) {
-			if (qp->srq && from_responder(cqe))
-				srq_complete(qp->srq, prm_get(cqe, cqe, wqe_counter));
+		if (qp ? take_from_qp(cq, cqe, qp)
+		       : from_responder(cqe) && prm_get(cqe, cqe, srqn_uidx) == srqn)
 			dropped++;
-		} else if (dropped) {
+		else if (dropped)
 			place(cq->ring, cq->entries, cq->consumed + left + dropped, cqe);
-		}
 	}
 	cq->consumed += dropped;
 	cq_release_entries(cq);
 	cq->recent_qpn = NO_QUEUE;
+}
+
+void cq_purge(struct cq *cq, struct qp *qp)
+{
+	queue_lock(&cq->lock);
+	purge(cq, qp, NO_QUEUE);
 	queue_unlock(&cq->lock);
+}
+
+void cq_purge_xrc_srq(struct cq *cq, uint32_t number)
+{
+	purge(cq, NULL, number);
 }
 
 /* Without the CQ's lock, which the caller holds if it is between ibv_start_poll() and its end. */

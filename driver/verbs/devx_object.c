@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Firmware objects made by a program's own commands, and the commands that destroy them again. */
+#include "hca/dct.h"
 #include "prm/undo.h"
 #include "util/heap.h"
 #include "verbs/devx.h"
@@ -41,8 +42,10 @@ static int devx_object_destroy(struct object *base)
 	struct mlx5dv_devx_obj *object = container_of(base, struct mlx5dv_devx_obj, handle.object);
 	struct hca *hca = base->context->hca;
 	struct prm_mbox_out out;
-	int error = hca_exec_raw(hca, object->undo.in, object->undo.inlen, &out, sizeof(out));
+	int error = dct_drain_before(hca, object->undo.in);
 
+	if (!error)
+		error = hca_exec_raw(hca, object->undo.in, object->undo.inlen, &out, sizeof(out));
 	if (error && !hca_dead(hca))
 		return error;
 	handle_remove(&object->handle);

@@ -2,10 +2,13 @@
 /* Direct verbs: shows a program the rings and doorbells of its objects, to drive them itself. */
 #include "verbs/ah.h"
 #include "verbs/devx.h"
+#include "verbs/dm.h"
 #include "verbs/qp.h"
 #include "verbs/srq.h"
 
-#define KNOWN_TYPES (MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ | MLX5DV_OBJ_SRQ | MLX5DV_OBJ_AH | MLX5DV_OBJ_PD)
+#define KNOWN_TYPES                                                                       \
+	(MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ | MLX5DV_OBJ_SRQ | MLX5DV_OBJ_AH | MLX5DV_OBJ_PD | \
+	 MLX5DV_OBJ_DM)
 
 /* The doorbell page of @td, or the adapter's if that is NULL. */
 static int doorbell_page(struct adapter *adapter, struct td *td, void **page)
@@ -25,7 +28,7 @@ static int doorbell_page(struct adapter *adapter, struct td *td, void **page)
 static int describe_qp(const struct qp *qp, struct mlx5dv_qp *out)
 {
 	void *page;
-	int error = doorbell_page(qp->object.context->adapter, to_pd(qp->ibv.pd)->td, &page);
+	int error = doorbell_page(qp->object.context->adapter, qp_thread_domain(qp), &page);
 
 	if (error)
 		return error;
@@ -70,18 +73,28 @@ static void describe_srq(const struct srq *srq, struct mlx5dv_srq *out)
 		out->srqn = srq->number;
 }
 
+static int describe_dm(struct dm *dm, struct mlx5dv_dm *out)
+{
+	out->length = dm->length;
+	out->comp_mask &= MLX5DV_DM_MASK_REMOTE_VA;
+	if (out->comp_mask)
+		out->remote_va = 0;
+	return dm_expose(dm, &out->buf);
+}
+
 int direct_describe(struct mlx5dv_obj *objects, uint64_t types)
 {
 	int error = 0;
 
 	if (types & ~(uint64_t)KNOWN_TYPES)
-		return refuse(
-			EOPNOTSUPP,
-			"only QPs, CQs, SRQs, address handles and PDs can be driven directly");
+		return refuse(EOPNOTSUPP, "only QPs, CQs, SRQs, address handles, PDs and device "
+					  "memory can be driven directly");
 	if (types & MLX5DV_OBJ_QP)
 		error = describe_qp(to_qp(objects->qp.in), objects->qp.out);
 	if (types & MLX5DV_OBJ_CQ && !error)
 		error = describe_cq(to_cq(objects->cq.in), objects->cq.out);
+	if (types & MLX5DV_OBJ_DM && !error)
+		error = describe_dm(to_dm(objects->dm.in), objects->dm.out);
 	if (types & MLX5DV_OBJ_SRQ)
 		describe_srq(to_srq(objects->srq.in), objects->srq.out);
 	if (types & MLX5DV_OBJ_AH)

@@ -91,6 +91,14 @@ static void on_port_change(struct adapter *adapter, uint32_t sub_type)
 		raise_link_state(context, event->to);
 }
 
+/* An XRC receive QP may have been opened more than once. */
+static void raise_on_each_handle(struct qp *qp, enum ibv_event_type type)
+{
+	event_raise(events_find(qp->events, ARRAY_SIZE(qp->events), type));
+	list_for_each(other, &qp->handles, struct qp, handles)
+		event_raise(events_find(other->events, ARRAY_SIZE(other->events), type));
+}
+
 static void on_queue_event(struct adapter *adapter, uint32_t type,
 			   const struct prm_eqe_qp_srq *data)
 {
@@ -102,7 +110,7 @@ static void on_queue_event(struct adapter *adapter, uint32_t type,
 
 	/* The raw queues that DEVX can make have numbers of their own. */
 	if (qp_event && qp && prm_get(eqe_qp_srq, data, type) == PRM_EVENT_QUEUE_TYPE_QP)
-		event_raise(events_find(qp->events, ARRAY_SIZE(qp->events), qp_event->to));
+		raise_on_each_handle(qp, qp_event->to);
 	if (srq_event && srq)
 		event_raise(events_find(srq->events, ARRAY_SIZE(srq->events), srq_event->to));
 }

@@ -4,6 +4,7 @@
 
 #include "hca/umr.h"
 #include "util/heap.h"
+#include "verbs/dm.h"
 #include "verbs/tolerate.h"
 
 #define ACCESS_KNOWN                                                                           \
@@ -56,8 +57,33 @@ static int backing_create(struct adapter *adapter, struct mr_backing *backing)
 	return error;
 }
 
+static int back_on_device(struct adapter *adapter, struct mr_backing *backing)
+{
+	int error = check_span(&backing->span);
+
+	if (!error)
+		error = dm_create_key(backing->dm, &backing->span, &backing->key);
+	if (error)
+		return error;
+	backing->kind = MR_ON_DEVICE;
+	backing->span.start = 0;
+	object_get(&backing->dm->object);
+	return 0;
+}
+
+static int release_on_device(struct adapter *adapter, struct mr_backing *backing)
+{
+	int error = mkey_destroy(adapter->hca, backing->key);
+
+	if (!error)
+		object_put(&backing->dm->object);
+	return error;
+}
+
 static int backing_destroy(struct adapter *adapter, struct mr_backing *backing)
 {
+	if (backing->kind == MR_ON_DEVICE)
+		return release_on_device(adapter, backing);
 	if (backing->kind == MR_PINNED)
 		return pinned_destroy(adapter->hca, &backing->pinned);
 	return backing->kind == MR_ON_DEMAND ? odp_region_destroy(backing->on_demand) : 0;
@@ -112,7 +138,7 @@ static int find_null_key(struct adapter *adapter, struct mr_backing *backing)
 	return error;
 }
 
-static int create(struct pd *pd, const struct mkey_span *span,
+static int create(struct pd *pd, const struct mkey_span *span, struct dm *dm,
 		  int (*back)(struct adapter *adapter, struct mr_backing *backing),
 		  struct mr **result)
 {
@@ -122,6 +148,7 @@ static int create(struct pd *pd, const struct mkey_span *span,
 	if (!mr)
 		return out_of_memory();
 	mr->backing.span = *span;
+	mr->backing.dm = dm;
 	error = back(pd->object.context->adapter, &mr->backing);
 	if (error) {
 		heap_free(mr);
@@ -144,14 +171,24 @@ int mr_create(struct pd *pd, void *memory, size_t length, uint64_t iova, unsigne
 		.access = access,
 	};
 
-	return create(pd, &span, backing_create, mr);
+	return create(pd, &span, NULL, backing_create, mr);
+}
+
+int mr_create_on_device(struct pd *pd, struct dm *dm, uint64_t offset, size_t length,
+			unsigned int access, struct mr **mr)
+{
+	const struct mkey_span span = {
+		.pd = pd->number, .length = length, .start = offset, .access = access
+	};
+
+	return create(pd, &span, dm, back_on_device, mr);
 }
 
 int mr_create_null(struct pd *pd, struct mr **mr)
 {
 	const struct mkey_span span = { .pd = pd->number, .length = SIZE_MAX };
 
-	return create(pd, &span, find_null_key, mr);
+	return create(pd, &span, NULL, find_null_key, mr);
 }
 
 /* Changes the domain and rights under the same key. -EOPNOTSUPP if that needs a new one. */
@@ -181,7 +218,7 @@ static int change_in_place(struct adapter *adapter, struct mr_backing *backing,
 static int replace(struct mr *mr, struct pd *pd, const struct mkey_span *span)
 {
 	struct mr *spare;
-	int error = create(pd, span, backing_create, &spare);
+	int error = create(pd, span, NULL, backing_create, &spare);
 
 	if (error)
 		return error;
@@ -204,8 +241,9 @@ int mr_change(struct mr *mr, unsigned int flags, struct ibv_pd *ibv_pd, void *me
 	struct pd *old_pd = to_pd(mr->ibv.pd), *pd = old_pd;
 	int error;
 
-	if (mr->backing.kind == MR_NULL)
-		return refuse(EINVAL, "the null region cannot be changed");
+	if (mr->backing.kind == MR_NULL || mr->backing.kind == MR_ON_DEVICE)
+		return refuse(EINVAL,
+			      "neither the null region nor one of device memory can be changed");
 	if (flags & IBV_REREG_MR_CHANGE_PD) {
 		error = context_check(context, ibv_pd ? ibv_pd->context : NULL,
 				      "protection domain");

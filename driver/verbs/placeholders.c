@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The adapter's unused XRC domain and SRQ. */
+/* The adapter's unused domains and queues. Their rings are never touched, and share a page. */
 #include "verbs/placeholders.h"
 
 #include "util/heap.h"
@@ -9,9 +9,10 @@
 #define LOG_ENTRIES 1
 #define LOG_STRIDE 5
 #define RECORD_OFFSET 64
+#define CQ_RECORD_OFFSET 128
 
 struct placeholders {
-	uint32_t xrcd, pd, srq; /* NO_QUEUE until each is made */
+	uint32_t xrcd, pd, srq, cq, xrc_srq; /* NO_QUEUE until each is made */
 	struct dma_buffer ring;
 };
 
@@ -43,7 +44,7 @@ int placeholders_fill(struct adapter *adapter, struct prm_qpc *qpc)
 	if (!made) {
 		made = adapter->placeholders = heap_alloc(sizeof(*made));
 		if (made)
-			made->xrcd = made->pd = made->srq = NO_QUEUE;
+			made->xrcd = made->pd = made->srq = made->cq = made->xrc_srq = NO_QUEUE;
 	}
 	error = made ? complete(adapter->hca, made) : out_of_memory();
 	pthread_mutex_unlock(&adapter->setup_lock);
@@ -54,6 +55,56 @@ int placeholders_fill(struct adapter *adapter, struct prm_qpc *qpc)
 	return 0;
 }
 
+static int create_cq(struct adapter *adapter, struct placeholders *made)
+{
+	struct prm_create_cq_in in = { 0 };
+	struct prm_create_cq_out out = { 0 };
+	struct prm_cqc *cqc = prm_child(create_cq_in, &in, cq_context);
+	uint32_t eqn;
+	int error = hca_comp_eqn(adapter->hca, 0, &eqn);
+
+	if (error)
+		return error;
+	prm_set(cqc, cqc, log_cq_size, LOG_ENTRIES);
+	prm_set(cqc, cqc, uar_page, adapter->uar.index);
+	prm_set(cqc, cqc, c_eqn_or_apu_element, eqn);
+	prm_set64(cqc, cqc, dbr_addr, made->ring.iova + CQ_RECORD_OFFSET);
+	error = hca_exec_ring(adapter->hca, PRM_CMD_OP_CREATE_CQ, &in, sizeof(in), &made->ring,
+			      &out, sizeof(out));
+	if (!error)
+		made->cq = prm_get(create_cq_out, &out, cqn);
+	return error;
+}
+
+/* As p0, c0 and s0 in Linux's create_xrc_tgt_qp(). */
+int placeholders_fill_xrc(struct adapter *adapter, struct prm_qpc *qpc)
+{
+	struct placeholders *made = adapter->placeholders;
+	int error = 0;
+
+	pthread_mutex_lock(&adapter->setup_lock);
+	if (made->cq == NO_QUEUE)
+		error = create_cq(adapter, made);
+	if (!error && made->xrc_srq == NO_QUEUE)
+		error = srq_create_xrc_in_card(
+			adapter->hca, &(struct xrc_srq_owners){ made->pd, made->xrcd, made->cq },
+			&made->ring, made->ring.iova + RECORD_OFFSET, LOG_ENTRIES, LOG_STRIDE,
+			&made->xrc_srq);
+	pthread_mutex_unlock(&adapter->setup_lock);
+	if (error)
+		return error;
+	prm_set(qpc, qpc, pd, made->pd);
+	prm_set(qpc, qpc, cqn_snd, made->cq);
+	prm_set(qpc, qpc, cqn_rcv, made->cq);
+	prm_set(qpc, qpc, srqn_rmpn_xrqn, made->xrc_srq);
+	return 0;
+}
+
+static bool is_gone(struct hca *hca, enum prm_command destroy, uint32_t number)
+{
+	return number == NO_QUEUE || !hca_destroy(hca, destroy, number);
+}
+
 /* The card is about to be torn down, which frees whatever fails to go here. */
 void placeholders_destroy(struct adapter *adapter)
 {
@@ -62,7 +113,9 @@ void placeholders_destroy(struct adapter *adapter)
 
 	if (!made)
 		return;
-	if (made->srq == NO_QUEUE || !hca_destroy(hca, PRM_CMD_OP_DESTROY_RMP, made->srq))
+	if (is_gone(hca, PRM_CMD_OP_DESTROY_XRC_SRQ, made->xrc_srq) &&
+	    is_gone(hca, PRM_CMD_OP_DESTROY_CQ, made->cq) &&
+	    is_gone(hca, PRM_CMD_OP_DESTROY_RMP, made->srq))
 		dma_free(hca->bus, &made->ring);
 	if (made->pd != NO_QUEUE)
 		hca_destroy(hca, PRM_CMD_OP_DEALLOC_PD, made->pd);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Every QP context names an XRC domain and an SRQ, even if the QP uses neither. Linux always gives
- * real ones, and nothing says that firmware takes zero, so each adapter keeps one of each.
+ * real ones, and nothing says that firmware takes zero, so each adapter keeps one of each. An XRC
+ * QP likewise names the protection domain, the CQs and the XRC SRQ that it lacks.
  */
 #ifndef VERBS_PLACEHOLDERS_H
 #define VERBS_PLACEHOLDERS_H
@@ -10,6 +11,9 @@
 
 /* Makes them for the first QP. */
 int placeholders_fill(struct adapter *adapter, struct prm_qpc *qpc);
+
+/* Follows that, for an XRC QP. The caller then writes what the QP does have over them. */
+int placeholders_fill_xrc(struct adapter *adapter, struct prm_qpc *qpc);
 void placeholders_destroy(struct adapter *adapter);
 
 #endif

@@ -114,18 +114,20 @@ static cold_path int refuse_completion(const struct cq *cq, const struct prm_cqe
 		      cq->number, prm_get(cqe, cqe, opcode), prm_get(cqe, cqe, qpn));
 }
 
-static always_inline int retire_receive(const struct cq *cq, struct qp *qp,
+/* @srq is where the receive came from, and @qp matters only if that is NULL. */
+static always_inline int retire_receive(const struct cq *cq, struct qp *qp, struct srq *srq,
 					const struct prm_cqe *cqe, struct outcome outcome)
 {
-	struct recv_queue *rq = &qp->rq;
+	struct recv_queue *rq;
 
 	*outcome.opcode = prm_get(cqe, cqe, opcode) == PRM_CQE_RESP_WR_IMM
 				  ? IBV_WC_RECV_RDMA_WITH_IMM
 				  : IBV_WC_RECV;
-	if (qp->srq) {
-		*outcome.wr_id = srq_complete(qp->srq, prm_get(cqe, cqe, wqe_counter));
+	if (srq) {
+		*outcome.wr_id = srq_complete(srq, prm_get(cqe, cqe, wqe_counter));
 		return 0;
 	}
+	rq = &qp->rq;
 	if (unlikely(!rq->entries))
 		return refuse_completion(cq, cqe);
 	if (unlikely(qp->scatter_to_cqe) && prm_get(cqe, cqe, format) == PRM_INLINE_DATA32_SEG)
@@ -135,34 +137,46 @@ static always_inline int retire_receive(const struct cq *cq, struct qp *qp,
 	return 0;
 }
 
-static cold_path int retire_failure(struct cq *cq, struct qp *qp, const struct prm_cqe *cqe,
-				    uint64_t *wr_id, enum ibv_wc_status *status,
-				    enum ibv_wc_opcode *opcode)
+static cold_path int retire_failure(struct cq *cq, struct qp *qp, struct srq *srq,
+				    const struct prm_cqe *cqe, struct outcome outcome)
 {
-	const struct outcome outcome = { wr_id, status, opcode };
 	uint32_t syndrome = prm_get(cqe, cqe, syndrome), kind = prm_get(cqe, cqe, opcode);
 
-	if (!qp || (kind != PRM_CQE_REQ_ERR && kind != PRM_CQE_RESP_ERR))
+	if (kind == PRM_CQE_REQ_ERR ? !qp : kind != PRM_CQE_RESP_ERR || !(qp || srq))
 		return refuse_completion(cq, cqe);
-	*status = syndrome < ARRAY_SIZE(statuses) && statuses[syndrome] ? statuses[syndrome]
-									: IBV_WC_GENERAL_ERR;
+	*outcome.status = syndrome < ARRAY_SIZE(statuses) && statuses[syndrome]
+				  ? statuses[syndrome]
+				  : IBV_WC_GENERAL_ERR;
 	if (kind == PRM_CQE_REQ_ERR) {
 		retire_send(&qp->sq, cqe, outcome);
 		return 0;
 	}
-	if (qp->srq && syndrome == PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR &&
+	if (srq && syndrome == PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR &&
 	    prm_get(cqe, cqe, vendor_err_synd) == PRM_CQE_VENDOR_SYNDROME_ODP_PFAULT) {
-		srq_repost(qp->srq, prm_get(cqe, cqe, wqe_counter));
+		srq_repost(srq, prm_get(cqe, cqe, wqe_counter));
 		cq_release_entries(cq);
 		return HIDDEN;
 	}
-	return retire_receive(cq, qp, cqe, outcome);
+	return retire_receive(cq, qp, srq, cqe, outcome);
 }
 
 static always_inline bool is_receive(const struct prm_cqe *cqe)
 {
 	return prm_get(cqe, cqe, opcode) - PRM_CQE_RESP_WR_IMM <=
 	       PRM_CQE_RESP_SEND_INV - PRM_CQE_RESP_WR_IMM;
+}
+
+/* A failure, or a receive on a CQ that XRC uses. */
+static never_inline int retire_other(struct cq *cq, struct qp *qp, const struct prm_cqe *cqe,
+				     uint64_t *wr_id, enum ibv_wc_status *status,
+				     enum ibv_wc_opcode *opcode)
+{
+	const struct outcome outcome = { wr_id, status, opcode };
+	struct srq *srq = srq_of_xrc_completion(cq, cqe) ?: qp ? qp->srq : NULL;
+
+	if (is_receive(cqe) && (qp || srq))
+		return retire_receive(cq, qp, srq, cqe, outcome);
+	return retire_failure(cq, qp, srq, cqe, outcome);
 }
 
 /* Takes the request that @cqe completes off its queue. Returns 0, HIDDEN or a negative errno. */
@@ -175,9 +189,10 @@ static always_inline int retire(struct cq *cq, const struct prm_cqe *cqe, struct
 		retire_send(&qp->sq, cqe, outcome);
 		return 0;
 	}
-	if (likely(qp && is_receive(cqe)))
-		return retire_receive(cq, qp, cqe, outcome);
-	return retire_failure(cq, qp, cqe, outcome.wr_id, outcome.status, outcome.opcode);
+	if (likely(qp && is_receive(cqe) &&
+		   !atomic_load_explicit(&cq->serves_xrc, memory_order_relaxed)))
+		return retire_receive(cq, qp, qp->srq, cqe, outcome);
+	return retire_other(cq, qp, cqe, outcome.wr_id, outcome.status, outcome.opcode);
 }
 
 static always_inline uint32_t byte_len_of(const struct prm_cqe *cqe, enum ibv_wc_opcode opcode)

@@ -102,6 +102,11 @@ static always_inline int put_address(const struct qp *qp, void *at, const struct
 			return refuse(EINVAL, "a datagram needs an address handle");
 		wqe_put_destination(at, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
 		break;
+	case ADDRESS_XRC:
+		wqe_put_xrc_srq(at, wr->qp_type.xrc.remote_srqn);
+		break;
+	case ADDRESS_DC:
+		return refuse(EINVAL, "only mlx5dv_wr_set_dc_addr() can name a DC target");
 	}
 	return 0;
 }

@@ -3,6 +3,7 @@
 #include "verbs/qp.h"
 
 #include "util/heap.h"
+#include "verbs/dc.h"
 #include "verbs/placeholders.h"
 #include "verbs/query.h"
 #include "verbs/roce.h"
@@ -36,23 +37,41 @@ static int await_acks(struct qp *qp)
 				 event_acks_of(&qp->ibv, events_completed));
 }
 
-static int qp_destroy(struct object *object)
+/* Its completions must be gone before another QP can have its number. */
+static int stop(struct qp *qp)
 {
 	static const struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
+
+	if (qp->transport->dc_target)
+		return dct_stop(qp);
+	if (qp->xrcd && xrc_qp_leave(qp))
+		return 0;
+	return qp->ibv.state == IBV_QPS_RESET ? 0 : qp_modify(qp, &reset, IBV_QP_STATE);
+}
+
+/* Without a send queue, a QP has no ring in which a page fault could lie. */
+static int register_rings(struct adapter *adapter, struct qp *qp)
+{
+	return qp->transport->sends ? rings_register(adapter, &qp->rings, qp->number) : 0;
+}
+
+static int qp_destroy(struct object *object)
+{
 	struct qp *qp = container_of(object, struct qp, object);
 	struct adapter *adapter = object->context->adapter;
-	struct pd *pd = to_pd(qp->ibv.pd);
+	struct object *domain = qp->xrcd ? &qp->xrcd->object : &to_pd(qp->ibv.pd)->object;
 	int error = await_acks(qp);
 
-	/* Its completions must be gone before another QP can have its number. */
-	if (!error && qp->ibv.state != IBV_QPS_RESET)
-		error = qp_modify(qp, &reset, IBV_QP_STATE);
+	if (!error)
+		error = stop(qp);
 	if (error)
 		return error;
 	rings_unregister(adapter, &qp->rings);
-	error = adapter_destroy_object(adapter, &adapter->qps, &qp->number, PRM_CMD_OP_DESTROY_QP);
+	error = adapter_destroy_object(adapter, &adapter->qps, &qp->number,
+				       qp->transport->dc_target ? PRM_CMD_OP_DESTROY_DCT
+								: PRM_CMD_OP_DESTROY_QP);
 	if (error) {
-		rings_register(adapter, &qp->rings, qp->number);
+		register_rings(adapter, qp);
 		return error;
 	}
 	events_withdraw(adapter, qp->events, QP_EVENTS);
@@ -60,12 +79,14 @@ static int qp_destroy(struct object *object)
 	if (error)
 		return error;
 
-	cq_detach(to_cq(qp->ibv.send_cq), &qp->send_user);
-	cq_detach(to_cq(qp->ibv.recv_cq), &qp->recv_user);
+	if (qp->transport->sends)
+		cq_detach(to_cq(qp->ibv.send_cq), &qp->send_user);
+	if (qp->transport->receives)
+		cq_detach(to_cq(qp->ibv.recv_cq), &qp->recv_user);
 	if (qp->srq)
 		object_put(&qp->srq->object);
 	qp_free(qp);
-	object_put(&pd->object);
+	object_put(domain);
 	return 0;
 }
 
@@ -76,8 +97,8 @@ static const struct object_type qp_type = { .name = "queue pair",
 static int check_features(const struct hca *hca, const struct transport *transport,
 			  const struct ibv_qp_init_attr_ex *attr)
 {
-	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
-			       IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
+			       IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 
 	if (attr->comp_mask & ~known)
 		return refuse(EOPNOTSUPP, "unsupported QP attributes %#x",
@@ -92,27 +113,49 @@ static int check_features(const struct hca *hca, const struct transport *transpo
 	return 0;
 }
 
-static int check_resources(const struct context *context, const struct ibv_qp_init_attr_ex *attr)
+static int check_srq(const struct context *context, const struct transport *transport,
+		     const struct ibv_srq *srq)
 {
 	int error;
 
-	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq ||
-	    !attr->recv_cq)
-		return refuse(EINVAL, "a QP needs a protection domain, a send CQ and a receive CQ");
+	if (!srq)
+		return transport->dc_target ? refuse(EINVAL, "a DC target needs an SRQ") : 0;
+	error = context_check(context, srq->context, "SRQ");
+	if (!error && to_srq(srq)->xrcd)
+		return refuse(EINVAL, "an XRC SRQ belongs to its domain, and to no QP");
+	return error;
+}
+
+/* Those that the transport has no use for are ignored. */
+static int check_resources(const struct context *context, const struct transport *transport,
+			   const struct ibv_qp_init_attr_ex *attr)
+{
+	int error;
+
+	if (transport->in_xrc_domain)
+		return attr->comp_mask & IBV_QP_INIT_ATTR_XRCD && attr->xrcd
+			       ? context_check(context, attr->xrcd->context, "XRC domain")
+			       : refuse(EINVAL, "an XRC receive QP needs an XRC domain");
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd ||
+	    (transport->sends && !attr->send_cq) || (transport->receives && !attr->recv_cq))
+		return refuse(EINVAL,
+			      "a QP needs a protection domain, and a CQ for each of its queues");
 	error = context_check(context, attr->pd->context, "protection domain");
-	if (!error)
+	if (!error && transport->sends)
 		error = context_check(context, attr->send_cq->context, "send CQ");
-	if (!error)
-		error = context_check(context, attr->recv_cq->context, "receive CQ");
-	return error || !attr->srq ? error : context_check(context, attr->srq->context, "SRQ");
+	if (error || !transport->receives)
+		return error;
+	return context_check(context, attr->recv_cq->context, "receive CQ")
+		       ?: check_srq(context, transport, attr->srq);
 }
 
 /* Returns the fields that @dv has, with zero in the others. */
 static int read_dv(const struct mlx5dv_qp_init_attr *dv, const struct transport *transport,
 		   struct mlx5dv_qp_init_attr *given)
 {
-	const uint64_t known =
-		MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS | MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
+	const uint64_t known = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS |
+			       MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS |
+			       MLX5DV_QP_INIT_ATTR_MASK_DC;
 	const uint32_t scatter =
 		MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE | MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE;
 
@@ -123,9 +166,14 @@ static int read_dv(const struct mlx5dv_qp_init_attr *dv, const struct transport 
 		given->create_flags = dv->create_flags;
 	if (dv->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS)
 		given->send_ops_flags = dv->send_ops_flags;
+	if (dv->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_DC)
+		given->dc_init_attr = dv->dc_init_attr;
+	if (dv->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_DCI_STREAMS)
+		return refuse(EOPNOTSUPP, "a DC initiator's streams are not supported");
 	if (dv->comp_mask & ~known || given->create_flags & ~scatter)
-		return refuse(EINVAL, "of mlx5dv's QP attributes and flags, only those for send "
-				      "operations and scatter to CQE are supported");
+		return refuse(EINVAL,
+			      "of mlx5dv's QP attributes and flags, only those for DC, send "
+			      "operations and scatter to CQE are supported");
 	if (given->send_ops_flags & ~(uint64_t)INDIRECT_KEY_OPS)
 		return refuse(
 			EOPNOTSUPP,
@@ -138,11 +186,16 @@ static int read_dv(const struct mlx5dv_qp_init_attr *dv, const struct transport 
 	return 0;
 }
 
+struct td *qp_thread_domain(const struct qp *qp)
+{
+	return qp->ibv.pd ? to_pd(qp->ibv.pd)->td : NULL;
+}
+
 const struct hca_uar *qp_uar(const struct qp *qp)
 {
-	const struct pd *pd = to_pd(qp->ibv.pd);
+	const struct td *td = qp_thread_domain(qp);
 
-	return pd->td ? &pd->td->uar : &pd->object.context->adapter->uar;
+	return td ? &td->uar : &to_context(qp->ibv.context)->adapter->uar;
 }
 
 /* Every combination of a request's flags, so that a post looks its control word up. */
@@ -170,7 +223,7 @@ static void describe(struct qp *qp, struct context *context, const struct ibv_qp
 	qp->ibv = (struct ibv_qp){
 		.context = &context->verbs.context,
 		.qp_context = attr->qp_context,
-		.pd = attr->pd,
+		.pd = qp->transport->in_xrc_domain ? NULL : attr->pd,
 		.send_cq = attr->send_cq,
 		.recv_cq = attr->recv_cq,
 		.srq = attr->srq,
@@ -180,13 +233,16 @@ static void describe(struct qp *qp, struct context *context, const struct ibv_qp
 	pthread_mutex_init(&qp->ibv.mutex, NULL);
 	pthread_cond_init(&qp->ibv.cond, NULL);
 	events_init(qp->events, event_types, QP_EVENTS, &context->async, &qp->ibv);
-	qp->srq = attr->srq ? to_srq(attr->srq) : NULL;
+	qp->number = NO_QUEUE;
+	qp->xrcd = qp->transport->in_xrc_domain ? to_xrcd(attr->xrcd) : NULL;
+	list_init(&qp->handles);
+	qp->srq = attr->srq && qp->transport->receives ? to_srq(attr->srq) : NULL;
 	qp->send_user.qp = qp->recv_user.qp = qp;
 	qp->signal_all = attr->sq_sig_all;
 	qp->blocks_own_multicast = attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
 				   attr->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 
-	qp->sq.lock.needed = qp->rq.lock.needed = !to_pd(attr->pd)->td;
+	qp->sq.lock.needed = qp->rq.lock.needed = !qp_thread_domain(qp);
 	qp->sq.opcodes = transport_opcodes(qp->transport, context->hca);
 	qp->sq.address_size = qp->transport->address_size;
 	qp->sq.short_opcodes = qp->sq.address_size ? 0 : qp->sq.opcodes;
@@ -201,7 +257,7 @@ static void describe(struct qp *qp, struct context *context, const struct ibv_qp
 /* The card wants one buffer: the receive ring, then the send ring. */
 static int allocate(struct qp *qp, struct context *context)
 {
-	struct pd *pd = to_pd(qp->ibv.pd);
+	struct pd *pd = qp->ibv.pd ? to_pd(qp->ibv.pd) : NULL;
 	size_t recv_size = (size_t)qp->rq.entries << qp->rq.log_stride;
 	size_t blocks = qp->sq.block_mask + 1;
 	int error = queue_memory_alloc(context, pd,
@@ -237,10 +293,13 @@ void qp_describe(const struct qp *qp, struct prm_qpc *qpc)
 {
 	prm_set(qpc, qpc, st, qp->transport->service);
 	prm_set(qpc, qpc, pm_state, PRM_QP_PM_MIGRATED);
-	prm_set(qpc, qpc, pd, to_pd(qp->ibv.pd)->number);
-	prm_set(qpc, qpc, cqn_snd, to_cq(qp->ibv.send_cq)->number);
-	prm_set(qpc, qpc, cqn_rcv, to_cq(qp->ibv.recv_cq)->number);
-	prm_set64(qpc, qpc, dbr_addr, qp->record_memory.dma.iova);
+	prm_set(qpc, qpc, pd, qp->pdn);
+	if (qp->transport->sends)
+		prm_set(qpc, qpc, cqn_snd, to_cq(qp->ibv.send_cq)->number);
+	if (qp->transport->receives)
+		prm_set(qpc, qpc, cqn_rcv, to_cq(qp->ibv.recv_cq)->number);
+	if (!qp->xrcd)
+		prm_set64(qpc, qpc, dbr_addr, qp->record_memory.dma.iova);
 }
 
 /* Completions are stamped with the free-running clock, unless the card has only real time. */
@@ -262,6 +321,8 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 	struct dma_buffer rings = qp->ring_memory.dma;
 	int error = placeholders_fill(adapter, qpc);
 
+	if (!error && qp->transport->xrc)
+		error = placeholders_fill_xrc(adapter, qpc);
 	if (!error && adapter->roce)
 		error = roce_listen(adapter->roce, adapter->hca);
 	if (error)
@@ -269,7 +330,11 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 
 	/* The card is not told of the spare memory after them. */
 	rings.size = qp->sq.ring - qp->rq.ring + (size_t)(qp->sq.block_mask + 1) * PRM_SEND_WQE_BB;
+	qp->pdn = qp->ibv.pd ? to_pd(qp->ibv.pd)->number : prm_get(qpc, qpc, pd);
 	qp_describe(qp, qpc);
+	if (qp->xrcd)
+		prm_set(qpc, qpc, xrcd, qp->xrcd->number);
+	prm_set(qpc, qpc, no_sq, !qp->transport->sends);
 	prm_set(qpc, qpc, uar_page, qp_uar(qp)->index);
 	prm_set(qpc, qpc, log_page_size, hca_ring_log_page_size(&rings));
 	prm_set(qpc, qpc, log_sq_size, log2_up(qp->sq.block_mask + 1));
@@ -277,7 +342,12 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 	prm_set(qpc, qpc, block_lb_mc,
 		qp->blocks_own_multicast && hca_cap(adapter->hca, block_lb_mc));
 	prm_set(qpc, qpc, user_index, prm_max(qpc, user_index));
-	if (qp->srq) {
+	if (!qp->transport->receives) {
+		/* As Linux's get_rx_type() has it. Any CQ will do where none has been named. */
+		prm_set(qpc, qpc, rq_type, PRM_SRQ_RQ);
+		if (!qp->transport->xrc)
+			prm_set(qpc, qpc, cqn_rcv, prm_get(qpc, qpc, cqn_snd));
+	} else if (qp->srq) {
 		prm_set(qpc, qpc, rq_type, PRM_SRQ_RQ);
 		prm_set(qpc, qpc, srqn_rmpn_xrqn, qp->srq->number);
 	} else if (qp->rq.entries) {
@@ -302,13 +372,15 @@ static int join_context(struct qp *qp, struct context *context)
 {
 	int error;
 
-	object_get(&to_pd(qp->ibv.pd)->object);
+	object_get(qp->xrcd ? &qp->xrcd->object : &to_pd(qp->ibv.pd)->object);
 	if (qp->srq)
 		object_get(&qp->srq->object);
-	cq_attach(to_cq(qp->ibv.send_cq), &qp->send_user);
-	cq_attach(to_cq(qp->ibv.recv_cq), &qp->recv_user);
+	if (qp->transport->sends)
+		cq_attach(to_cq(qp->ibv.send_cq), &qp->send_user);
+	if (qp->transport->receives)
+		cq_attach(to_cq(qp->ibv.recv_cq), &qp->recv_user);
 	object_add(&qp->object, context, &qp_type);
-	error = rings_register(context->adapter, &qp->rings, qp->number);
+	error = register_rings(context->adapter, qp);
 	if (error)
 		object_destroy(&qp->object);
 	return error;
@@ -323,7 +395,7 @@ static int create(struct context *context, const struct transport *transport,
 	struct qp *qp;
 
 	if (!error)
-		error = check_resources(context, attr);
+		error = check_resources(context, transport, attr);
 	if (!error)
 		error = read_dv(dv, transport, &given);
 	if (error)
@@ -338,13 +410,15 @@ static int create(struct context *context, const struct transport *transport,
 		qp_set_key_ops(qp);
 	}
 	qp->scatter_to_cqe = given.create_flags & MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE &&
-			     !qp->srq && transport->connected &&
+			     !qp->srq && transport->connected && transport->receives &&
 			     hca_cap(context->hca, sctr_data_cqe);
 
 	error = qp_size(qp, context->hca, attr, given.send_ops_flags);
 	if (!error)
 		error = allocate(qp, context);
-	if (!error)
+	if (transport->dc_target)
+		prm_set64(dctc, &qp->target, dc_access_key, given.dc_init_attr.dct_access_key);
+	else if (!error)
 		error = create_in_card(qp, context->adapter);
 	if (error) {
 		qp_free(qp);
@@ -362,7 +436,7 @@ int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
 	      const struct mlx5dv_qp_init_attr *dv, struct qp **qp)
 {
 	const struct transport *transport;
-	int error = transport_find(attr->qp_type, &transport);
+	int error = transport_find(context->hca, attr->qp_type, dv, &transport);
 
 	return error ? error : create(context, transport, attr, dv, qp);
 }
@@ -371,4 +445,39 @@ int qp_create_internal(struct context *context, const struct transport *transpor
 		       struct ibv_qp_init_attr_ex *attr, struct qp **qp)
 {
 	return create(context, transport, attr, NULL, qp);
+}
+
+int qp_open(struct context *context, const struct ibv_qp_open_attr *attr, struct qp **result)
+{
+	const uint32_t needed =
+		IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+	struct ibv_qp_init_attr_ex init = { .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+					    .xrcd = attr->xrcd };
+	const struct transport *transport;
+	struct qp *qp;
+	int error;
+
+	if (attr->comp_mask >= IBV_QP_OPEN_ATTR_RESERVED)
+		return refuse(EOPNOTSUPP, "unknown attributes %#x of a QP to open",
+			      attr->comp_mask);
+	if ((attr->comp_mask & needed) != needed || attr->qp_type != IBV_QPT_XRC_RECV)
+		return refuse(EINVAL,
+			      "only an XRC receive QP can be opened, by its domain and number");
+	error = transport_find(context->hca, attr->qp_type, NULL, &transport)
+			?: check_resources(context, transport, &init);
+	if (error)
+		return error;
+	qp = heap_alloc(sizeof(*qp));
+	if (!qp)
+		return out_of_memory();
+	init.qp_context = attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL;
+	qp->transport = transport;
+	describe(qp, context, &init);
+	error = allocate(qp, context) ?: xrc_qp_join(qp, attr->qp_num);
+	if (error) {
+		qp_free(qp);
+		return error;
+	}
+	*result = qp;
+	return join_context(qp, context);
 }

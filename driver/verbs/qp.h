@@ -104,6 +104,14 @@ struct qp {
 	bool signal_all, scatter_to_cqe, blocks_own_multicast;
 	unsigned int access; /* as last set; what the card allows also depends on the next field */
 	uint8_t max_dest_rd_atomic;
+	uint32_t pdn; /* its protection domain's number, or a placeholder's */
+	struct prm_dctc target; /* of a DC target: the context so far */
+
+	/* Of an XRC receive QP. The last two are under the adapter's lock. */
+	struct xrcd *xrcd;
+	struct list handles; /* a ring of all that stand for it */
+	bool closing; /* this was the last */
+
 	struct object object;
 	struct tree attachments; /* to multicast groups; under ibv.mutex */
 	struct cq_user send_user, recv_user;
@@ -143,6 +151,11 @@ int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
 int qp_create_internal(struct context *context, const struct transport *transport,
 		       struct ibv_qp_init_attr_ex *attr, struct qp **qp);
 
+/* Another handle on an XRC receive QP. */
+int qp_open(struct context *context, const struct ibv_qp_open_attr *attr, struct qp **qp);
+
+/* NULL if it is in none. */
+struct td *qp_thread_domain(const struct qp *qp);
 const struct hca_uar *qp_uar(const struct qp *qp);
 
 /* Writes the fields that the card wants again in each transition. */

@@ -4,11 +4,13 @@
 
 #include "verbs/ah.h"
 #include "verbs/batch.h"
+#include "verbs/dc.h"
 #include "verbs/mr.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/query.h"
 #include "verbs/tolerate.h"
+#include "verbs/xrc.h"
 
 #define KNOWN ((IBV_QP_DEST_QPN * 2U - 1) | IBV_QP_RATE_LIMIT)
 #define UNSUPPORTED (IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT | IBV_QP_CAP)
@@ -79,7 +81,8 @@ static int find_transition(const struct qp *qp, enum ibv_qp_state from, enum ibv
 		unsigned int missing = masks->required & ~mask;
 		unsigned int extra = mask & ~(masks->required | masks->optional | IBV_QP_STATE);
 
-		if (t->to != to || (t->from != from && t->from != IBV_QPS_UNKNOWN))
+		if (masks->refused || t->to != to ||
+		    (t->from != from && t->from != IBV_QPS_UNKNOWN))
 			continue;
 		if (missing || extra)
 			return refuse(EINVAL, "going from %s to %s %s the attributes %#x",
@@ -89,7 +92,8 @@ static int find_transition(const struct qp *qp, enum ibv_qp_state from, enum ibv
 		*result = t;
 		return 0;
 	}
-	return refuse(EINVAL, "a QP cannot go from %s to %s", state_name(from), state_name(to));
+	return refuse(EINVAL, "a QP of type %s cannot go from %s to %s", qp->transport->name,
+		      state_name(from), state_name(to));
 }
 
 /* Other numbers keep only as many bits as their fields have, as in Linux. */
@@ -191,7 +195,9 @@ static int write_context(const struct qp *qp, const struct ibv_qp_attr *attr, un
 		prm_set(qpc, qpc, log_sra_max, log2_up(attr->max_rd_atomic));
 	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
 		prm_set(qpc, qpc, log_rra_max, log2_up(attr->max_dest_rd_atomic));
-	if (mask & IBV_QP_AV)
+	if (mask & IBV_QP_AV && !qp->transport->connected)
+		path_write_priority(adapter, &attr->ah_attr, path);
+	else if (mask & IBV_QP_AV)
 		return path_write(adapter, &attr->ah_attr, flow_of(qp->number, attr->dest_qp_num),
 				  path);
 	return 0;
@@ -219,6 +225,9 @@ static int run_transition(struct qp *qp, const struct transition *transition,
 	struct hca *hca = qp->object.context->hca;
 	struct prm_rst2init_qp_in in = { 0 }; /* each command that takes a context has this form */
 	int error;
+
+	if (qp->transport->dc_target)
+		return dct_modify(qp, transition - transitions, attr);
 
 	/* 2RST and 2ERR take only the number. Like a destroy, they succeed on a dead card. */
 	if (transition->from == IBV_QPS_UNKNOWN)
@@ -255,16 +264,14 @@ static void set_limits(struct qp *qp, enum ibv_qp_state state)
 	queue_unlock(&qp->rq.lock);
 }
 
-static void empty_queues(struct qp *qp)
+static void empty_send_queue(struct qp *qp)
 {
-	struct cq *send_cq = to_cq(qp->ibv.send_cq), *recv_cq = to_cq(qp->ibv.recv_cq);
+	struct cq *send_cq = to_cq(qp->ibv.send_cq);
 	bool locked;
 
 	cq_purge(send_cq, qp);
-	if (recv_cq != send_cq)
-		cq_purge(recv_cq, qp);
 
-	/* Under each CQ's lock too, since a dead card's CQ reads these to find what to flush. */
+	/* Under the CQ's lock too, since a dead card's CQ reads these to find what to flush. */
 	locked = lock_sends(qp);
 	queue_lock(&send_cq->lock);
 	qp->sq.requests = qp->sq.block = qp->sq.after_umr = qp->batch.first_request = 0;
@@ -273,7 +280,14 @@ static void empty_queues(struct qp *qp)
 	queue_unlock(&send_cq->lock);
 	if (locked)
 		queue_unlock(&qp->sq.lock);
+}
 
+static void empty_recv_queue(struct qp *qp)
+{
+	struct cq *recv_cq = to_cq(qp->ibv.recv_cq);
+
+	if (qp->ibv.recv_cq != qp->ibv.send_cq)
+		cq_purge(recv_cq, qp);
 	queue_lock(&qp->rq.lock);
 	queue_lock(&recv_cq->lock);
 	qp->rq.head = 0;
@@ -287,10 +301,15 @@ static void enter_state(struct qp *qp, enum ibv_qp_state state)
 {
 	set_limits(qp, state);
 	if (state == IBV_QPS_RESET) {
-		empty_queues(qp);
+		if (qp->transport->sends)
+			empty_send_queue(qp);
+		if (qp->transport->receives)
+			empty_recv_queue(qp);
 		qp->access = qp->max_dest_rd_atomic = 0;
 	}
 	__atomic_store_n(&qp->ibv.state, state, __ATOMIC_RELAXED);
+	if (qp->xrcd)
+		xrc_qp_share_state(qp);
 }
 
 static int query_context(struct qp *qp, struct prm_qpc *qpc)
@@ -357,7 +376,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
 	int error;
 
 	pthread_mutex_lock(&qp->ibv.mutex);
-	error = modify_locked(qp, attr, mask);
+	error = modify_locked(qp, attr, mask & ~qp->transport->ignored);
 	pthread_mutex_unlock(&qp->ibv.mutex);
 	return error;
 }
@@ -372,7 +391,7 @@ int qp_read_context(struct qp *qp, struct prm_qpc *qpc)
 	return error;
 }
 
-int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr)
+static int query_attributes(struct qp *qp, struct ibv_qp_attr *attr)
 {
 	struct prm_qpc qpc;
 	const struct prm_ads *path = prm_child(qpc, &qpc, primary_address_path);
@@ -403,6 +422,15 @@ int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *i
 	};
 	if (qp->transport->connected)
 		path_read(qp->object.context->adapter, path, &attr->ah_attr);
+	return 0;
+}
+
+int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr)
+{
+	int error = qp->transport->dc_target ? dct_query(qp, attr) : query_attributes(qp, attr);
+
+	if (error)
+		return error;
 	*init_attr = (struct ibv_qp_init_attr){
 		.qp_context = qp->ibv.qp_context,
 		.send_cq = qp->ibv.send_cq,

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "verbs/dm.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/srq.h"
@@ -34,6 +35,8 @@ static unsigned int feature_flags(const struct hca *hca)
 	unsigned int flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
 			     IBV_DEVICE_RC_RNR_NAK_GEN;
 
+	if (hca_cap(hca, xrc))
+		flags |= IBV_DEVICE_XRC;
 	if (hca_cap(hca, pkv))
 		flags |= IBV_DEVICE_BAD_PKEY_CNTR;
 	if (hca_cap(hca, qkv))
@@ -100,6 +103,8 @@ void device_query_ex(struct adapter *adapter, struct ibv_device_attr_ex *attr)
 		.completion_timestamp_mask = INT64_MAX,
 		.hca_core_clock = hca_cap(hca, device_frequency_khz),
 		.device_cap_flags_ex = feature_flags(hca),
+		.max_dm_size = dm_max_size(hca),
+		.xrc_odp_caps = odp_xrc_caps(adapter->odp),
 		.phys_port_cnt_ex = 1,
 	};
 	device_query(adapter, &attr->orig_attr);

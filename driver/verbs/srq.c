@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Creating, arming and destroying shared receive queues, which the card calls RMPs. */
+/* Creating, arming and destroying shared receive queues: the card's RMPs, and its XRC SRQs. */
 #include "verbs/srq.h"
 
 #include "util/heap.h"
@@ -36,6 +36,28 @@ static int await_acks(struct srq *srq)
 				 event_acks_of(&srq->ibv, events_completed));
 }
 
+static enum prm_command destroy_command(const struct srq *srq)
+{
+	return srq->xrcd ? PRM_CMD_OP_DESTROY_XRC_SRQ : PRM_CMD_OP_DESTROY_RMP;
+}
+
+/* Messages may reach an XRC SRQ to the last, and no poll may meet one once the SRQ is unknown. */
+static int destroy_in_card(struct srq *srq, struct adapter *adapter)
+{
+	const uint32_t number = srq->number;
+	int error;
+
+	if (srq->cq)
+		queue_lock(&srq->cq->lock);
+	error = adapter_destroy_object(adapter, &adapter->srqs, &srq->number, destroy_command(srq));
+	if (srq->cq) {
+		if (!error)
+			cq_purge_xrc_srq(srq->cq, number);
+		queue_unlock(&srq->cq->lock);
+	}
+	return error;
+}
+
 static int srq_destroy(struct object *object)
 {
 	struct srq *srq = container_of(object, struct srq, object);
@@ -46,8 +68,7 @@ static int srq_destroy(struct object *object)
 	if (error)
 		return error;
 	rings_unregister(adapter, &srq->rings);
-	error = adapter_destroy_object(adapter, &adapter->srqs, &srq->number,
-				       PRM_CMD_OP_DESTROY_RMP);
+	error = destroy_in_card(srq, adapter);
 	if (error) {
 		rings_register(adapter, &srq->rings, srq->number);
 		return error;
@@ -56,6 +77,10 @@ static int srq_destroy(struct object *object)
 	error = await_acks(srq);
 	if (error)
 		return error;
+	if (srq->xrcd) {
+		object_put(&srq->cq->object);
+		object_put(&srq->xrcd->object);
+	}
 	srq_free(srq);
 	object_put(&pd->object);
 	return 0;
@@ -84,6 +109,45 @@ int srq_create_in_card(struct hca *hca, uint32_t pd, const struct dma_buffer *ri
 	if (!error)
 		*number = prm_get(create_rmp_out, &out, rmpn);
 	return error;
+}
+
+/* With no user index, completions carry the SRQ's number: see get_cur_rsc() in libmlx5. */
+int srq_create_xrc_in_card(struct hca *hca, const struct xrc_srq_owners *owners,
+			   const struct dma_buffer *ring, uint64_t record, unsigned int log_entries,
+			   unsigned int log_stride, uint32_t *number)
+{
+	struct prm_create_xrc_srq_in in = { 0 };
+	struct prm_create_xrc_srq_out out = { 0 };
+	struct prm_xrc_srqc *srqc = prm_child(create_xrc_srq_in, &in, xrc_srq_context_entry);
+	int error;
+
+	prm_set(xrc_srqc, srqc, pd, owners->pd);
+	prm_set(xrc_srqc, srqc, xrcd, owners->xrcd);
+	prm_set(xrc_srqc, srqc, cqn, owners->cq);
+	prm_set(xrc_srqc, srqc, user_index, prm_max(xrc_srqc, user_index));
+	prm_set(xrc_srqc, srqc, log_xrc_srq_size, log_entries);
+	prm_set(xrc_srqc, srqc, log_rq_stride, log_stride - log2_up(sizeof(struct prm_wqe_data)));
+	prm_set(xrc_srqc, srqc, log_page_size, hca_ring_log_page_size(ring));
+	prm_set64(xrc_srqc, srqc, dbr_addr, record);
+	error = hca_exec_ring(hca, PRM_CMD_OP_CREATE_XRC_SRQ, &in, sizeof(in), ring, &out,
+			      sizeof(out));
+	if (!error)
+		*number = prm_get(create_xrc_srq_out, &out, xrc_srqn);
+	return error;
+}
+
+static int create_in_card(struct srq *srq, struct pd *pd)
+{
+	struct hca *hca = pd->object.context->hca;
+	const struct dma_buffer *ring = &srq->ring_memory.dma;
+	const uint64_t record = srq->record_memory.dma.iova;
+
+	if (!srq->xrcd)
+		return srq_create_in_card(hca, pd->number, ring, record, log2_up(srq->entries),
+					  srq->log_stride, &srq->number);
+	return srq_create_xrc_in_card(
+		hca, &(struct xrc_srq_owners){ pd->number, srq->xrcd->number, srq->cq->number },
+		ring, record, log2_up(srq->entries), srq->log_stride, &srq->number);
 }
 
 static void describe(struct srq *srq, struct pd *pd, const struct ibv_srq_init_attr *attr)
@@ -135,7 +199,8 @@ static int allocate(struct srq *srq, struct pd *pd)
 	return 0;
 }
 
-int srq_create(struct pd *pd, struct ibv_srq_init_attr *attr, struct srq **result)
+static int create(struct pd *pd, struct ibv_srq_init_attr *attr, struct xrcd *xrcd, struct cq *cq,
+		  struct srq **result)
 {
 	struct context *context = pd->object.context;
 	struct adapter *adapter = context->adapter;
@@ -153,15 +218,15 @@ int srq_create(struct pd *pd, struct ibv_srq_init_attr *attr, struct srq **resul
 	if (!srq)
 		return out_of_memory();
 	describe(srq, pd, attr);
+	srq->xrcd = xrcd;
+	srq->cq = cq;
 
 	error = allocate(srq, pd);
 	if (!error)
-		error = srq_create_in_card(hca, pd->number, &srq->ring_memory.dma,
-					   srq->record_memory.dma.iova, log2_up(srq->entries),
-					   srq->log_stride, &srq->number);
+		error = create_in_card(srq, pd);
 	if (!error)
 		error = adapter_register_object(adapter, &adapter->srqs, srq->number, srq,
-						PRM_CMD_OP_DESTROY_RMP);
+						destroy_command(srq));
 	if (error) {
 		srq_free(srq);
 		return error;
@@ -169,6 +234,11 @@ int srq_create(struct pd *pd, struct ibv_srq_init_attr *attr, struct srq **resul
 
 	srq->ibv.handle = srq->number;
 	object_get(&pd->object);
+	if (xrcd) {
+		object_get(&xrcd->object);
+		object_get(&cq->object);
+		cq->serves_xrc = true;
+	}
 	object_add(&srq->object, context, &srq_type);
 	error = rings_register(adapter, &srq->rings, srq->number);
 	if (error) {
@@ -179,6 +249,52 @@ int srq_create(struct pd *pd, struct ibv_srq_init_attr *attr, struct srq **resul
 	attr->attr.max_sge = srq->max_sge;
 	*result = srq;
 	return 0;
+}
+
+int srq_create(struct pd *pd, struct ibv_srq_init_attr *attr, struct srq **srq)
+{
+	return create(pd, attr, NULL, NULL, srq);
+}
+
+int srq_create_xrc(struct context *context, struct ibv_srq_init_attr_ex *attr, struct srq **srq)
+{
+	const uint32_t needed =
+		IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+	struct ibv_srq_init_attr basic = { .srq_context = attr->srq_context, .attr = attr->attr };
+	int error;
+
+	if ((attr->comp_mask & needed) != needed || !attr->pd || !attr->xrcd || !attr->cq)
+		return refuse(EINVAL,
+			      "an XRC SRQ needs a protection domain, an XRC domain and a CQ");
+	error = context_check(context, attr->pd->context, "protection domain");
+	if (!error)
+		error = context_check(context, attr->xrcd->context, "XRC domain");
+	if (!error)
+		error = context_check(context, attr->cq->context, "CQ");
+	if (!error)
+		error = create(to_pd(attr->pd), &basic, to_xrcd(attr->xrcd), to_cq(attr->cq), srq);
+	attr->attr = basic.attr;
+	return error;
+}
+
+struct srq *srq_of_xrc_completion(const struct cq *cq, const struct prm_cqe *cqe)
+{
+	struct srq *srq;
+
+	if (!cq->serves_xrc)
+		return NULL;
+	srq = table_get(&cq->object.context->adapter->srqs, prm_get(cqe, cqe, srqn_uidx));
+	return srq && srq->cq == cq ? srq : NULL;
+}
+
+static int arm_xrc(struct srq *srq, uint32_t limit)
+{
+	struct prm_arm_xrc_srq_in in = { 0 };
+
+	hca_set_op_mod(&in, PRM_ARM_XRC_SRQ_IN_OP_MOD_XRC_SRQ);
+	prm_set(arm_xrc_srq_in, &in, xrc_srqn, srq->number);
+	prm_set(arm_xrc_srq_in, &in, lwm, limit);
+	return hca_exec(srq->object.context->hca, PRM_CMD_OP_ARM_XRC_SRQ, &in, sizeof(in), NULL, 0);
 }
 
 int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, unsigned int mask)
@@ -193,6 +309,8 @@ int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, unsigned int ma
 	if (attr->srq_limit >= srq->entries)
 		return refuse(EINVAL, "the limit %u is above the SRQ's %u entries", attr->srq_limit,
 			      srq->entries - 1);
+	if (srq->xrcd)
+		return arm_xrc(srq, attr->srq_limit);
 	prm_set(modify_rmp_in, &in, rmpn, srq->number);
 	prm_set(modify_rmp_in, &in, rmp_state, PRM_RMPC_STATE_RDY);
 	prm_set(rmp_bitmask, prm_child(modify_rmp_in, &in, bitmask), lwm, 1);
@@ -201,7 +319,7 @@ int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, unsigned int ma
 	return hca_exec(srq->object.context->hca, PRM_CMD_OP_MODIFY_RMP, &in, sizeof(in), NULL, 0);
 }
 
-int srq_query(struct srq *srq, struct ibv_srq_attr *attr)
+static int query_limit(struct srq *srq, uint32_t *limit)
 {
 	struct prm_query_rmp_in in = { 0 };
 	struct prm_query_rmp_out out = { 0 };
@@ -210,10 +328,28 @@ int srq_query(struct srq *srq, struct ibv_srq_attr *attr)
 
 	prm_set(query_rmp_in, &in, rmpn, srq->number);
 	error = hca_run(srq->object.context->hca, QUERY_RMP, &in, &out);
-	if (error)
-		return error;
-	attr->max_wr = srq->entries - 1;
-	attr->max_sge = srq->max_sge;
-	attr->srq_limit = prm_get(wq, prm_child(rmpc, rmpc, wq), lwm);
-	return 0;
+	*limit = prm_get(wq, prm_child(rmpc, rmpc, wq), lwm);
+	return error;
+}
+
+static int query_xrc_limit(struct srq *srq, uint32_t *limit)
+{
+	struct prm_query_xrc_srq_in in = { 0 };
+	struct prm_query_xrc_srq_out out = { 0 };
+	int error;
+
+	prm_set(query_xrc_srq_in, &in, xrc_srqn, srq->number);
+	error = hca_run(srq->object.context->hca, QUERY_XRC_SRQ, &in, &out);
+	*limit = prm_get(xrc_srqc, prm_child(query_xrc_srq_out, &out, xrc_srq_context_entry), lwm);
+	return error;
+}
+
+int srq_query(struct srq *srq, struct ibv_srq_attr *attr)
+{
+	uint32_t limit;
+	int error = srq->xrcd ? query_xrc_limit(srq, &limit) : query_limit(srq, &limit);
+
+	if (!error)
+		*attr = (struct ibv_srq_attr){ srq->entries - 1, srq->max_sge, limit };
+	return error;
 }

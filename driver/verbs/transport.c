@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The table of transports. The masks are those of "Modify Queue Pair" in chapter 11 of the
- * InfiniBand specification, which Linux has as qp_state_table.
+ * InfiniBand specification, which Linux has as qp_state_table. DC's are those of
+ * modify_dci_qp_is_ok() and mlx5_ib_modify_dct(), and what XRC ignores is as in modify_qp_mask().
  */
 #include "verbs/transport.h"
 
@@ -23,32 +24,69 @@
 #define RTS_CONNECTED (IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE)
 #define RTS_DATAGRAM (IBV_QP_CUR_STATE | IBV_QP_QKEY)
 
-/* In the tables of masks, each entry is { required, optional }. */
 static const struct transition_masks rc_masks[QP_TRANSITIONS] = {
-	[QP_RESET_TO_INIT] = { INIT_CONNECTED, 0 },
-	[QP_INIT_TO_INIT] = { 0, INIT_CONNECTED },
-	[QP_INIT_TO_RTR] = { RTR_CONNECTED | RTR_RESPONDER,
-			     IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS },
-	[QP_RTR_TO_RTS] = { IBV_QP_SQ_PSN | RTS_REQUESTER, RTS_CONNECTED | IBV_QP_MIN_RNR_TIMER },
-	[QP_RTS_TO_RTS] = { 0, RTS_CONNECTED | IBV_QP_MIN_RNR_TIMER },
+	[QP_RESET_TO_INIT] = { .required = INIT_CONNECTED },
+	[QP_INIT_TO_INIT] = { .optional = INIT_CONNECTED },
+	[QP_INIT_TO_RTR] = { .required = RTR_CONNECTED | RTR_RESPONDER,
+			     .optional = IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS },
+	[QP_RTR_TO_RTS] = { .required = IBV_QP_SQ_PSN | RTS_REQUESTER,
+			    .optional = RTS_CONNECTED | IBV_QP_MIN_RNR_TIMER },
+	[QP_RTS_TO_RTS] = { .optional = RTS_CONNECTED | IBV_QP_MIN_RNR_TIMER },
 };
 
 static const struct transition_masks uc_masks[QP_TRANSITIONS] = {
-	[QP_RESET_TO_INIT] = { INIT_CONNECTED, 0 },
-	[QP_INIT_TO_INIT] = { 0, INIT_CONNECTED },
-	[QP_INIT_TO_RTR] = { RTR_CONNECTED, IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS },
-	[QP_RTR_TO_RTS] = { IBV_QP_SQ_PSN, RTS_CONNECTED },
-	[QP_RTS_TO_RTS] = { 0, RTS_CONNECTED },
-	[QP_SQE_TO_RTS] = { 0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS },
+	[QP_RESET_TO_INIT] = { .required = INIT_CONNECTED },
+	[QP_INIT_TO_INIT] = { .optional = INIT_CONNECTED },
+	[QP_INIT_TO_RTR] = { .required = RTR_CONNECTED,
+			     .optional = IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS },
+	[QP_RTR_TO_RTS] = { .required = IBV_QP_SQ_PSN, .optional = RTS_CONNECTED },
+	[QP_RTS_TO_RTS] = { .optional = RTS_CONNECTED },
+	[QP_SQE_TO_RTS] = { .optional = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS },
 };
 
 static const struct transition_masks datagram_masks[QP_TRANSITIONS] = {
-	[QP_RESET_TO_INIT] = { INIT_DATAGRAM, 0 },
-	[QP_INIT_TO_INIT] = { 0, INIT_DATAGRAM },
-	[QP_INIT_TO_RTR] = { 0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY },
-	[QP_RTR_TO_RTS] = { IBV_QP_SQ_PSN, RTS_DATAGRAM },
-	[QP_RTS_TO_RTS] = { 0, RTS_DATAGRAM },
-	[QP_SQE_TO_RTS] = { 0, RTS_DATAGRAM },
+	[QP_RESET_TO_INIT] = { .required = INIT_DATAGRAM },
+	[QP_INIT_TO_INIT] = { .optional = INIT_DATAGRAM },
+	[QP_INIT_TO_RTR] = { .optional = IBV_QP_PKEY_INDEX | IBV_QP_QKEY },
+	[QP_RTR_TO_RTS] = { .required = IBV_QP_SQ_PSN, .optional = RTS_DATAGRAM },
+	[QP_RTS_TO_RTS] = { .optional = RTS_DATAGRAM },
+	[QP_SQE_TO_RTS] = { .optional = RTS_DATAGRAM },
+};
+
+static const struct transition_masks xrc_send_masks[QP_TRANSITIONS] = {
+	[QP_RESET_TO_INIT] = { .required = INIT_CONNECTED },
+	[QP_INIT_TO_INIT] = { .optional = INIT_CONNECTED },
+	[QP_INIT_TO_RTR] = { .required = RTR_CONNECTED,
+			     .optional = IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS },
+	[QP_RTR_TO_RTS] = { .required = IBV_QP_SQ_PSN | RTS_REQUESTER, .optional = RTS_CONNECTED },
+	[QP_RTS_TO_RTS] = { .optional = RTS_CONNECTED },
+};
+
+static const struct transition_masks xrc_recv_masks[QP_TRANSITIONS] = {
+	[QP_RESET_TO_INIT] = { .required = INIT_CONNECTED },
+	[QP_INIT_TO_INIT] = { .optional = INIT_CONNECTED },
+	[QP_INIT_TO_RTR] = { .required = RTR_CONNECTED | RTR_RESPONDER,
+			     .optional = IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS },
+	[QP_RTR_TO_RTS] = { .required = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT,
+			    .optional = RTS_CONNECTED | IBV_QP_MIN_RNR_TIMER },
+	[QP_RTS_TO_RTS] = { .optional = RTS_CONNECTED | IBV_QP_MIN_RNR_TIMER },
+};
+
+static const struct transition_masks dci_masks[QP_TRANSITIONS] = {
+	[QP_RESET_TO_INIT] = { .required = IBV_QP_PKEY_INDEX | IBV_QP_PORT },
+	[QP_INIT_TO_INIT] = { .optional = IBV_QP_PKEY_INDEX | IBV_QP_PORT },
+	[QP_INIT_TO_RTR] = { .required = IBV_QP_PATH_MTU,
+			     .optional = IBV_QP_PKEY_INDEX | IBV_QP_AV },
+	[QP_RTR_TO_RTS] = { .required = IBV_QP_SQ_PSN | RTS_REQUESTER },
+};
+
+static const struct transition_masks dct_masks[QP_TRANSITIONS] = {
+	[QP_TO_RESET] = { .refused = true },
+	[QP_TO_ERR] = { .refused = true },
+	[QP_RESET_TO_INIT] = { .required = INIT_CONNECTED },
+	[QP_INIT_TO_INIT] = { .refused = true },
+	[QP_INIT_TO_RTR] = { .required = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER },
+	[QP_RTR_TO_RTS] = { .refused = true },
 };
 
 static const struct transport transports[] = {
@@ -85,6 +123,58 @@ static const struct transport transports[] = {
 		.fixed_mtu = IBV_MTU_4096,
 		.masks = datagram_masks,
 	},
+	{
+		.name = "XRC send",
+		.type = IBV_QPT_XRC_SEND,
+		.service = PRM_QP_ST_XRC,
+		.capability = prm_field_cmd_hca_cap__xrc,
+		.opcodes = SENDS | WRITES | READS | ATOMICS | KEY_CHANGES,
+		.addressing = ADDRESS_XRC,
+		.address_size = sizeof(struct prm_wqe_xrc),
+		.sends = true,
+		.connected = true,
+		.reliable = true,
+		.xrc = true,
+		.masks = xrc_send_masks,
+		.ignored = RTR_RESPONDER,
+	},
+	{
+		.name = "XRC receive",
+		.type = IBV_QPT_XRC_RECV,
+		.service = PRM_QP_ST_XRC,
+		.capability = prm_field_cmd_hca_cap__xrc,
+		.connected = true,
+		.reliable = true,
+		.xrc = true,
+		.in_xrc_domain = true,
+		.masks = xrc_recv_masks,
+		.ignored = RTS_REQUESTER & ~IBV_QP_TIMEOUT,
+	},
+	{
+		.name = "DC initiator",
+		.type = IBV_QPT_DRIVER,
+		.dc_type = MLX5DV_DCTYPE_DCI,
+		.service = PRM_QP_ST_DCI,
+		.capability = prm_field_cmd_hca_cap__dct,
+		.opcodes = SENDS | WRITES | READS | ATOMICS | KEY_CHANGES,
+		.addressing = ADDRESS_DC,
+		.address_size = sizeof(struct prm_av),
+		.sends = true,
+		.reliable = true,
+		.masks = dci_masks,
+		.ignored = IBV_QP_MIN_RNR_TIMER,
+	},
+	{
+		.name = "DC target",
+		.type = IBV_QPT_DRIVER,
+		.dc_type = MLX5DV_DCTYPE_DCT,
+		.service = PRM_QP_ST_DCT,
+		.capability = prm_field_cmd_hca_cap__dct,
+		.receives = true,
+		.reliable = true,
+		.dc_target = true,
+		.masks = dct_masks,
+	},
 };
 
 /* Verbs have no type for it. Linux's __mlx5_ib_modify_qp() gives it the MTU of one MAD. */
@@ -101,19 +191,26 @@ const struct transport transport_gsi = {
 	.masks = datagram_masks,
 };
 
-int transport_find(enum ibv_qp_type type, const struct transport **transport)
+int transport_find(const struct hca *hca, enum ibv_qp_type type,
+		   const struct mlx5dv_qp_init_attr *dv, const struct transport **transport)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(transports); i++) {
-		if (transports[i].type == type) {
-			*transport = &transports[i];
-			return 0;
-		}
+	const unsigned int dc_type =
+		dv && dv->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_DC ? dv->dc_init_attr.dc_type : 0;
+
+	for (const struct transport *row = transports; row < transports + ARRAY_SIZE(transports);
+	     row++) {
+		if (row->type != type || row->dc_type != dc_type)
+			continue;
+		if (row->capability && !prm_read(&hca->caps.general, row->capability))
+			return refuse(EOPNOTSUPP, "the card has no %s QPs", row->name);
+		*transport = row;
+		return 0;
 	}
-	return refuse(type < IBV_QPT_RAW_PACKET ||
-				      (type > IBV_QPT_XRC_RECV && type != IBV_QPT_DRIVER)
-			      ? EINVAL
-			      : EOPNOTSUPP,
-		      "QP type %d is not one of RC, UC and UD", type);
+	if (type == IBV_QPT_DRIVER || dc_type)
+		return refuse(EINVAL,
+			      "a DC QP has IBV_QPT_DRIVER, and is an initiator or a target");
+	return refuse(type == IBV_QPT_RAW_PACKET ? EOPNOTSUPP : EINVAL,
+		      "QP type %d is not one of RC, UC, UD, XRC and DC", type);
 }
 
 uint32_t transport_opcodes(const struct transport *transport, const struct hca *hca)

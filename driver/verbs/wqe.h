@@ -144,6 +144,12 @@ static always_inline void wqe_put_destination(struct prm_av *av, const struct ib
 	prm_put(av, av, dqp, prm_bits(av, extended, 1) | prm_bits(av, dqp, qpn));
 }
 
+static always_inline void wqe_put_xrc_srq(struct prm_wqe_xrc *xrc, uint32_t number)
+{
+	*xrc = (struct prm_wqe_xrc){ 0 };
+	prm_put(wqe_xrc, xrc, xrc_srqn, number);
+}
+
 static always_inline void wqe_put_data(struct prm_wqe_data *data, uint32_t lkey, uint64_t address,
 				       uint32_t length)
 {

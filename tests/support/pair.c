@@ -88,8 +88,13 @@ struct ibv_ah_attr end_path(const struct end *end)
 /* What ibv_modify_qp(3) requires of each step. */
 static int required_mask(enum ibv_qp_type type, enum ibv_qp_state state)
 {
-	bool datagram = type == IBV_QPT_UD, reliable = type == IBV_QPT_RC;
+	bool datagram = type == IBV_QPT_UD, reliable = !datagram && type != IBV_QPT_UC;
 
+	/* A DC initiator has no peer of its own, and no responder. */
+	if (type == IBV_QPT_DRIVER && state == IBV_QPS_INIT)
+		return IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+	if (type == IBV_QPT_DRIVER && state == IBV_QPS_RTR)
+		return IBV_QP_PATH_MTU;
 	if (state == IBV_QPS_INIT)
 		return IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 		       (datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
@@ -106,7 +111,7 @@ int end_transition(const struct end *end, enum ibv_qp_state state, struct ibv_qp
 {
 	const struct qp_options *options = &end->options;
 	const struct ibv_device_attr *device = &end->rig->device;
-	unsigned int rights = options->type == IBV_QPT_RC ? ACCESS_REMOTE : IBV_ACCESS_REMOTE_WRITE;
+	unsigned int rights = options->type == IBV_QPT_UC ? IBV_ACCESS_REMOTE_WRITE : ACCESS_REMOTE;
 
 	*attr = (struct ibv_qp_attr){
 		.qp_state = state,
@@ -153,7 +158,7 @@ void end_connect(struct end *end, struct address peer)
 	end_move(end, IBV_QPS_INIT);
 	end_move(end, IBV_QPS_RTR);
 	end_move(end, IBV_QPS_RTS);
-	if (end->options.type == IBV_QPT_UD) {
+	if (end->options.type == IBV_QPT_UD || end->options.type == IBV_QPT_DRIVER) {
 		struct ibv_ah_attr path = end_path(end);
 
 		if (end->ah)

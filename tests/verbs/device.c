@@ -31,7 +31,7 @@ static void the_device_describes_itself(void **state)
 	assert_true(attr->max_qp >= 10000 && attr->max_mr >= 50000 && attr->max_mw > 0);
 	assert_true(attr->device_cap_flags & IBV_DEVICE_MEM_WINDOW);
 	assert_true(attr->device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B);
-	assert_false(attr->device_cap_flags & (IBV_DEVICE_XRC | IBV_DEVICE_SRQ_RESIZE));
+	assert_false(attr->device_cap_flags & IBV_DEVICE_SRQ_RESIZE);
 
 	must(ibv_query_device_ex(rig->context, NULL, &extended));
 	assert_string_equal(extended.orig_attr.fw_ver, attr->fw_ver);
@@ -213,28 +213,20 @@ static void features_that_are_lacking_say_so(void **state)
 	struct rig *rig = *state;
 	struct ibv_context *context = rig->context;
 	struct end end = end_make(rig, &(struct qp_options){ .type = IBV_QPT_UD });
-	struct ibv_xrcd_init_attr xrcd = { .comp_mask = IBV_XRCD_INIT_ATTR_FD |
-							IBV_XRCD_INIT_ATTR_OFLAGS,
-					   .fd = -1,
-					   .oflags = O_CREAT };
 	struct ibv_qp_init_attr_ex attr = { .send_cq = end.send_cq,
 					    .recv_cq = end.recv_cq,
 					    .cap = { 1, 1, 1, 1, 0 },
 					    .comp_mask = IBV_QP_INIT_ATTR_PD,
 					    .pd = rig->pd };
-	struct mlx5dv_qp_init_attr dc = { .comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC,
+	struct mlx5dv_qp_init_attr dc = { .comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC |
+						       MLX5DV_QP_INIT_ATTR_MASK_DCI_STREAMS,
 					  .dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI };
 	struct ibv_ece ece;
 
 	attr.qp_type = IBV_QPT_RAW_PACKET;
 	assert_refused(ibv_create_qp_ex(context, &attr), EOPNOTSUPP);
-	attr.qp_type = IBV_QPT_XRC_SEND;
-	assert_refused(ibv_create_qp_ex(context, &attr), EOPNOTSUPP);
 	attr.qp_type = IBV_QPT_DRIVER;
 	assert_refused(mlx5dv_create_qp(context, &attr, &dc), EOPNOTSUPP);
-	assert_refused(ibv_open_xrcd(context, &xrcd), EOPNOTSUPP);
-	assert_refused(ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 64 }),
-		       EOPNOTSUPP);
 	assert_refused(ibv_reg_dmabuf_mr(rig->pd, 0, PAGE, 0, -1, IBV_ACCESS_LOCAL_WRITE),
 		       EOPNOTSUPP);
 	assert_refused(ibv_create_flow(end.qp, &(struct ibv_flow_attr){ .port = PORT }),

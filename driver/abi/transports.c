@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: MIT */
+/* XRC's domains and shared QPs, DC's reserved numbers, and device memory. */
+#include "abi/abi.h"
+#include "verbs/dc.h"
+#include "verbs/dm.h"
+#include "verbs/mr.h"
+#include "verbs/srq.h"
+#include "verbs/xrc.h"
+
+static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
+{
+	struct xrcd *xrcd;
+
+	return as_pointer(ON(context, xrcd_open(to_context(context), attr, &xrcd)), &xrcd->ibv);
+}
+
+static int close_xrcd(struct ibv_xrcd *xrcd)
+{
+	return destroy(&to_xrcd(xrcd)->object);
+}
+
+static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
+{
+	*number = to_srq(srq)->number;
+	return 0;
+}
+
+static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
+{
+	struct qp *qp;
+
+	return as_pointer(ON(context, qp_open(to_context(context), attr, &qp)), &qp->ibv);
+}
+
+exported int mlx5dv_reserved_qpn_alloc(struct ibv_context *context, uint32_t *qpn)
+{
+	FORWARD(context, mlx5dv_reserved_qpn_alloc, context, qpn);
+	return as_errno(ON(context, reserved_qpn_alloc(to_context(context), qpn)));
+}
+
+exported int mlx5dv_reserved_qpn_dealloc(struct ibv_context *context, uint32_t qpn)
+{
+	FORWARD(context, mlx5dv_reserved_qpn_dealloc, context, qpn);
+	if (to_context(context)->adapter->inherited)
+		return 0;
+	return as_errno(UNCANCELLED(reserved_qpn_free(to_context(context), qpn)));
+}
+
+exported int mlx5dv_map_ah_to_qp(struct ibv_ah *ah, uint32_t qpn)
+{
+	FORWARD(ah->context, mlx5dv_map_ah_to_qp, ah, qpn);
+	return as_errno(ON(ah->context, ah_map_to_qp(to_ah(ah), qpn)));
+}
+
+static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
+{
+	return as_errno(ON(dm->context, dm_write(to_dm(dm), offset, from, length)));
+}
+
+static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
+{
+	return as_errno(ON(dm->context, dm_read(to_dm(dm), offset, to, length)));
+}
+
+exported struct ibv_dm *mlx5dv_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr,
+					struct mlx5dv_alloc_dm_attr *dv)
+{
+	struct dm *dm;
+	int error;
+
+	FORWARD(context, mlx5dv_alloc_dm, context, attr, dv);
+	if (dv && dv->comp_mask)
+		error = refuse(EINVAL, "unknown mlx5dv attributes of device memory");
+	else if (dv && dv->type != MLX5DV_DM_TYPE_MEMIC)
+		error = unsupported("device memory for software steering");
+	else
+		error = ON(context, dm_create(to_context(context), attr, &dm));
+	if (as_errno(error))
+		return NULL;
+	dm->ibv.memcpy_to_dm = memcpy_to_dm;
+	dm->ibv.memcpy_from_dm = memcpy_from_dm;
+	return &dm->ibv;
+}
+
+static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
+{
+	return mlx5dv_alloc_dm(context, attr, NULL);
+}
+
+static int free_dm(struct ibv_dm *dm)
+{
+	return destroy(&to_dm(dm)->object);
+}
+
+static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
+				size_t length, unsigned int access)
+{
+	int error = context_check(to_context(pd->context), dm->context, "device memory");
+	struct mr *mr;
+
+	if (!error)
+		error = ON(pd->context,
+			   mr_create_on_device(to_pd(pd), to_dm(dm), offset, length, access, &mr));
+	return as_pointer(error, &mr->ibv);
+}
+
+void set_transport_ops(struct verbs_context *verbs)
+{
+	verbs->open_xrcd = open_xrcd;
+	verbs->close_xrcd = close_xrcd;
+	verbs->get_srq_num = get_srq_num;
+	verbs->open_qp = open_qp;
+	verbs->alloc_dm = alloc_dm;
+	verbs->free_dm = free_dm;
+	verbs->reg_dm_mr = reg_dm_mr;
+}
