@@ -127,6 +127,12 @@ struct card_umem {
 /* Valid while it is held. NULL if there is none. */
 const struct card_umem *card_umem(struct model *model, uint32_t id);
 
+/* Device memory, by its address in the BAR. *@length is cut to what is contiguous. NULL if none. */
+uint8_t *card_device_memory(struct model *model, uint64_t address, uint32_t *length);
+
+/* Whether the bytes lie in one allocation. */
+bool card_has_device_memory(struct model *model, uint64_t address, uint64_t length);
+
 /* Contexts live in host pages: firmware asks for more, or returns some, as @bytes add up. */
 void card_account(struct model *model, int64_t bytes);
 

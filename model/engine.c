@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* The engine as a whole: its life, its capabilities, its commands, and the round of its tasks. */
 #include "model/eth/eth.h"
-#include "model/transport/qp.h"
+#include "model/transport/dc.h"
+#include "model/transport/xrc.h"
 #include "util/heap.h"
 
 #define FIRST_QPN 0x48
@@ -84,14 +85,18 @@ static void describe_queues(struct prm_cmd_hca_cap *caps)
 	prm_set(cmd_hca_cap, caps, rc, 1);
 	prm_set(cmd_hca_cap, caps, uc, 1);
 	prm_set(cmd_hca_cap, caps, ud, 1);
-	prm_set(cmd_hca_cap, caps, xrc, 1); /* its domains and SRQs, without which Linux gives up */
+	prm_set(cmd_hca_cap, caps, xrc, 1);
+	prm_set(cmd_hca_cap, caps, dct, 1);
 	prm_set(cmd_hca_cap, caps, log_max_qp, LOG_MAX_QPS);
 	prm_set(cmd_hca_cap, caps, log_max_qp_sz, LOG_MAX_QUEUE_SIZE);
 	prm_set(cmd_hca_cap, caps, max_wqe_sz_sq, MAX_SEND_WQE);
+	prm_set(cmd_hca_cap, caps, max_wqe_sz_sq_dc, MAX_SEND_WQE);
 	prm_set(cmd_hca_cap, caps, max_wqe_sz_rq, MAX_RECEIVE_WQE);
 	prm_set(cmd_hca_cap, caps, log_max_msg, LOG_MAX_MESSAGE);
 	prm_set(cmd_hca_cap, caps, log_max_ra_req_qp, LOG_MAX_READS);
 	prm_set(cmd_hca_cap, caps, log_max_ra_res_qp, LOG_MAX_READS);
+	prm_set(cmd_hca_cap, caps, log_max_ra_req_dc, LOG_MAX_READS);
+	prm_set(cmd_hca_cap, caps, log_max_ra_res_dc, LOG_MAX_READS);
 	prm_set(cmd_hca_cap, caps, local_ca_ack_delay, ACK_DELAY_EXPONENT);
 	prm_set(cmd_hca_cap, caps, umr_fence, UMR_FENCE_SMALL);
 	prm_set(cmd_hca_cap, caps, qkv, 1);
@@ -125,6 +130,7 @@ void engine_describe(struct prm_cmd_hca_cap *general, struct prm_atomic_caps *at
 	prm_set(atomic_caps, atomic, atomic_operations,
 		PRM_ATOMIC_OPS_CMP_SWAP | PRM_ATOMIC_OPS_FETCH_ADD);
 	prm_set(atomic_caps, atomic, atomic_size_qp, ATOMIC_SIZE_8_BYTES);
+	prm_set(atomic_caps, atomic, atomic_size_dc, ATOMIC_SIZE_8_BYTES);
 	prm_set(atomic_caps, atomic, supported_atomic_req_8B_endianness_mode_1, 1);
 	prm_set(atomic_caps, atomic, atomic_req_8B_endianness_mode, 1);
 }
@@ -183,6 +189,15 @@ static const struct command_handler handlers[] = {
 	HANDLER(MODIFY_RMP, modify_rmp, handle_modify_srq),
 	HANDLER(QUERY_RMP, query_rmp, handle_query_srq),
 	HANDLER(DESTROY_RMP, destroy_rmp, handle_destroy_srq),
+	HANDLER(CREATE_XRC_SRQ, create_xrc_srq, handle_create_xrc_srq),
+	HANDLER(DESTROY_XRC_SRQ, destroy_xrc_srq, handle_destroy_xrc_srq),
+	HANDLER(QUERY_XRC_SRQ, query_xrc_srq, handle_query_xrc_srq),
+	HANDLER(ARM_XRC_SRQ, arm_xrc_srq, handle_arm_xrc_srq),
+	HANDLER(CREATE_DCT, create_dct, handle_create_dct),
+	HANDLER(DRAIN_DCT, drain_dct, handle_drain_dct),
+	HANDLER(DESTROY_DCT, destroy_dct, handle_destroy_dct),
+	HANDLER(QUERY_DCT, query_dct, handle_query_dct),
+	HANDLER(ARM_DCT_FOR_KEY_VIOLATION, arm_dct, handle_arm_dct),
 };
 
 const struct command_handler *engine_command(uint16_t opcode)

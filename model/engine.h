@@ -19,6 +19,8 @@ void engine_describe(struct prm_cmd_hca_cap *general, struct prm_atomic_caps *at
 /* The handler of a key, CQ, QP, SRQ or page-fault command; NULL for any other opcode. */
 const struct command_handler *engine_command(uint16_t opcode);
 
+bool engine_has_qp(struct model *model, uint32_t number);
+
 /* The first 8 bytes written to a BlueFlame register at @offset in the page, or to cq_arm. */
 void engine_ring(struct model *model, uint32_t uar, uint32_t offset, const void *doorbell);
 void engine_arm(struct model *model, uint32_t uar, const struct prm_cq_doorbell *doorbell);

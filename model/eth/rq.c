@@ -83,7 +83,7 @@ static int use_rmp(struct model *model, struct eth_rq *rq)
 {
 	uint32_t number = prm_get(rqc, &rq->context, rmpn);
 
-	rq->rmp = registry_get(&model->engine->srqs, number);
+	rq->rmp = model_srq_find(model->engine, number);
 	if (!rq->rmp)
 		return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no RMP %#x", number);
 	rq->rmp->users++;

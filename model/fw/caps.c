@@ -25,11 +25,15 @@ struct setting {
 	{                                                                        \
 		PRM_CAP_##group, #name, 0, prm_field_##layout##__##name, initial \
 	}
-#define SRQ_ODP_SETTING(service)                                                    \
-	{                                                                           \
-		PRM_CAP_ODP, #service ".srq_receive", prm_offset(odp_cap, service), \
-			prm_field_odp_per_transport_service_cap__srq_receive, 0     \
+#define ODP_SETTING(service, use)                                             \
+	{                                                                     \
+		PRM_CAP_ODP, #service "." #use, prm_offset(odp_cap, service), \
+			prm_field_odp_per_transport_service_cap__##use, 0     \
 	}
+#define ODP_SETTINGS(service)                                                                   \
+	ODP_SETTING(service, send), ODP_SETTING(service, receive), ODP_SETTING(service, write), \
+		ODP_SETTING(service, read), ODP_SETTING(service, atomic),                       \
+		ODP_SETTING(service, srq_receive)
 
 static const struct setting settings[] = {
 	SETTING(GENERAL, cmd_hca_cap, log_max_qp, AT_MOST),
@@ -38,13 +42,16 @@ static const struct setting settings[] = {
 	SETTING(GENERAL, cmd_hca_cap, uar_4k, 0),
 	SETTING(GENERAL, cmd_hca_cap, log_uar_page_sz, 0),
 	SETTING(GENERAL, cmd_hca_cap, cache_line_128byte, 0),
+	SETTING(GENERAL, cmd_hca_cap, dct, 0),
 	SETTING(GENERAL, cmd_hca_cap, mkey_by_name, 0),
 	SETTING(GENERAL, cmd_hca_cap, disable_link_up, 0),
 	SETTING(ATOMIC, atomic_caps, atomic_req_8B_endianness_mode, 0),
 	SETTING(ROCE, roce_cap, sw_r_roce_src_udp_port, 0),
-	SRQ_ODP_SETTING(rc_odp_caps),
-	SRQ_ODP_SETTING(uc_odp_caps),
-	SRQ_ODP_SETTING(ud_odp_caps),
+	ODP_SETTING(rc_odp_caps, srq_receive),
+	ODP_SETTING(uc_odp_caps, srq_receive),
+	ODP_SETTING(ud_odp_caps, srq_receive),
+	ODP_SETTINGS(xrc_odp_caps),
+	ODP_SETTINGS(dc_odp_caps),
 };
 
 #define for_each_setting(it) \
@@ -80,6 +87,10 @@ static void *current_page(struct model *model, unsigned int group)
 /* A page that nothing in can be set, so that it is both the maximum and the current one. */
 static const void *fixed_page(const struct model *model, unsigned int group)
 {
+	if (group == PRM_CAP_GENERAL_2)
+		return &model->firmware->caps_2;
+	if (group == PRM_CAP_DEV_MEM)
+		return &model->firmware->device_memory_caps;
 	if (model->config.link != MODEL_LINK_ROCE)
 		return NULL;
 	if (group == PRM_CAP_ETHERNET_OFFLOADS)
@@ -167,6 +178,8 @@ void fw_caps_reset(struct model *model)
 		prm_get(atomic_caps, atomic, supported_atomic_req_8B_endianness_mode_1));
 	describe_function(model, &max[PRM_CAP_GENERAL].general);
 	describe_port(model, &max[PRM_CAP_GENERAL].general);
+	general_objects_describe(&max[PRM_CAP_GENERAL].general, &model->firmware->caps_2);
+	device_memory_describe(&max[PRM_CAP_GENERAL].general, &model->firmware->device_memory_caps);
 	if (model->config.link == MODEL_LINK_ROCE) {
 		describe_roce(&max[PRM_CAP_ROCE].roce);
 		eth_describe(&max[PRM_CAP_GENERAL].general,

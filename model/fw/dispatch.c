@@ -6,9 +6,9 @@
 #include "prm/print.h"
 
 static const struct firmware_command *const tables[] = {
-	objects_commands, fw_pages_commands, fw_function_commands, fw_caps_commands,
-	fw_eq_commands,	  vport_commands,    registers_commands,   mad_commands,
-	xrc_commands,	  counters_commands, nic_vport_commands,
+	objects_commands,	fw_pages_commands,	  fw_function_commands, fw_caps_commands,
+	fw_eq_commands,		vport_commands,		  registers_commands,	mad_commands,
+	device_memory_commands, general_objects_commands, counters_commands,	nic_vport_commands,
 };
 
 /* The commands that make contexts, and so wait while firmware is short of pages. */
@@ -23,6 +23,8 @@ static const uint16_t makers[] = {
 	PRM_CMD_OP_ALLOC_XRCD,
 	PRM_CMD_OP_ALLOC_TRANSPORT_DOMAIN,
 	PRM_CMD_OP_CREATE_XRC_SRQ,
+	PRM_CMD_OP_CREATE_DCT,
+	PRM_CMD_OP_CREATE_GENERAL_OBJECT,
 	PRM_CMD_OP_CREATE_SQ,
 	PRM_CMD_OP_CREATE_RQ,
 	PRM_CMD_OP_CREATE_TIS,

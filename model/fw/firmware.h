@@ -85,10 +85,11 @@ struct fw_pages {
 };
 
 /* The kinds of object that follow those of enum card_resource. */
-enum { FW_XRC_SRQ = CARD_UMEM + 1, FW_USER_CONTEXT, FW_OBJECT_KINDS };
+enum { FW_RESERVED_QPNS = CARD_UMEM + 1, FW_QP_MAPPING, FW_USER_CONTEXT, FW_OBJECT_KINDS };
 
 #define FW_LOG_MAX_OBJECTS 20
 #define FW_LOG_MAX_USERS 15
+#define FW_LOG_RESERVED_QPNS 6 /* in each block */
 #define FW_LOG_MAX_EQS 6
 #define FW_LOG_MAX_EQ_SIZE 22
 
@@ -154,6 +155,10 @@ struct firmware {
 	struct pool pools[FW_OBJECT_KINDS];
 	union caps_page max_caps[PRM_CAP_ROCE + 1];
 	struct prm_flow_table_nic_cap table_caps;
+	struct prm_cmd_hca_cap_2 caps_2;
+	struct prm_device_mem_cap device_memory_caps;
+	struct tree device_memory;
+	uint32_t device_memory_used;
 	struct fw_health health;
 	struct fw_port port;
 	struct injector injector;
@@ -251,8 +256,21 @@ int pool_destroy(struct model *model, unsigned int kind, uint32_t id);
 /* The page of the BAR where @uar answers. */
 uint32_t uar_bar_page(const struct model *model, uint32_t uar);
 
-/* xrc.c */
-extern const struct firmware_command xrc_commands[];
+/* general_objects.c */
+extern const struct firmware_command general_objects_commands[];
+void general_objects_describe(struct prm_cmd_hca_cap *general, struct prm_cmd_hca_cap_2 *more);
+
+/* device_memory.c */
+extern const struct firmware_command device_memory_commands[];
+void device_memory_describe(struct prm_cmd_hca_cap *general, struct prm_device_mem_cap *caps);
+void device_memory_reset(struct model *model);
+
+/* An access through the BAR. False unless it lies in one allocation. */
+bool device_memory_copy(struct model *model, uint64_t address, void *data, size_t length,
+			bool write);
+
+/* Before a page of the BAR gets a @shadow, or loses one: moves what is in it to its new place. */
+void device_memory_move(struct model *model, uint64_t page_start, uint8_t *shadow);
 
 /* eq.c */
 extern const struct firmware_command fw_eq_commands[];

@@ -10,17 +10,22 @@
 #define CONTEXT_BYTES 64
 #define FIRST_ID 0x10
 
-/* Drivers keep every kind of SRQ in one table, so these stay clear of the engine's numbers. */
-#define FIRST_XRC_SRQ 0xe00000
+/* Reserved QP numbers are the upper half of all that there are, which no QP reaches. */
+#define FIRST_RESERVED_QPN (TABLE_LIMIT / 2)
 
 /* Has no factor in common with the number of UAR pages, whatever their size. */
 #define UAR_STRIDE 37
 
 static const char *const kind_names[FW_OBJECT_KINDS] = {
-	[CARD_PD] = "PD",	  [CARD_UAR] = "UAR",
-	[CARD_EQ] = "EQ",	  [CARD_XRCD] = "XRCD",
-	[CARD_UMEM] = "umem",	  [CARD_TRANSPORT_DOMAIN] = "transport domain",
-	[FW_XRC_SRQ] = "XRC SRQ", [FW_USER_CONTEXT] = "user context",
+	[CARD_PD] = "PD",
+	[CARD_UAR] = "UAR",
+	[CARD_EQ] = "EQ",
+	[CARD_XRCD] = "XRCD",
+	[CARD_UMEM] = "umem",
+	[CARD_TRANSPORT_DOMAIN] = "transport domain",
+	[FW_RESERVED_QPNS] = "block of reserved QP numbers",
+	[FW_QP_MAPPING] = "mapping to a QP",
+	[FW_USER_CONTEXT] = "user context",
 };
 
 /* The 4 KiB pages in each UAR page, as a logarithm. */
@@ -43,7 +48,9 @@ uint32_t uar_bar_page(const struct model *model, uint32_t uar)
 static uint32_t capacity(const struct model *model, unsigned int kind)
 {
 	if (kind == CARD_UAR)
-		return (MODEL_BAR_SIZE - BAR_FIRST_UAR) / BAR_PAGE >> uar_shift(model);
+		return (BAR_DEVICE_MEMORY - BAR_FIRST_UAR) / BAR_PAGE >> uar_shift(model);
+	if (kind == FW_RESERVED_QPNS)
+		return (TABLE_LIMIT - FIRST_RESERVED_QPN) >> FW_LOG_RESERVED_QPNS;
 	if (kind == FW_USER_CONTEXT)
 		return 1U << FW_LOG_MAX_USERS;
 	return 1U << (kind == CARD_EQ ? FW_LOG_MAX_EQS : FW_LOG_MAX_OBJECTS);
@@ -53,8 +60,10 @@ static uint32_t nth_id(const struct model *model, unsigned int kind, uint32_t n)
 {
 	uint32_t first_page = BAR_FIRST_UAR / BAR_PAGE >> uar_shift(model);
 
+	if (kind == FW_RESERVED_QPNS)
+		return FIRST_RESERVED_QPN + (n << FW_LOG_RESERVED_QPNS);
 	if (kind != CARD_UAR)
-		return (kind == FW_XRC_SRQ ? FIRST_XRC_SRQ : FIRST_ID) + n;
+		return FIRST_ID + n;
 	return (first_page + (n + 1) * UAR_STRIDE % capacity(model, kind)) * uars_per_page(model);
 }
 
@@ -68,6 +77,7 @@ static void free_objects(struct list *list)
 
 void objects_reset(struct model *model)
 {
+	device_memory_reset(model);
 	for (unsigned int kind = 0; kind < FW_OBJECT_KINDS; kind++) {
 		struct pool *pool = &model->firmware->pools[kind];
 

@@ -233,6 +233,16 @@ static always_inline enum mmu_status translate(struct mmu *mmu, struct mkey *key
 	return reach(mmu, &key->caches[write], align_down(entry, size) + within, write, piece);
 }
 
+static never_inline enum mmu_status reach_device_memory(struct mmu *mmu, const struct mkey *key,
+							struct mmu_piece *piece)
+{
+	piece->memory = card_device_memory(mmu->model, key->skew + piece->address, &piece->length);
+	if (piece->memory)
+		return MMU_OK;
+	mmu_explain(mmu, "the device memory under key %#x has been freed", key->key);
+	return MMU_DENIED;
+}
+
 static never_inline enum mmu_status use_special_key(struct mmu *mmu,
 						    const struct mmu_client *client,
 						    enum mmu_right right, unsigned int depth,
@@ -270,6 +280,8 @@ static always_inline enum mmu_status descend(struct mmu *mmu, const struct mmu_a
 			return deny(mmu, key, access->client, right, piece);
 		if (likely(key->mode <= PRM_MKC_ACCESS_MODE_MTT))
 			return checking ? MMU_OK : translate(mmu, key, right & WRITES, piece);
+		if (key->mode == PRM_MKC_ACCESS_MODE_MEMIC)
+			return checking ? MMU_OK : reach_device_memory(mmu, key, piece);
 		if (!follow(mmu, key, depth, piece))
 			return MMU_DENIED;
 		right = right & WRITES ? MMU_LOCAL_WRITE : MMU_LOCAL_READ;

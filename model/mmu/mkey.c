@@ -29,6 +29,12 @@ void mkey_decode(struct mkey *key)
 	if (!key->in_umem)
 		key->skew = key->start & ((UINT64_C(1) << key->log_page_size) - 1);
 
+	/* Work requests count device memory from 0. */
+	if (key->mode == PRM_MKC_ACCESS_MODE_MEMIC) {
+		key->skew = key->start;
+		key->start = 0;
+	}
+
 	key->rights = (prm_get(mkc, context, lr) ? MMU_LOCAL_READ : 0) |
 		      (prm_get(mkc, context, lw) ? MMU_LOCAL_WRITE : 0) |
 		      (prm_get(mkc, context, rr) ? MMU_REMOTE_READ : 0) |
@@ -49,6 +55,10 @@ bool mkey_is_sound(struct mmu *mmu, const struct mkey *key)
 		return true;
 	if (key->last > UINT64_MAX - key->start)
 		return mmu_explain(mmu, "the key runs past the end of the address space");
+	if (key->mode == PRM_MKC_ACCESS_MODE_MEMIC &&
+	    (key->last == UINT64_MAX ||
+	     !card_has_device_memory(mmu->model, key->skew, key->last + 1)))
+		return mmu_explain(mmu, "the key does not lie in one allocation of device memory");
 	if (!mkey_is_paged(key))
 		return true;
 	if (key->log_page_size < PRM_ADAPTER_PAGE_SHIFT)
@@ -164,13 +174,14 @@ static int build_key(struct mmu *mmu, struct mkey *key, const struct command *co
 	key->context = *prm_child(create_mkey_in, in, memory_key_mkey_entry);
 	key->accounted = sizeof(key->context);
 	mkey_decode(key);
-	if (key->mode > PRM_MKC_ACCESS_MODE_KSM || prm_get(mkc, &key->context, bsf_en))
+	if ((key->mode > PRM_MKC_ACCESS_MODE_KSM && key->mode != PRM_MKC_ACCESS_MODE_MEMIC) ||
+	    prm_get(mkc, &key->context, bsf_en))
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
-				   "this card has no device memory, signature or crypto keys");
+				   "this card has no steering memory, signature or crypto keys");
 
 	if (prm_get(create_mkey_in, in, mkey_umem_valid))
 		status = list_from_umem(model, key, in);
-	else if (key->mode != PRM_MKC_ACCESS_MODE_PA)
+	else if (key->mode != PRM_MKC_ACCESS_MODE_PA && key->mode != PRM_MKC_ACCESS_MODE_MEMIC)
 		status = list_from_command(model, key, command);
 	if (status)
 		return status;

@@ -24,7 +24,7 @@ struct mkey {
 	uint8_t mode, rights, log_page_size;
 	bool free;
 	uint64_t start, last; /* the last byte's offset */
-	uint64_t skew; /* where @start lies in the first page */
+	uint64_t skew; /* where @start lies in the first page; for device memory, in the BAR */
 
 	uint8_t *list; /* MTTs or KLMs, in bus order */
 	uint32_t octwords;

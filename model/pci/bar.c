@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Decodes accesses to the BAR: the initial segment's registers, and doorbells. */
+/* Decodes accesses to the BAR: the initial segment's registers, doorbells and device memory. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -60,6 +60,8 @@ void model_bar_read(struct model *model, uint64_t offset, void *data, size_t len
 	if (model->pci->removed || offset >= MODEL_BAR_SIZE)
 		return;
 	length = min_u64(length, MODEL_BAR_SIZE - offset);
+	if (device_memory_copy(model, offset, data, length, false))
+		return;
 	while (length) {
 		uint32_t skip = offset % sizeof(be32), start = offset - skip;
 		size_t part = min_u64(length, sizeof(be32) - skip);
@@ -131,6 +133,18 @@ static void write_uar(struct model *model, uint32_t uar, uint32_t offset, const 
 	/* What is left is the body of a BlueFlame copy. The engine reads the WQE from its ring. */
 }
 
+static void write_device_memory(struct model *model, uint64_t offset, const void *data,
+				size_t length)
+{
+	if ((offset | length) % sizeof(be32) ||
+	    !device_memory_copy(model, offset, (void *)data, length, true))
+		card_violation(
+			model,
+			"%zu-byte write at offset %#" PRIx64
+			" of the BAR; device memory takes aligned dwords, where it is allocated",
+			length, offset);
+}
+
 static never_inline void write_other(struct model *model, uint64_t offset, const void *data,
 				     size_t length)
 {
@@ -141,6 +155,8 @@ static never_inline void write_other(struct model *model, uint64_t offset, const
 		return;
 	if (offset < BAR_FIRST_UAR)
 		write_registers(model, offset, data, length);
+	else if (offset >= BAR_DEVICE_MEMORY && offset < MODEL_BAR_SIZE)
+		write_device_memory(model, offset, data, length);
 	else if (uar)
 		write_uar(model, uar, offset % BAR_PAGE, data, length);
 	else if (model->firmware->state != FW_STOPPED)

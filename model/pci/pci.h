@@ -4,7 +4,8 @@
  *
  *   0x0000  the initial segment: command queue, health and timer
  *   0x2000  the MSI-X table, and at 0x3000 its pending bits
- *   64 KiB  doorbell pages (UARs), to the end
+ *   64 KiB  doorbell pages (UARs)
+ *   31 MiB  the window for device memory, to the end
  */
 #ifndef MODEL_PCI_PCI_H
 #define MODEL_PCI_PCI_H
@@ -18,6 +19,7 @@
 #define BAR_MSIX_TABLE 0x2000
 #define BAR_MSIX_PENDING 0x3000
 #define BAR_FIRST_UAR (64 * KIB)
+#define BAR_DEVICE_MEMORY (MODEL_BAR_SIZE - MIB)
 
 /* A BlueFlame register, whose two halves each take a doorbell. */
 #define BAR_LOG_BLUEFLAME_SIZE 9

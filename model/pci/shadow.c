@@ -62,9 +62,12 @@ int model_shadow(struct model *model, uint64_t offset, size_t length, void *memo
 	    offset > MODEL_BAR_SIZE || length > MODEL_BAR_SIZE - offset)
 		return refuse(EINVAL, "only whole pages inside the BAR can be shadowed");
 
-	for (size_t done = 0; done < length; done += BAR_PAGE)
-		model->pci->shadow[(offset + done) / BAR_PAGE] =
-			memory ? (uint8_t *)memory + done : NULL;
+	for (size_t done = 0; done < length; done += BAR_PAGE) {
+		uint8_t *page = memory ? (uint8_t *)memory + done : NULL;
+
+		device_memory_move(model, offset + done, page);
+		model->pci->shadow[(offset + done) / BAR_PAGE] = page;
+	}
 	model->pci->watched_stale = true;
 	if (offset < sizeof(struct prm_init_seg))
 		shadow_publish(model);

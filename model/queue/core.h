@@ -48,6 +48,8 @@ struct engine {
 	struct list urgent, answering, sending; /* tasks */
 	struct timers timers;
 	struct model_qp *gsi; /* takes the packets for QP 1 */
+	uint64_t dc_sessions; /* how many its DC initiators have begun; a reset leaves this */
+	uint32_t dc_epoch;
 	struct link *link;
 	struct eth *eth; /* NULL on InfiniBand */
 	struct mmu mmu;

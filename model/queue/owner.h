@@ -38,15 +38,22 @@ static always_inline struct queue_owner *owner_find(struct engine *engine, uint3
 	return owner && owner->type == type ? owner : NULL;
 }
 
-/* Posts @cqe, which needs only the user index. A failed CQ fails the owner. */
-static always_inline void owner_complete(struct queue_owner *owner, struct model_cq *cq,
-					 struct prm_cqe *cqe, const void *data, uint32_t length)
+/* Posts a finished @cqe. A failed CQ fails the owner. */
+static always_inline void owner_post(struct queue_owner *owner, struct model_cq *cq,
+				     struct prm_cqe *cqe, const void *data, uint32_t length)
 {
-	prm_set(cqe, cqe, srqn_uidx, owner->user_index);
 	if (unlikely(!model_cq_post(cq, cqe, data, length))) {
 		mmu_explain(&cq->engine->mmu, "its CQ %#x has failed", cq->number);
 		owner->type->fail(owner);
 	}
+}
+
+/* The same, for one that lacks only the user index. */
+static always_inline void owner_complete(struct queue_owner *owner, struct model_cq *cq,
+					 struct prm_cqe *cqe, const void *data, uint32_t length)
+{
+	prm_set(cqe, cqe, srqn_uidx, owner->user_index);
+	owner_post(owner, cq, cqe, data, length);
 }
 
 /* A data segment of any WQE. Its byte count of zero stands for 2 GiB. */

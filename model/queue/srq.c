@@ -38,6 +38,13 @@ static void forget(struct queue_owner *owner)
 /* It has no CQ of its own, and trouble with its ring fails the queue that was taking from it. */
 static const struct owner_type srq_type = { .name = "SRQ", .forget = forget };
 
+struct model_srq *model_srq_find(struct engine *engine, uint32_t number)
+{
+	struct model_srq *srq = registry_get(&engine->srqs, number);
+
+	return srq && srq->owner.type == &srq_type ? srq : NULL;
+}
+
 int handle_create_srq(struct model *model, struct command *command)
 {
 	const struct prm_create_rmp_in *in = command->in;
@@ -71,7 +78,7 @@ static struct model_srq *named_srq(struct model *model, const struct command *co
 {
 	const struct prm_destroy_rmp_in *in = command->in;
 	uint32_t number = prm_get(destroy_rmp_in, in, rmpn);
-	struct model_srq *srq = registry_get(&model->engine->srqs, number);
+	struct model_srq *srq = model_srq_find(model->engine, number);
 
 	if (!srq)
 		card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no RMP %#x", number);

@@ -12,6 +12,9 @@ struct model_srq {
 	struct prm_rmpc context;
 };
 
+/* NULL unless @number is an RMP's. XRC's SRQs are in the same registry. */
+struct model_srq *model_srq_find(struct engine *engine, uint32_t number);
+
 int handle_create_srq(struct model *model, struct command *command);
 int handle_modify_srq(struct model *model, struct command *command);
 int handle_query_srq(struct model *model, struct command *command);

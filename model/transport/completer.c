@@ -5,7 +5,7 @@
  */
 #include <inttypes.h>
 
-#include "model/transport/qp.h"
+#include "model/transport/dc.h"
 
 #define SMALLEST_WINDOW 8
 #define FIRST_WINDOW 32
@@ -44,21 +44,31 @@ static void renew_retries(struct model_qp *qp)
 	qp->requester.rnr_retries = prm_get(qpc, &qp->context, rnr_retry);
 }
 
-void completer_start(struct model_qp *qp)
+void completer_fit_path(struct model_qp *qp)
 {
 	struct requester *requester = &qp->requester;
 	uint32_t link_window = qp->engine->model->config.window;
+
+	if (qp_is_paced(qp))
+		pacer_settle(qp, 0);
+	requester->account = (struct pacer_account){ 0 };
+	if (link_window && qp->transport->reliable && !link_path_loops(qp->engine, &qp->path))
+		pacer_enrol(qp);
+	requester->max_window =
+		min_u64(qp_is_paced(qp) ? link_window : UINT32_MAX, 1U << LOG_MAX_WINDOW);
+	requester->window = min_u64(FIRST_WINDOW, requester->max_window);
+}
+
+void completer_start(struct model_qp *qp)
+{
+	struct requester *requester = &qp->requester;
 
 	requester->acked = prm_get(qpc, &qp->context, next_send_psn);
 	requester->next = requester->acked;
 	requester->sent = requester->acked;
 	requester->assigned = requester->acked;
 	requester->asked = requester->acked;
-	if (link_window && qp->transport->reliable && !link_path_loops(qp->engine, &qp->path))
-		pacer_enrol(qp);
-	requester->max_window =
-		min_u64(qp_is_paced(qp) ? link_window : UINT32_MAX, 1U << LOG_MAX_WINDOW);
-	requester->window = min_u64(FIRST_WINDOW, requester->max_window);
+	completer_fit_path(qp);
 	renew_retries(qp);
 	task_wake(&qp->sq.task);
 }
@@ -201,7 +211,8 @@ static void recover_from_loss(struct model_qp *qp)
 /* Time spent in the card's own queues, or waiting for a page, is not the peer's silence. */
 static bool delay_is_ours(struct model_qp *qp)
 {
-	const struct model_qp *peer = qp_find(qp->engine, qp->remote_qpn);
+	const struct model_qp *peer =
+		qp->dc.session ? dct_connection_of(qp) : qp_find(qp->engine, qp->remote_qpn);
 
 	if (qp_waits_for_page(qp, FAULT_GATHER) || qp_waits_for_page(qp, FAULT_RESULT))
 		return true;
@@ -438,7 +449,7 @@ void completer_receive(struct model_qp *qp, const struct packet *packet)
 	struct requester *requester = &qp->requester;
 	uint32_t before = requester->acked;
 	int32_t ahead = psn_distance(packet->psn, before);
-	bool bare = packet->opcode == OP_ACKNOWLEDGE;
+	bool bare = packet_operation(packet) == OP_ACKNOWLEDGE;
 	bool positive = bare && (packet->syndrome & AETH_KIND_MASK) == AETH_KIND_ACK;
 	bool caught_up;
 

@@ -7,7 +7,7 @@
 
 #include "model/headers.h"
 #include "model/transport/administrator.h"
-#include "model/transport/qp.h"
+#include "model/transport/dc.h"
 #include "util/guard.h"
 #include "util/inet.h"
 #include "util/log.h"
@@ -122,6 +122,20 @@ bool link_path_from_vector(struct engine *engine, struct path *path, const struc
 	return true;
 }
 
+void link_path_back(struct engine *engine, struct path *path, const struct model_route *route)
+{
+	struct model_route *back = &path->route;
+
+	*path = (struct path){ .route = *route };
+	back->slid = route->dlid;
+	back->dlid = route->slid;
+	memcpy(back->smac, route->dmac, sizeof(back->smac));
+	memcpy(back->dmac, route->smac, sizeof(back->dmac));
+	memcpy(back->sgid, route->dgid, GID_SIZE);
+	memcpy(back->dgid, route->sgid, GID_SIZE);
+	path->own = owns_address(engine->model, back);
+}
+
 bool link_path_loops(const struct engine *engine, const struct path *path)
 {
 	return path->own;
@@ -148,6 +162,10 @@ addressee(struct engine *engine, const struct model_route *route, const struct p
 {
 	struct model_qp *qp = packet->qpn == GSI_QPN ? engine->gsi : qp_find(engine, packet->qpn);
 
+	if (unlikely((packet->opcode & SERVICE_MASK) == SERVICE_DC))
+		return packet_traits[packet->opcode] & IS_RESPONSE
+			       ? dci_addressee(engine, packet)
+			       : dct_addressee(engine, route, packet);
 	if (unlikely(!qp || !qp_receives(qp) ||
 		     qp->transport->service != (packet->opcode & SERVICE_MASK)))
 		return NULL;
@@ -441,7 +459,8 @@ uint32_t link_send_train(struct engine *engine, const struct path *path, const s
 	struct model_qp *qp = addressee(engine, &path->route, train);
 	uint64_t taken, bytes;
 
-	if (!qp || !shares_partition(qp_pkey(qp), train->pkey) || qp->log_mtu != log_mtu)
+	if (!qp || !qp_receives(qp) || !shares_partition(qp_pkey(qp), train->pkey) ||
+	    qp->log_mtu != log_mtu)
 		return 0;
 	taken = responder_take_train(qp, train);
 	bytes = taken * (packet_size(train) - train->length + qp_mtu(qp));

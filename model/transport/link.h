@@ -19,6 +19,7 @@ struct path {
 /* The completion of a receive, held back until the acknowledgement has left. See notes.c. */
 struct receipt {
 	struct model_qp *qp;
+	struct model_cq *cq; /* an XRC QP may move on to another */
 	struct prm_cqe cqe;
 	uint32_t length;
 	uint8_t data[CQE_LARGE_DATA];
@@ -55,6 +56,9 @@ void link_init(struct engine *engine);
 /* False, with a reason, if the port cannot send that way. */
 bool link_path_from_context(struct engine *engine, struct path *path, const struct prm_ads *ads);
 bool link_path_from_vector(struct engine *engine, struct path *path, const struct prm_av *av);
+
+/* The way back to the sender of a packet that came by @route. */
+void link_path_back(struct engine *engine, struct path *path, const struct model_route *route);
 
 /* Whether packets on @path stay inside the card. */
 bool link_path_loops(const struct engine *engine, const struct path *path);

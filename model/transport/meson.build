@@ -2,6 +2,8 @@ model_sources += files(
   'administrator.c',
   'completer.c',
   'datagram.c',
+  'dci.c',
+  'dct.c',
   'link.c',
   'notes.c',
   'pacer.c',
@@ -17,4 +19,5 @@ model_sources += files(
   'transport.c',
   'vendor.c',
   'wqe.c',
+  'xrc.c',
 )

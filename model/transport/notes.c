@@ -102,7 +102,9 @@ void engine_peer_departed(struct model *model, uint16_t lid, const _Atomic uint6
 		const uint64_t note = atomic_load(&notes[qpn]);
 		struct model_qp *qp = qp_find(model->engine, note >> PSN_BITS & NOTE_QPN_MASK);
 
-		if (qp && qp->transport->reliable && qp->remote_qpn == qpn && peer_port(qp) == lid)
+		/* A DC initiator knows its target's number, but not its connection's. */
+		if (qp && qp->transport->reliable && peer_port(qp) == lid &&
+		    (qp->remote_qpn == qpn || qp->dc.session))
 			notes_take(qp, note);
 	}
 }
@@ -115,7 +117,10 @@ void receipts_hold(struct model_qp *qp, const struct prm_cqe *cqe, const void *d
 
 	qp->engine->model->holds_receipts = true;
 	receipt->qp = qp;
+	receipt->cq = qp->receive_cq;
 	receipt->cqe = *cqe;
+	prm_set(cqe, &receipt->cqe, qpn, qp_visible_number(qp));
+	prm_set(cqe, &receipt->cqe, srqn_uidx, qp->owner.user_index);
 	receipt->length = length;
 	if (length)
 		memcpy(receipt->data, data, length);
@@ -132,8 +137,8 @@ void engine_release_receipts(struct model *model)
 			replies_run(&receipt->qp->answer_task);
 	model->ops->flush(model->opaque);
 	for (struct receipt *receipt = link->receipts; receipt < end; receipt++)
-		model_qp_complete(receipt->qp, receipt->qp->receive_cq, &receipt->cqe,
-				  receipt->data, receipt->length);
+		owner_post(&receipt->qp->owner, receipt->cq, &receipt->cqe, receipt->data,
+			   receipt->length);
 	link->receipt_count = 0;
 	model->holds_receipts = false;
 }

@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* The headers of a packet as they lie on the wire. */
+/*
+ * The headers of a packet as they lie on the wire. All are those of the InfiniBand specification
+ * but DC's, which is the model's own. It follows the base transport header of every DC packet:
+ *
+ *   the target's key (8 bytes) | session (8) | epoch (4) | initiator's QP (4) | oldest PSN (4)
+ */
 #include "model/transport/packet.h"
 
 #include <string.h>
@@ -25,40 +30,51 @@
 #define WRITE (IS_WRITE | HAS_PAYLOAD)
 #define READ_RESPONSE (IS_RESPONSE | IS_READ | HAS_PAYLOAD)
 
-#define CONNECTED(service)                                                                  \
-	[(service) | OP_SEND_FIRST] = SEND | IS_FIRST, [(service) | OP_SEND_MIDDLE] = SEND, \
-		     [(service) | OP_SEND_LAST] = SEND | IS_LAST,                           \
-		     [(service) | OP_SEND_LAST_IMM] = SEND | IS_LAST | HAS_IMMEDIATE,       \
-		     [(service) | OP_SEND_ONLY] = SEND | ONLY,                              \
-		     [(service) | OP_SEND_ONLY_IMM] = SEND | ONLY | HAS_IMMEDIATE,          \
-		     [(service) | OP_WRITE_FIRST] = WRITE | IS_FIRST | HAS_RETH,            \
-		     [(service) | OP_WRITE_MIDDLE] = WRITE,                                 \
-		     [(service) | OP_WRITE_LAST] = WRITE | IS_LAST,                         \
-		     [(service) | OP_WRITE_LAST_IMM] = WRITE | IS_LAST | HAS_IMMEDIATE,     \
-		     [(service) | OP_WRITE_ONLY] = WRITE | ONLY | HAS_RETH,                 \
-		     [(service) | OP_WRITE_ONLY_IMM] = WRITE | ONLY | HAS_RETH | HAS_IMMEDIATE
+/* clang-format off */
+#define CONNECTED(service, request)                                                            \
+	[(service) | OP_SEND_FIRST] = (request) | SEND | IS_FIRST,                             \
+	[(service) | OP_SEND_MIDDLE] = (request) | SEND,                                       \
+	[(service) | OP_SEND_LAST] = (request) | SEND | IS_LAST,                               \
+	[(service) | OP_SEND_LAST_IMM] = (request) | SEND | IS_LAST | HAS_IMMEDIATE,           \
+	[(service) | OP_SEND_ONLY] = (request) | SEND | ONLY,                                  \
+	[(service) | OP_SEND_ONLY_IMM] = (request) | SEND | ONLY | HAS_IMMEDIATE,              \
+	[(service) | OP_WRITE_FIRST] = (request) | WRITE | IS_FIRST | HAS_RETH,                \
+	[(service) | OP_WRITE_MIDDLE] = (request) | WRITE,                                     \
+	[(service) | OP_WRITE_LAST] = (request) | WRITE | IS_LAST,                             \
+	[(service) | OP_WRITE_LAST_IMM] = (request) | WRITE | IS_LAST | HAS_IMMEDIATE,         \
+	[(service) | OP_WRITE_ONLY] = (request) | WRITE | ONLY | HAS_RETH,                     \
+	[(service) | OP_WRITE_ONLY_IMM] = (request) | WRITE | ONLY | HAS_RETH | HAS_IMMEDIATE
 
-const uint16_t packet_traits[256] = {
-	CONNECTED(SERVICE_RC),
-	[OP_READ_REQUEST] = IS_READ | ONLY | HAS_RETH,
-	[OP_READ_RESPONSE_FIRST] = READ_RESPONSE | IS_FIRST | HAS_AETH,
-	[OP_READ_RESPONSE_MIDDLE] = READ_RESPONSE,
-	[OP_READ_RESPONSE_LAST] = READ_RESPONSE | IS_LAST | HAS_AETH,
-	[OP_READ_RESPONSE_ONLY] = READ_RESPONSE | ONLY | HAS_AETH,
-	[OP_ACKNOWLEDGE] = IS_RESPONSE | ONLY | HAS_AETH,
-	[OP_ATOMIC_ACKNOWLEDGE] = IS_RESPONSE | IS_ATOMIC | ONLY | HAS_AETH | HAS_ATOMIC_ACK_ETH,
-	[OP_COMPARE_SWAP] = IS_ATOMIC | ONLY | HAS_ATOMIC_ETH,
-	[OP_FETCH_ADD] = IS_ATOMIC | ONLY | HAS_ATOMIC_ETH,
-	[OP_SEND_LAST_INVALIDATE] = SEND | IS_LAST | HAS_IETH,
-	[OP_SEND_ONLY_INVALIDATE] = SEND | ONLY | HAS_IETH,
-	CONNECTED(SERVICE_UC),
+/* @request and @response are the headers that the service adds to each. */
+#define RELIABLE(service, request, response)                                                   \
+	CONNECTED(service, request),                                                           \
+	[(service) | OP_READ_REQUEST] = (request) | IS_READ | ONLY | HAS_RETH,                 \
+	[(service) | OP_COMPARE_SWAP] = (request) | IS_ATOMIC | ONLY | HAS_ATOMIC_ETH,         \
+	[(service) | OP_FETCH_ADD] = (request) | IS_ATOMIC | ONLY | HAS_ATOMIC_ETH,            \
+	[(service) | OP_SEND_LAST_INVALIDATE] = (request) | SEND | IS_LAST | HAS_IETH,         \
+	[(service) | OP_SEND_ONLY_INVALIDATE] = (request) | SEND | ONLY | HAS_IETH,            \
+	[(service) | OP_READ_RESPONSE_FIRST] = (response) | READ_RESPONSE | IS_FIRST | HAS_AETH, \
+	[(service) | OP_READ_RESPONSE_MIDDLE] = (response) | READ_RESPONSE,                    \
+	[(service) | OP_READ_RESPONSE_LAST] = (response) | READ_RESPONSE | IS_LAST | HAS_AETH, \
+	[(service) | OP_READ_RESPONSE_ONLY] = (response) | READ_RESPONSE | ONLY | HAS_AETH,    \
+	[(service) | OP_ACKNOWLEDGE] = (response) | IS_RESPONSE | ONLY | HAS_AETH,             \
+	[(service) | OP_ATOMIC_ACKNOWLEDGE] =                                                  \
+		(response) | IS_RESPONSE | IS_ATOMIC | ONLY | HAS_AETH | HAS_ATOMIC_ACK_ETH
+/* clang-format on */
+
+const uint32_t packet_traits[256] = {
+	RELIABLE(SERVICE_RC, 0, 0),
+	RELIABLE(SERVICE_XRC, HAS_XRCETH, 0),
+	RELIABLE(SERVICE_DC, HAS_DCETH, HAS_DCETH),
+	CONNECTED(SERVICE_UC, 0),
 	[SERVICE_UD | OP_SEND_ONLY] = SEND | ONLY | HAS_DETH,
 	[SERVICE_UD | OP_SEND_ONLY_IMM] = SEND | ONLY | HAS_DETH | HAS_IMMEDIATE,
 };
 
 static size_t headers_size(unsigned int traits)
 {
-	return BTH_SIZE + (traits & HAS_DETH ? 8 : 0) + (traits & HAS_RETH ? 16 : 0) +
+	return BTH_SIZE + (traits & HAS_XRCETH ? 4 : 0) + (traits & HAS_DCETH ? 28 : 0) +
+	       (traits & HAS_DETH ? 8 : 0) + (traits & HAS_RETH ? 16 : 0) +
 	       (traits & HAS_ATOMIC_ETH ? 28 : 0) + (traits & HAS_AETH ? 4 : 0) +
 	       (traits & HAS_ATOMIC_ACK_ETH ? 8 : 0) +
 	       (traits & (HAS_IMMEDIATE | HAS_IETH) ? 4 : 0);
@@ -92,6 +108,15 @@ bool packet_encode(const struct packet *packet, void *bytes)
 			   pad << BTH_PAD_SHIFT | packet->pkey);
 	put32(&at, packet->qpn);
 	put32(&at, (packet->ack_request ? BTH_ACK_REQUEST : 0) | (packet->psn & PSN_MASK));
+	if (traits & HAS_XRCETH)
+		put32(&at, packet->srqn);
+	if (traits & HAS_DCETH) {
+		put64(&at, packet->dc_key);
+		put64(&at, packet->session);
+		put32(&at, packet->epoch);
+		put32(&at, packet->source_qpn);
+		put32(&at, packet->oldest_psn & PSN_MASK);
+	}
 	if (traits & HAS_DETH) {
 		put32(&at, packet->qkey);
 		put32(&at, packet->source_qpn);
@@ -130,6 +155,15 @@ static uint64_t take64(const uint8_t **at)
 
 static void decode_extensions(struct packet *packet, unsigned int traits, const uint8_t *at)
 {
+	if (traits & HAS_XRCETH)
+		packet->srqn = take32(&at) & PSN_MASK;
+	if (traits & HAS_DCETH) {
+		packet->dc_key = take64(&at);
+		packet->session = take64(&at);
+		packet->epoch = take32(&at);
+		packet->source_qpn = take32(&at) & PSN_MASK;
+		packet->oldest_psn = take32(&at) & PSN_MASK;
+	}
 	if (traits & HAS_DETH) {
 		packet->qkey = take32(&at);
 		packet->source_qpn = take32(&at) & PSN_MASK;

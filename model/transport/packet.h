@@ -14,6 +14,8 @@ enum packet_service {
 	SERVICE_RC = 0x00,
 	SERVICE_UC = 0x20,
 	SERVICE_UD = 0x60,
+	SERVICE_XRC = 0xa0,
+	SERVICE_DC = 0xc0, /* the specification leaves these opcodes to manufacturers */
 	SERVICE_MASK = 0xe0,
 };
 
@@ -60,6 +62,8 @@ enum packet_trait {
 	HAS_IMMEDIATE = 1 << 12,
 	HAS_IETH = 1 << 13,
 	HAS_PAYLOAD = 1 << 14,
+	HAS_XRCETH = 1 << 15,
+	HAS_DCETH = 1 << 16,
 };
 
 /* The syndrome of an acknowledgement: a kind, and five bits that depend on it. */
@@ -82,17 +86,32 @@ struct packet {
 	bool solicited, ack_request;
 	uint16_t pkey;
 	uint32_t qpn, psn, msn;
-	uint32_t qkey, source_qpn;
+	union {
+		uint32_t qkey; /* UD */
+		uint32_t srqn; /* XRC */
+		uint32_t
+			epoch; /* DC: tells the initiator's card from earlier ones at its address */
+	};
+	uint32_t source_qpn;
 	uint32_t rkey, dma_length;
 	uint32_t immediate; /* or the key to invalidate */
 	uint32_t length;
 	const void *payload; /* to be read under guard */
 	uint64_t address;
 	uint64_t operand, compare; /* an atomic's answer comes back in the first */
+
+	/* DC. A response repeats the session and the epoch, and leaves the rest zero. */
+	uint64_t dc_key, session;
+	uint32_t oldest_psn;
 };
 
 /* Zero for an opcode that this card does not know. */
-extern const uint16_t packet_traits[256];
+extern const uint32_t packet_traits[256];
+
+static inline enum packet_operation packet_operation(const struct packet *packet)
+{
+	return packet->opcode & ~SERVICE_MASK;
+}
 
 size_t packet_size(const struct packet *packet);
 

@@ -18,8 +18,11 @@ void page_fault_describe(struct prm_cmd_hca_cap *general, struct prm_odp_cap *od
 					     CAN(read), CAN(atomic),  CAN(srq_receive) };
 
 	prm_set(cmd_hca_cap, general, pg, 1);
-	for (size_t i = 0; i < ARRAY_SIZE(reliable); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(reliable); i++) {
 		prm_write(prm_child(odp_cap, odp, rc_odp_caps), reliable[i], 1);
+		prm_write(prm_child(odp_cap, odp, xrc_odp_caps), reliable[i], 1);
+		prm_write(prm_child(odp_cap, odp, dc_odp_caps), reliable[i], 1);
+	}
 	prm_write(prm_child(odp_cap, odp, ud_odp_caps), CAN(send), 1);
 }
 

@@ -2,6 +2,7 @@
 /* The life of a queue pair, from CREATE_QP to DESTROY_QP, and what its completions share. */
 #include "model/transport/qp.h"
 
+#include "model/transport/xrc.h"
 #include "util/heap.h"
 #include "util/log.h"
 
@@ -43,13 +44,14 @@ static int make_receive_queue(struct model *model, struct model_qp *qp)
 	unsigned int log_stride = prm_get(qpc, context, log_rq_stride) + LOG_SEGMENT_SIZE;
 	uint32_t srqn = prm_get(qpc, context, srqn_rmpn_xrqn);
 
-	if (type == PRM_ZERO_LEN_RQ)
+	/* Linux gives XRC QPs and DC initiators the type of an SRQ, which they never use. */
+	if (type == PRM_ZERO_LEN_RQ || (type == PRM_SRQ_RQ && !qp->transport->has_receive_queue))
 		return PRM_CMD_STAT_OK;
 	if (!qp->transport->has_receive_queue)
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "a %s QP has no receive queue", qp->transport->name);
 	if (type == PRM_SRQ_RQ) {
-		qp->srq = registry_get(&model->engine->srqs, srqn);
+		qp->srq = model_srq_find(model->engine, srqn);
 		if (!qp->srq)
 			return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no RMP %#x",
 					   srqn);
@@ -131,6 +133,8 @@ static int build(struct model *model, struct model_qp *qp, const struct command 
 
 	if (!status)
 		status = join_domain(model, qp);
+	if (!status && qp->transport->open)
+		status = qp->transport->open(qp);
 	if (!status)
 		status = make_receive_queue(model, qp);
 	if (!status)
@@ -143,6 +147,7 @@ static int build(struct model *model, struct model_qp *qp, const struct command 
 static void dismantle(struct model *model, struct model_qp *qp)
 {
 	model_qp_stop(qp);
+	xrc_close(qp);
 	owner_close_buffers(model, &qp->owner);
 	send_ring_close(&qp->sq);
 	model_cq_release(qp->receive_cq);
@@ -163,6 +168,7 @@ static void forget(struct queue_owner *owner)
 	struct model_qp *qp = container_of(owner, struct model_qp, owner);
 
 	notes_close(qp);
+	heap_free(qp->dc.connection);
 	heap_free(qp);
 }
 
@@ -186,38 +192,69 @@ static struct model_qp *allocate(struct engine *engine, const struct prm_qpc *co
 		qp->sq.task.queue = &engine->urgent;
 	qp->answer_task = (struct task){ LIST_INITIALIZER(qp->answer_task.link), &engine->answering,
 					 replies_run };
+	list_init(&qp->on_xrc_srq);
 	timer_init(&qp->timer, model_qp_expire);
 	return qp;
+}
+
+int model_qp_create(struct model *model, const struct command *command, struct model_qp **result)
+{
+	const struct prm_create_qp_in *in = command->in;
+	struct model_qp *qp = allocate(model->engine, prm_child(create_qp_in, in, qpc));
+	int status;
+
+	if (!qp) {
+		card_refuse(model, PRM_CMD_STAT_NO_RES_ERR, "no memory for a QP");
+		return PRM_CMD_STAT_NO_RES_ERR;
+	}
+	status = build(model, qp, command);
+	if (status)
+		dismantle(model, qp);
+	else
+		*result = qp;
+	return status;
+}
+
+void model_qp_destroy(struct model_qp *qp)
+{
+	registry_remove(&qp->engine->owners, qp->owner.number);
+	dismantle(qp->engine->model, qp);
 }
 
 int handle_create_qp(struct model *model, struct command *command)
 {
 	const struct prm_create_qp_in *in = command->in;
 	struct prm_create_qp_out *out = command->out;
-	struct model_qp *qp = allocate(model->engine, prm_child(create_qp_in, in, qpc));
+	struct model_qp *qp;
 	int status;
 
-	if (!qp)
-		return card_refuse(model, PRM_CMD_STAT_NO_RES_ERR, "no memory for a QP");
-	status = build(model, qp, command);
-	if (status) {
-		dismantle(model, qp);
+	if (prm_get(qpc, prm_child(create_qp_in, in, qpc), st) == PRM_QP_ST_DCT)
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "a DC target is made by CREATE_DCT");
+	status = model_qp_create(model, command, &qp);
+	if (status)
 		return status;
-	}
 	card_account(model, sizeof(qp->context));
 	prm_set(create_qp_out, out, qpn, qp->owner.number);
 	return PRM_CMD_STAT_OK;
+}
+
+bool engine_has_qp(struct model *model, uint32_t number)
+{
+	const struct model_qp *qp = qp_find(model->engine, number);
+
+	return qp && !qp->dc.connection;
 }
 
 struct model_qp *model_qp_named(struct model *model, const struct command *command)
 {
 	const struct prm_destroy_qp_in *in = command->in;
 	uint32_t number = prm_get(destroy_qp_in, in, qpn);
-	struct model_qp *qp = qp_find(model->engine, number);
 
-	if (!qp)
-		card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no QP %#x", number);
-	return qp;
+	if (engine_has_qp(model, number))
+		return qp_find(model->engine, number);
+	card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no QP %#x", number);
+	return NULL;
 }
 
 int handle_destroy_qp(struct model *model, struct command *command)
@@ -231,9 +268,8 @@ int handle_destroy_qp(struct model *model, struct command *command)
 				   "QP %#x is still in a multicast group", qp->owner.number);
 	if (model->engine->gsi == qp)
 		model->engine->gsi = NULL;
-	registry_remove(&model->engine->owners, qp->owner.number);
 	card_account(model, -(int64_t)sizeof(qp->context));
-	dismantle(model, qp);
+	model_qp_destroy(qp);
 	return PRM_CMD_STAT_OK;
 }
 
@@ -261,8 +297,14 @@ int handle_query_qp(struct model *model, struct command *command)
 void model_qp_complete(struct model_qp *qp, struct model_cq *cq, struct prm_cqe *cqe,
 		       const void *data, uint32_t length)
 {
-	prm_set(cqe, cqe, qpn, qp->owner.number);
+	prm_set(cqe, cqe, qpn, qp_visible_number(qp));
 	owner_complete(&qp->owner, cq, cqe, data, length);
+}
+
+void model_qp_post_event(struct model_qp *qp, enum prm_event event)
+{
+	if (!qp->dc.connection)
+		engine_post_event(qp->engine, event, qp->owner.number);
 }
 
 void model_qp_trace_failure(const struct model_qp *qp, const char *what, uint16_t index,
@@ -282,6 +324,6 @@ void model_qp_trace_failure(const struct model_qp *qp, const char *what, uint16_
 		[PRM_CQE_SYNDROME_RNR_RETRY_EXC_ERR] = "RNR retries exceeded",
 	};
 
-	log_trace("model: QP %#x: the %s in WQE %u fails (%s): %s", qp->owner.number, what, index,
-		  names[syndrome], qp->engine->mmu.why);
+	log_trace("model: QP %#x: the %s in WQE %u fails (%s): %s", qp_visible_number(qp), what,
+		  index, names[syndrome], qp->engine->mmu.why);
 }

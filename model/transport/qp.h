@@ -49,6 +49,7 @@ struct requester {
 struct reply {
 	struct mmu_segment source; /* an atomic keeps its result in the address */
 	uint32_t psn, msn, packets, sent;
+	uint32_t pd; /* of a read; under XRC each request has its own */
 	bool atomic, repeated;
 };
 
@@ -91,6 +92,13 @@ struct page_fault {
 	uint32_t token, queue, psn;
 };
 
+struct dc_state {
+	uint64_t session; /* 0 before the first */
+	struct prm_av address; /* an initiator's: that of the session's target */
+	struct dc_connection *connection; /* NULL unless the QP is one of a target's */
+	uint32_t target, epoch; /* a connection's: the target's number, and the initiator's epoch */
+};
+
 struct model_qp {
 	struct queue_owner owner;
 	struct engine *engine;
@@ -114,7 +122,9 @@ struct model_qp {
 	uint64_t flush_interval; /* 0 until the first flush */
 
 	struct receive_ring own_rq;
-	bool holds_pd;
+	struct list on_xrc_srq; /* while it has one selected */
+	struct dc_state dc;
+	bool holds_pd, holds_xrcd;
 	struct prm_qpc context;
 	unsigned int groups; /* the multicast groups that it is in */
 
@@ -177,6 +187,19 @@ int handle_create_qp(struct model *model, struct command *command);
 int handle_destroy_qp(struct model *model, struct command *command);
 int handle_query_qp(struct model *model, struct command *command);
 
+/* The work of the first two, for a QP that the card makes for itself too. */
+int model_qp_create(struct model *model, const struct command *command, struct model_qp **qp);
+void model_qp_destroy(struct model_qp *qp);
+
+/* The number by which software knows the QP: a DC connection goes by its target's. */
+static inline uint32_t qp_visible_number(const struct model_qp *qp)
+{
+	return unlikely(qp->dc.connection) ? qp->dc.target : qp->owner.number;
+}
+
+/* An asynchronous event. A DC connection has none. */
+void model_qp_post_event(struct model_qp *qp, enum prm_event event);
+
 /* The QP whose number @command carries; NULL, and refused, if there is none. */
 struct model_qp *model_qp_named(struct model *model, const struct command *command);
 
@@ -193,6 +216,7 @@ int handle_modify_qp(struct model *model, struct command *command);
 int handle_qp_to_error(struct model *model, struct command *command);
 int handle_qp_to_reset(struct model *model, struct command *command);
 void model_qp_stop(struct model_qp *qp);
+void model_qp_reset_responder(struct model_qp *qp);
 void model_qp_expire(struct engine *engine, struct timer *timer);
 
 /* Enters the error state. The flush follows in the send task. */
@@ -213,6 +237,9 @@ void requester_mark_failed(struct model_qp *qp, struct flight *flight, uint8_t s
 
 /* completer.c */
 void completer_start(struct model_qp *qp);
+
+/* Sizes the window for a new path, while nothing is in flight. */
+void completer_fit_path(struct model_qp *qp);
 void completer_receive(struct model_qp *qp, const struct packet *packet);
 void completer_expire(struct model_qp *qp);
 void completer_restart_timer(struct model_qp *qp);
@@ -292,6 +319,9 @@ void receive_fail(struct model_qp *qp, uint8_t syndrome) cold_path;
 
 /* Hands the held SRQ entry back unused, for software to post again. */
 void receive_abort(struct model_qp *qp);
+
+/* Completes the held WQE as aborted, since the rest of its message will never come. */
+void receive_give_up(struct model_qp *qp);
 
 /* False once there can be no more to flush. */
 bool receive_flush(struct model_qp *qp);

@@ -6,7 +6,7 @@
  */
 #include <string.h>
 
-#include "model/transport/qp.h"
+#include "model/transport/xrc.h"
 #include "util/log.h"
 
 #define LOG_MTU_BASE 7
@@ -223,7 +223,7 @@ void model_qp_break(struct model_qp *qp, enum prm_event event)
 		return;
 	log_trace("model: QP %#x fails: %s", qp->owner.number, qp->engine->mmu.why);
 	model_qp_fail(qp);
-	engine_post_event(qp->engine, event, qp->owner.number);
+	model_qp_post_event(qp, event);
 }
 
 void model_qp_flush(struct model_qp *qp)
@@ -235,8 +235,8 @@ void model_qp_flush(struct model_qp *qp)
 	if (qp->state != PRM_QP_STATE_ERR)
 		return;
 	more = receive_flush(qp);
-	if (first && qp->srq)
-		engine_post_event(qp->engine, PRM_EVENT_TYPE_SRQ_LAST_WQE, qp->owner.number);
+	if (first && qp->srq && qp->transport->has_receive_queue)
+		model_qp_post_event(qp, PRM_EVENT_TYPE_SRQ_LAST_WQE);
 	*interval = receive_flush_interval(*interval);
 	if (more)
 		timer_start(&qp->engine->timers, &qp->timer, qp->engine->model->now + *interval);
@@ -273,11 +273,19 @@ void model_qp_stop(struct model_qp *qp)
 	    qp->engine->model->running)
 		replies_run(&qp->answer_task);
 	notes_close(qp);
+	xrc_deselect(qp);
 	timer_cancel(&qp->engine->timers, &qp->timer);
 	list_remove(&qp->sq.task.link);
 	list_remove(&qp->answer_task.link);
 	if (qp_is_paced(qp))
 		pacer_settle(qp, 0);
+}
+
+void model_qp_reset_responder(struct model_qp *qp)
+{
+	model_qp_stop(qp);
+	qp->responder = (struct responder){ 0 };
+	memset(qp->faults, 0, sizeof(qp->faults));
 }
 
 int handle_qp_to_reset(struct model *model, struct command *command)
@@ -286,13 +294,12 @@ int handle_qp_to_reset(struct model *model, struct command *command)
 
 	if (!qp)
 		return PRM_CMD_STAT_BAD_RES_ERR;
-	model_qp_stop(qp);
+	model_qp_reset_responder(qp);
 	qp->state = PRM_QP_STATE_RST;
 	qp->requester = (struct requester){ 0 };
-	qp->responder = (struct responder){ 0 };
+	qp->dc.session = 0;
 	send_ring_reset(&qp->sq);
 	receive_ring_reset(&qp->own_rq);
-	memset(qp->faults, 0, sizeof(qp->faults));
 	*prm_child(qpc, &qp->context, primary_address_path) = (struct prm_ads){ 0 };
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
 		prm_write(&qp->context, fields[i].position, 0);

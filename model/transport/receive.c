@@ -87,6 +87,18 @@ void receive_abort(struct model_qp *qp)
 	release_with_error(qp, PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR);
 }
 
+/* Nothing is acknowledged, so the completion need not be held back. */
+void receive_give_up(struct model_qp *qp)
+{
+	struct prm_cqe cqe = { 0 };
+
+	qp->responder.holding = false;
+	prm_set(cqe, &cqe, opcode, PRM_CQE_RESP_ERR);
+	prm_set(cqe, &cqe, syndrome, PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR);
+	prm_set(cqe, &cqe, wqe_counter, qp->responder.held);
+	model_qp_complete(qp, qp->receive_cq, &cqe, NULL, 0);
+}
+
 bool receive_flush(struct model_qp *qp)
 {
 	if (qp->responder.holding)

@@ -51,7 +51,9 @@ struct reply *replies_add(struct model_qp *qp, uint32_t psn, bool repeated)
 
 static struct packet answer(const struct model_qp *qp, uint8_t syndrome, uint32_t psn, uint32_t msn)
 {
-	return (struct packet){ .opcode = OP_ACKNOWLEDGE,
+	return (struct packet){ .opcode = qp->transport->service | OP_ACKNOWLEDGE,
+				.epoch = qp->dc.epoch,
+				.session = qp->dc.session,
 				.pkey = qp_pkey(qp),
 				.qpn = qp->remote_qpn,
 				.psn = psn,
@@ -83,7 +85,8 @@ static enum mmu_status read_payload(struct model_qp *qp, const struct reply *rep
 	static const uint8_t opcodes[] = { OP_READ_RESPONSE_MIDDLE, OP_READ_RESPONSE_FIRST,
 					   OP_READ_RESPONSE_LAST, OP_READ_RESPONSE_ONLY };
 	uint32_t offset = reply->sent << qp->log_mtu;
-	struct mmu_access access = { &qp->client, MMU_REMOTE_READ, &reply->source, offset,
+	struct mmu_client client = qp->client;
+	struct mmu_access access = { &client, MMU_REMOTE_READ, &reply->source, offset,
 				     min_u64(reply->source.length - offset, qp_mtu(qp)) };
 	enum mmu_status status;
 
@@ -91,7 +94,9 @@ static enum mmu_status read_payload(struct model_qp *qp, const struct reply *rep
 		return MMU_DENIED;
 	if (unlikely(qp_waits_for_page(qp, FAULT_SERVE)))
 		return MMU_ABSENT;
-	packet->opcode = opcodes[(reply->sent == 0) | (reply->sent + 1 == reply->packets) << 1];
+	client.pd = reply->pd;
+	packet->opcode = qp->transport->service |
+			 opcodes[(reply->sent == 0) | (reply->sent + 1 == reply->packets) << 1];
 	packet->length = access.length;
 	status = mmu_gather(&qp->engine->mmu, &access, &packet->payload);
 	if (unlikely(status == MMU_ABSENT && !page_fault_in_rdma(qp, packet->psn, &access)))
@@ -106,7 +111,7 @@ static enum link_result send_reply(struct model_qp *qp, struct reply *reply)
 	enum link_result result;
 
 	if (reply->atomic) {
-		packet.opcode = OP_ATOMIC_ACKNOWLEDGE;
+		packet.opcode = qp->transport->service | OP_ATOMIC_ACKNOWLEDGE;
 		packet.operand = reply->source.address;
 	} else {
 		status = read_payload(qp, reply, &packet);

@@ -156,6 +156,8 @@ static struct packet message_headers(const struct model_qp *qp, const struct mod
 		packet.operand = prm_get64(wqe_atomic, wqe->atomic, swap_add);
 		packet.compare = prm_get64(wqe_atomic, wqe->atomic, compare);
 	}
+	if (unlikely(qp->transport->add_headers))
+		qp->transport->add_headers(qp, wqe, &packet);
 	return packet;
 }
 
@@ -227,7 +229,7 @@ static enum send_step send_request(struct model_qp *qp, struct flight *flight,
 		if (requester->next != requester->acked && (done || psns > window_room(requester)))
 			return STEP_WAIT;
 	}
-	packet.opcode = wqe->operation->packets[3];
+	packet.opcode = qp->transport->service | wqe->operation->packets[3];
 	packet.ack_request = true;
 	packet.address += offset;
 	packet.dma_length = min_u64(flight->length - offset, (uint64_t)psns << qp->log_mtu);
@@ -305,7 +307,7 @@ static enum send_step send_message(struct model_qp *qp, struct flight *flight,
 	struct path datagram_path;
 	enum send_step step;
 
-	if (!qp->transport->connected) {
+	if (qp->transport->single_packet) {
 		path = &datagram_path;
 		if (unlikely(!datagram_address(qp, wqe->address, &datagram_path, &packet))) {
 			requester_mark_failed(qp, flight, PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR);
@@ -332,9 +334,12 @@ static enum send_step send_message(struct model_qp *qp, struct flight *flight,
 static enum send_step work_on(struct model_qp *qp, struct flight *flight,
 			      const struct model_wqe *wqe, unsigned int *budget)
 {
-	if (likely(!flight->syndrome && flight->packets))
+	if (likely(!flight->syndrome && flight->packets)) {
+		if (unlikely(qp->transport->aim) && !qp->transport->aim(qp, flight, wqe))
+			return STEP_WAIT;
 		return operation_fetches(flight->operation) ? send_request(qp, flight, wqe)
 							    : send_message(qp, flight, wqe, budget);
+	}
 	if (!flight->syndrome && flight->operation->opcode == PRM_OPCODE_UMR)
 		run_umr(qp, flight, wqe);
 	completer_retire(qp, NULL, 0);

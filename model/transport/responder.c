@@ -2,7 +2,7 @@
 /* The responder of a connected QP: puts a peer's requests in order, checks and executes them. */
 #include <inttypes.h>
 
-#include "model/transport/qp.h"
+#include "model/transport/xrc.h"
 #include "util/guard.h"
 #include "util/log.h"
 
@@ -157,21 +157,24 @@ static enum request_verdict check_resources(struct model_qp *qp)
 	return EXECUTED;
 }
 
-static enum request_verdict check_read(struct model_qp *qp, const struct packet *packet)
+static enum request_verdict check_read(struct model_qp *qp, const struct packet *packet,
+				       const struct mmu_client *client)
 {
 	struct mmu_segment source = named_memory(packet, packet->dma_length);
-	struct mmu_access access = { &qp->client, MMU_REMOTE_READ, &source, 0, source.length };
+	struct mmu_access access = { client, MMU_REMOTE_READ, &source, 0, source.length };
 
 	if (unlikely(!prm_get(qpc, &qp->context, rre)))
 		return reject(qp, INVALID, "its access flags allow no remote reads");
 	return mmu_allows(&qp->engine->mmu, &access) ? EXECUTED : DENIED;
 }
 
-static void answer_read(struct model_qp *qp, const struct packet *packet, bool repeated)
+static void answer_read(struct model_qp *qp, const struct packet *packet, uint32_t pd,
+			bool repeated)
 {
 	struct reply *reply = replies_add(qp, packet->psn, repeated);
 
 	if (reply) {
+		reply->pd = pd;
 		reply->source = named_memory(packet, packet->dma_length);
 		reply->packets = packets_in(packet->dma_length, qp->log_mtu);
 	}
@@ -190,12 +193,12 @@ static void answer_atomic(struct model_qp *qp, uint32_t psn, uint64_t original, 
 
 static enum request_verdict execute_read(struct model_qp *qp, const struct packet *packet)
 {
-	enum request_verdict verdict = check_read(qp, packet);
+	enum request_verdict verdict = check_read(qp, packet, &qp->client);
 
 	if (verdict == EXECUTED)
 		verdict = check_resources(qp);
 	if (verdict == EXECUTED)
-		answer_read(qp, packet, false);
+		answer_read(qp, packet, qp->client.pd, false);
 	return verdict;
 }
 
@@ -219,7 +222,7 @@ static enum request_verdict execute_atomic(struct model_qp *qp, const struct pac
 		return DENIED;
 
 	verdict = judge_rdma(qp, packet, &access,
-			     packet->opcode == OP_FETCH_ADD
+			     packet_operation(packet) == OP_FETCH_ADD
 				     ? mmu_fetch_add(mmu, &access, packet->operand, &original)
 				     : mmu_compare_swap(mmu, &access, packet->compare,
 							packet->operand, &original));
@@ -242,6 +245,8 @@ static enum request_verdict execute(struct model_qp *qp, const struct packet *pa
 		return verdict;
 	if (unlikely(qp_waits_for_page(qp, FAULT_PLACE)))
 		return NOT_READY;
+	if (unlikely(traits & HAS_XRCETH) && !xrc_select(qp, packet))
+		return INVALID;
 	verdict = traits & IS_WRITE  ? execute_write(qp, packet, traits)
 		  : traits & IS_SEND ? execute_send(qp, packet, traits)
 		  : traits & IS_READ ? execute_read(qp, packet)
@@ -256,6 +261,22 @@ static enum request_verdict execute(struct model_qp *qp, const struct packet *pa
 	return EXECUTED;
 }
 
+/* Under XRC, the responder may have moved on to another SRQ since it first had this request. */
+static void read_again(struct model_qp *qp, const struct packet *packet, unsigned int traits)
+{
+	struct mmu_client client = qp->client;
+
+	if (traits & HAS_XRCETH) {
+		const struct model_srq *srq = xrc_find_srq(qp, packet);
+
+		if (!srq)
+			return;
+		client.pd = srq->pd;
+	}
+	if (check_read(qp, packet, &client) == EXECUTED)
+		answer_read(qp, packet, client.pd, true);
+}
+
 /* A duplicate is answered but not executed, except a read. One that is now invalid is dropped. */
 static void take_duplicate(struct model_qp *qp, const struct packet *packet, unsigned int traits,
 			   uint32_t behind)
@@ -264,9 +285,8 @@ static void take_duplicate(struct model_qp *qp, const struct packet *packet, uns
 
 	qp->engine->model->counters.rx_duplicates++;
 	if (traits & IS_READ) {
-		if (packets_in(packet->dma_length, qp->log_mtu) <= behind &&
-		    check_read(qp, packet) == EXECUTED)
-			answer_read(qp, packet, true);
+		if (packets_in(packet->dma_length, qp->log_mtu) <= behind)
+			read_again(qp, packet, traits);
 	} else if (traits & IS_ATOMIC) {
 		for (uint32_t age = 1; age <= min_u64(responder->atomics_done, MAX_READS); age++) {
 			uint32_t slot = (responder->atomics_done - age) % MAX_READS;
@@ -311,7 +331,7 @@ void responder_break(struct model_qp *qp, enum prm_event event)
 		return;
 	log_trace("model: QP %#x fails: %s", qp->owner.number, qp->engine->mmu.why);
 	responder_fail(qp);
-	engine_post_event(qp->engine, event, qp->owner.number);
+	model_qp_post_event(qp, event);
 }
 
 /*
@@ -393,7 +413,7 @@ void responder_receive(struct model_qp *qp, const struct model_route *route,
 
 	if (unlikely(qp->state == PRM_QP_STATE_RTR && !qp->responder.established)) {
 		qp->responder.established = true;
-		engine_post_event(qp->engine, PRM_EVENT_TYPE_COMM_EST, qp->owner.number);
+		model_qp_post_event(qp, PRM_EVENT_TYPE_COMM_EST);
 	}
 	if (qp->transport->reliable)
 		receive_reliably(qp, packet, traits);

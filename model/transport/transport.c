@@ -3,7 +3,8 @@
  * The table of transports. The opcodes are those of the InfiniBand specification's table of
  * operations by service type, and the optional parameters follow opt_mask in Linux's mlx5_ib.
  */
-#include "model/transport/qp.h"
+#include "model/transport/dc.h"
+#include "model/transport/xrc.h"
 
 #define OPCODE(name) (UINT64_C(1) << PRM_OPCODE_##name)
 #define LOCAL_WORK (OPCODE(NOP) | OPCODE(UMR))
@@ -81,6 +82,46 @@ static const struct model_transport transports[] = {
 			[SQE_TO_RTS] = RWE,
 		},
 		.receive = responder_receive,
+	},
+	{
+		/* A send QP has a send queue, and a receive QP has none. */
+		.name = "XRC",
+		.type = PRM_QP_ST_XRC,
+		.service = SERVICE_XRC,
+		.address_size = sizeof(struct prm_wqe_xrc),
+		.odp_caps = prm_offset(odp_cap, xrc_odp_caps),
+		.has_send_queue = true,
+		.reliable = true,
+		.connected = true,
+		.opcodes = LOCAL_WORK | SENDS | WRITES | RELIABLE_WORK,
+		.options = RELIABLE_OPTIONS,
+		.open = xrc_open,
+		.add_headers = xrc_add_headers,
+		.receive = responder_receive,
+	},
+	{
+		.name = "DCI",
+		.type = PRM_QP_ST_DCI,
+		.service = SERVICE_DC,
+		.address_size = sizeof(struct prm_av),
+		.odp_caps = prm_offset(odp_cap, dc_odp_caps),
+		.has_send_queue = true,
+		.reliable = true,
+		.opcodes = LOCAL_WORK | SENDS | WRITES | RELIABLE_WORK,
+		.options = RELIABLE_OPTIONS,
+		.aim = dci_aim,
+		.add_headers = dci_add_headers,
+	},
+	{
+		/* One connection of a DC target, which makes it. CREATE_QP does not. */
+		.name = "DCT",
+		.type = PRM_QP_ST_DCT,
+		.service = SERVICE_DC,
+		.odp_caps = prm_offset(odp_cap, dc_odp_caps),
+		.has_receive_queue = true,
+		.reliable = true,
+		.connected = true,
+		.receive = dct_receive,
 	},
 	DATAGRAM("UD", PRM_QP_ST_UD),
 	DATAGRAM("SMI", PRM_QP_ST_QP0),

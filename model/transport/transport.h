@@ -6,7 +6,9 @@
 #include "model/card.h"
 #include "model/transport/packet.h"
 
+struct flight;
 struct model_qp;
+struct model_wqe;
 
 /* The commands that take optional parameters, or could. */
 enum qp_transition {
@@ -31,6 +33,16 @@ struct model_transport {
 	bool single_packet; /* a message is no longer than the MTU */
 	uint64_t opcodes; /* a bit for each WQE opcode that it executes */
 	uint32_t options[QP_TRANSITIONS]; /* the optional parameters that each may change */
+
+	/* Optional. Checks and holds what else a new QP names. Gives an enum prm_cmd_stat. */
+	int (*open)(struct model_qp *qp);
+
+	/* Optional. Sets the path for a WQE. False if the WQE must wait, or has failed. */
+	bool (*aim)(struct model_qp *qp, struct flight *flight, const struct model_wqe *wqe);
+
+	/* Optional. Fills in the service's own header, for each packet of a WQE. */
+	void (*add_headers)(const struct model_qp *qp, const struct model_wqe *wqe,
+			    struct packet *packet);
 
 	/* Takes a request that is addressed to @qp. NULL if it takes no packet of any kind. */
 	void (*receive)(struct model_qp *qp, const struct model_route *route,

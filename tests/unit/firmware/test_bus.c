@@ -148,7 +148,7 @@ static void with_uar_4k_a_large_page_holds_sixteen_uars(void **state)
 static void every_uar_is_distinct_and_inside_the_bar(void **state)
 {
 	struct board *board = with_large_uar_pages(false);
-	bool seen[MODEL_BAR_SIZE / (64 * KIB)] = { true };
+	bool seen[(MODEL_BAR_SIZE - MIB) / (64 * KIB)] = { true }; /* the rest is device memory */
 	uint32_t uar, previous = 0;
 
 	for (size_t i = 1; i < ARRAY_SIZE(seen); i++, previous = uar) {

@@ -148,28 +148,6 @@ static void a_domain_is_freed_once(void **state)
 	finish(board);
 }
 
-static void an_xrc_srq_holds_its_domains(void **state)
-{
-	struct board *board = started(MODEL_LINK_IB, "");
-	struct prm_create_xrc_srq_in in = {};
-	struct prm_create_xrc_srq_out out;
-	struct prm_xrc_srqc *context = prm_child(create_xrc_srq_in, &in, xrc_srq_context_entry);
-	uint32_t pd, xrcd;
-
-	expect_ok(board_make(board, ALLOC_PD, &pd));
-	expect_ok(board_make(board, ALLOC_XRCD, &xrcd));
-	prm_set(xrc_srqc, context, pd, pd);
-	expect_status(board_call(board, CREATE_XRC_SRQ, 0, &in, &out), BAD_RES_ERR);
-	prm_set(xrc_srqc, context, xrcd, xrcd);
-	expect_ok(board_call(board, CREATE_XRC_SRQ, 0, &in, &out));
-	expect_status(board_do(board, DEALLOC_PD, pd), RES_BUSY);
-	expect_status(board_do(board, DEALLOC_XRCD, xrcd), RES_BUSY);
-	expect_ok(board_do(board, DESTROY_XRC_SRQ, prm_get(create_xrc_srq_out, &out, xrc_srqn)));
-	expect_ok(board_do(board, DEALLOC_PD, pd));
-	expect_ok(board_do(board, DEALLOC_XRCD, xrcd));
-	finish(board);
-}
-
 static int as_user(struct board *board, uint32_t uid, uint16_t opcode, uint32_t *pd)
 {
 	struct prm_dealloc_pd_in in = {};
@@ -249,7 +227,6 @@ int main(void)
 		cmocka_unit_test(an_eq_is_checked_as_it_is_created),
 		cmocka_unit_test(an_eq_reports_its_counters_and_holds_its_uar),
 		cmocka_unit_test(a_domain_is_freed_once),
-		cmocka_unit_test(an_xrc_srq_holds_its_domains),
 		cmocka_unit_test(a_user_cannot_reach_the_objects_of_another),
 		cmocka_unit_test(a_umem_is_checked_as_it_is_created),
 	};

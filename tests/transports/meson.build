@@ -1,0 +1,17 @@
+inbox = declare_dependency(
+  link_with: static_library('inbox', 'inbox.c', dependencies: helpers),
+)
+
+both = executable('both', 'both.c', dependencies: [inbox, scene])
+foreach transport : ['xrc', 'dc']
+  test(transport + '-common', both, args: transport, suite: 'verbs', timeout: 300)
+  test('odp-' + transport, both, args: [transport, 'odp'], suite: 'verbs', timeout: 300)
+endforeach
+
+foreach name : ['xrc', 'dc', 'device_memory']
+  program = executable(name, name + '.c', dependencies: [inbox, scene])
+  test(name.replace('_', '-'), program, suite: 'verbs', timeout: 300)
+  if name == 'dc'
+    test('dc-faults', program, args: '--faults', suite: 'unit', timeout: 300)
+  endif
+endforeach
