@@ -110,7 +110,7 @@ static const struct {
 struct library {
 	uintptr_t inside; /* any address in it */
 	uintptr_t base;
-	const ElfW(Dyn) * dynamic;
+	const Elf64_Dyn *dynamic;
 	uintptr_t read_only, read_only_end; /* the pages that the loader protected after its work */
 };
 
@@ -123,7 +123,7 @@ static int find_library(struct dl_phdr_info *info, size_t size, void *argument)
 	/* Python's wheels bring a copy with a hash in its name. */
 	if (!strstr(slash ?: info->dlpi_name, "librdmacm"))
 		return 0;
-	for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum;
+	for (const Elf64_Phdr *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum;
 	     part++) {
 		const uintptr_t start = found.base + part->p_vaddr;
 
@@ -143,22 +143,24 @@ static int find_library(struct dl_phdr_info *info, size_t size, void *argument)
 }
 
 /* The loader has already made the addresses among these absolute. */
-static uintptr_t dynamic_value(const struct library *library, ElfW(Sxword) tag)
+static uintptr_t dynamic_value(const struct library *library, Elf64_Sxword tag)
 {
-	for (const ElfW(Dyn) *entry = library->dynamic; entry->d_tag != DT_NULL; entry++)
+	for (const Elf64_Dyn *entry = library->dynamic; entry->d_tag != DT_NULL; entry++)
 		if (entry->d_tag == tag)
 			return entry->d_un.d_val;
 	return 0;
 }
 
-static void redirect(const struct library *library, ElfW(Sxword) table, ElfW(Sxword) size)
+static void redirect(const struct library *library, Elf64_Sxword table, Elf64_Sxword size)
 {
-	const ElfW(Rela) *relocations = (const void *)dynamic_value(library, table);
-	const ElfW(Sym) *symbols = (const void *)dynamic_value(library, DT_SYMTAB);
+	const Elf64_Rela *relocations = (const void *)dynamic_value(library, table);
+	const Elf64_Sym *symbols = (const void *)dynamic_value(library, DT_SYMTAB);
 	const char *names = (const void *)dynamic_value(library, DT_STRTAB);
 
+	if (!relocations || !symbols || !names)
+		return;
 	for (size_t i = 0; i < dynamic_value(library, size) / sizeof(*relocations); i++) {
-		const ElfW(Rela) *relocation = &relocations[i];
+		const Elf64_Rela *relocation = &relocations[i];
 		const char *name = names + symbols[ELF64_R_SYM(relocation->r_info)].st_name;
 
 		if (!IS_IMPORT(ELF64_R_TYPE(relocation->r_info)))

@@ -207,6 +207,7 @@ int cm_restrict_to_ipv6(struct cm_id *id, bool only)
 int cm_listen(struct cm_id *id, unsigned int backlog)
 {
 	struct cm_end any = { .family = AF_INET };
+	char text[INET_TEXT_MAX];
 	struct endpoint alone;
 	int error;
 
@@ -221,6 +222,8 @@ int cm_listen(struct cm_id *id, unsigned int backlog)
 		return error;
 	id->backlog = backlog && backlog < CM_MAX_BACKLOG ? backlog : CM_MAX_BACKLOG;
 	id->state = CM_ID_LISTENING;
+	log_trace("cm: listening on port %u, at GID %s", id->local.port,
+		  inet_format(id->port->self.gid, text));
 	return 0;
 }
 

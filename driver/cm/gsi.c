@@ -155,7 +155,7 @@ void gsi_flush(struct gsi *gsi)
 
 int gsi_descriptor(const struct gsi *gsi)
 {
-	return gsi->channel->ibv.fd;
+	return gsi->channel->queue.fd;
 }
 
 void gsi_arm(struct gsi *gsi)

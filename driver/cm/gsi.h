@@ -42,7 +42,8 @@ void gsi_send(struct gsi *gsi, const struct gsi_route *route, const struct mad *
 void gsi_flush(struct gsi *gsi);
 int gsi_restart(struct gsi *gsi);
 
-/* For one thread: readable when a message may have come since gsi_arm(). */
+/* For one thread. After gsi_arm() it is readable once a message waits, even one that came before.
+ */
 int gsi_descriptor(const struct gsi *gsi);
 void gsi_arm(struct gsi *gsi);
 

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/random.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -165,15 +166,16 @@ static void *serve(void *argument)
 	for (;;) {
 		bool idle;
 
-		gsi_arm(&port->gsi);
 		idle = receive_messages(port) && !port->gsi.failed;
 		pthread_mutex_lock(&cm_lock);
 		if (do_due_work(port, waits[0].revents))
 			break;
 		pthread_mutex_unlock(&cm_lock);
+		if (idle)
+			gsi_arm(&port->gsi);
 		poll(waits, ARRAY_SIZE(waits), idle ? -1 : 0);
 
-		/* The program has closed descriptors that were not its own. */
+		/* The program has closed our descriptors, by a call that no hook sees. */
 		if ((waits[0].revents | waits[1].revents | waits[2].revents) & POLLNVAL) {
 			pthread_mutex_lock(&cm_lock);
 			break;
@@ -263,12 +265,12 @@ int cm_port_get(unsigned int index, struct cm_port **port)
 }
 
 /* Peers hear of an exit as they would from Linux, which ends the connections of a closed file. */
-__attribute__((destructor)) static void say_goodbye(void)
+static void say_goodbye(int status, void *unused)
 {
 	const struct timespec deadline = clock_timespec(clock_now() + EXIT_PATIENCE);
 	hold_cancellation();
 
-	if (!card_count || pthread_mutex_clocklock(&cm_lock, CLOCK_MONOTONIC, &deadline))
+	if (pthread_mutex_clocklock(&cm_lock, CLOCK_MONOTONIC, &deadline))
 		return;
 	for (unsigned int i = 0; i < card_count; i++) {
 		struct cm_port *port = cards[i].port;
@@ -283,6 +285,16 @@ __attribute__((destructor)) static void say_goodbye(void)
 		port->directory = NULL;
 	}
 	pthread_mutex_unlock(&cm_lock);
+}
+
+/*
+ * Other libraries may still use their connections in their destructors. A handler that the last of
+ * our destructors adds comes after all those, and before any that a modelled card has added.
+ */
+__attribute__((destructor(101))) static void say_goodbye_last(void)
+{
+	if (card_count && on_exit(say_goodbye, NULL))
+		say_goodbye(0, NULL);
 }
 
 /* The child has no thread and no card. It forgets the rest, which may have been half changed. */
