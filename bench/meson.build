@@ -18,8 +18,19 @@ foreach name : ['control.c', 'odp.c', 'udp.c']
     bench_sources += files(name)
   endif
 endforeach
+
+# Only the tests need librdmacm's headers, so a plain build may lack these rows.
+rdmacm = dependency('librdmacm', required: get_option('tests'))
+cm_calls = declare_dependency()
+if rdmacm.found()
+  cm_calls = declare_dependency(
+    link_with: static_library('cm_calls', '../tests/cm/calls.c', dependencies: [helpers, rdmacm]),
+    dependencies: rdmacm,
+  )
+  bench_sources += files('connections.c')
+endif
 bench = executable('bench', bench_sources,
   c_args: '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),
-  dependencies: [standalone, common, mlx5],
+  dependencies: [standalone, common, cm_calls, mlx5],
 )
 executable('hotpath', 'hotpath.c', dependencies: standalone)
