@@ -50,7 +50,7 @@ test-programs: JOBS = demo test programs
 test-programs: everything
 	@tests/run --build '$(BUILD)' programs $(TESTS)
 
-test-guest: JOBS = demo test
+test-guest: JOBS = demo test programs
 test-guest: everything
 	@tests/run --build '$(BUILD)' guest $(TESTS)
 

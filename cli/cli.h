@@ -18,6 +18,7 @@ enum cli_option {
 	OPTION_LINK,
 	OPTION_FABRIC,
 	OPTION_NETDEV,
+	OPTION_TAP,
 	OPTION_ADDRESS,
 	OPTION_NEIGHBOR,
 	OPTION_FAULT,
@@ -34,9 +35,9 @@ enum cli_option {
 #define OPTION(name) (1U << OPTION_##name)
 
 /* What only a modelled card heeds. */
-#define MODEL_OPTIONS                                                                    \
-	(OPTION(LINK) | OPTION(FABRIC) | OPTION(NETDEV) | OPTION(FAULT) | OPTION(PCAP) | \
-	 OPTION(STATS))
+#define MODEL_OPTIONS                                                                   \
+	(OPTION(LINK) | OPTION(FABRIC) | OPTION(NETDEV) | OPTION(TAP) | OPTION(FAULT) | \
+	 OPTION(PCAP) | OPTION(STATS))
 
 /* What only our driver heeds. */
 #define DRIVER_OPTIONS (OPTION(ADDRESS) | OPTION(NEIGHBOR) | OPTION(CMD_TIMEOUT))

@@ -14,6 +14,7 @@
 #include "model/host/host.h"
 #include "model/wire/capture.h"
 #include "model/wire/netdev.h"
+#include "model/wire/wire.h"
 #include "util/env.h"
 #include "util/inet.h"
 #include "util/log.h"
@@ -83,6 +84,11 @@ static int check_model(char **value)
 static int check_netdev(char **value)
 {
 	return netdev_check(*value) ?: check_model(value);
+}
+
+static int check_tap(char **value)
+{
+	return check_model(value) ?: tap_check(*value);
 }
 
 static int parse_address(const char *text)
@@ -192,6 +198,8 @@ static const struct option_row options[OPTION_COUNT] = {
 		"the switch that this user's modelled cards share", false, check_model },
 	[OPTION_NETDEV] = { "--netdev", "IFACE", "BAREVERBS_NETDEV",
 		"speak RoCEv2 on this interface, or on one IP address", false, check_netdev },
+	[OPTION_TAP] = { "--tap", "IFACE", "BAREVERBS_TAP",
+		"plug the modelled Ethernet port into this TAP device", false, check_tap },
 	[OPTION_ADDRESS] = { "--address", "IP/PREFIX", "BAREVERBS_ADDRESS",
 		"an IP address for the port", true, check_addresses },
 	[OPTION_NEIGHBOR] = { "--neighbor", "IP=MAC", "BAREVERBS_NEIGHBOR",

@@ -11,7 +11,7 @@ _bareverbs_choices() {
 	case $3 in
 	--link) echo ib roce ;;
 	--device) echo model && _bareverbs_cards "$1" ;;
-	--netdev) ls /sys/class/net ;;
+	--netdev | --tap) ls /sys/class/net ;;
 	--fault) "$1" run --fault help | sed -n 's/^  \([a-z][a-z0-9-]*\).*/\1/p' ;;
 	--pcap | --stats | --socket | --fabric | --address | --neighbor | --cmd-timeout-ms) ;;
 	*)
