@@ -57,3 +57,27 @@ void prm_each_field(enum prm_layout layout, const void *data, size_t size,
 {
 	walk_layout(&(struct walk){ visit, context }, NULL, layout, data, size);
 }
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as layouts nest, which the tables fix. */
+uint32_t prm_named_bits(enum prm_layout layout, size_t offset)
+{
+	uint32_t bits = 0;
+
+	for (const struct row *row = rows; row < rows + ARRAY_SIZE(rows); row++) {
+		size_t length = row->kind == ROW_FIELD64 ? sizeof(be64) : row->detail ?: SIZE_MAX;
+		be32 dword = { 0 };
+
+		if (row->layout != layout || row->offset >= offset + sizeof(dword))
+			continue;
+		if (row->kind == ROW_CHILD && row->offset <= offset) {
+			bits |= prm_named_bits(row->detail, offset - row->offset);
+		} else if (row->kind == ROW_FIELD && row->offset == offset) {
+			prm_write(&dword, row->detail - PRM_POSITION(offset, -1, 0), UINT32_MAX);
+			bits |= load_be32(&dword);
+		} else if (row->kind != ROW_FIELD &&
+			   offset - min_u64(offset, row->offset) < length) {
+			bits = UINT32_MAX;
+		}
+	}
+	return bits;
+}

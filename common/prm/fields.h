@@ -23,4 +23,7 @@ struct prm_value {
 void prm_each_field(enum prm_layout layout, const void *data, size_t size,
 		    void (*visit)(const struct prm_value *value, void *context), void *context);
 
+/* The bits of the dword at @offset that some field of @layout covers. */
+uint32_t prm_named_bits(enum prm_layout layout, size_t offset);
+
 #endif

@@ -17,6 +17,9 @@
 /* Smaller numbers read the same in any base. */
 #define LEAST_IN_HEX 10
 
+/* In a command that creates a queue or a key. Lists of pages follow. */
+#define CONTEXT_END 0x110
+
 struct line {
 	char text[LOG_LINE_MAX];
 	size_t length;
@@ -90,6 +93,20 @@ static const struct command *add_command(struct line *line, unsigned int opcode)
 	return NULL;
 }
 
+/* What another driver sets, and our tables have no name for, is shown by its offset. */
+static void add_unnamed(struct line *line, enum prm_layout layout, const uint8_t *in, size_t size)
+{
+	for (size_t at = 0; at + sizeof(be32) <= min_u64(size, CONTEXT_END); at += sizeof(be32)) {
+		uint32_t bits = load_be32(in + at);
+
+		if (bits)
+			bits &= ~(prm_named_bits(prm_layout_mbox_in, at) |
+				  prm_named_bits(layout, at));
+		if (bits)
+			add(line, " at_%#zx=%#x", at, bits);
+	}
+}
+
 void prm_trace_command(const char *who, const void *in, size_t inlen)
 {
 	struct line line = { .omitted = (const char *const[]){ "opcode", NULL } };
@@ -99,8 +116,10 @@ void prm_trace_command(const char *who, const void *in, size_t inlen)
 		return;
 	command = add_command(&line, prm_read(in, prm_field_mbox_in__opcode));
 	add_fields(&line, prm_layout_mbox_in, in, inlen);
-	if (command)
+	if (command) {
 		add_fields(&line, command->in, in, inlen);
+		add_unnamed(&line, command->in, in, inlen);
+	}
 	log_line("%s: command %s", who, line.text);
 }
 

@@ -233,7 +233,9 @@ static void tour_windows(struct pair *pair, const char *name)
 static void tour_work(const struct transport *transport)
 {
 	struct ibv_sge list[] = { bytes(local, 8, 8), bytes(local, 64, 0), bytes(local, 128, 300) };
-	struct ibv_sge text = { (uintptr_t) "bytes that travel in the request", 32, 0 };
+	/* Too long for libmlx5 to take from a CQE, as it would copy that to the iova. */
+	static const uint8_t inline_bytes[72];
+	struct ibv_sge text = { (uintptr_t)inline_bytes, sizeof(inline_bytes), 0 };
 	struct qp_options options = { .type = transport->type,
 				      .send_ops = transport->ops,
 				      .inline_size = text.length,
@@ -272,8 +274,13 @@ static void tour_work(const struct transport *transport)
 int main(void)
 {
 	uint8_t *memory = pages_make(2 * LENGTH);
+	struct end first;
 
 	rig = rig_open();
+
+	/* A stack may make objects of its own with the first QP. */
+	first = end_make(rig, NULL);
+	end_free(&first);
 	done("device", "open");
 	local = must_make(
 		ibv_reg_mr_iova(rig->pd, memory, LENGTH, LOCAL_IOVA, IBV_ACCESS_LOCAL_WRITE));

@@ -18,6 +18,12 @@ static void a_command_shows_its_fields_and_those_of_its_context(void **state)
 	line = stderr_of(prm_trace_command("card", &in, sizeof(in)));
 	assert_string_equal(line, "bareverbs: card: command INIT2RTR_QP qpn=0x123 mtu=5 "
 				  "primary_address_path.rlid=0x20\n");
+
+	/* The top byte of the QP number's dword has no name. */
+	store_be32((uint8_t *)&in + 8, 0x81000123);
+	line = stderr_of(prm_trace_command("card", &in, sizeof(in)));
+	assert_non_null(strstr(line, " qpn=0x123 "));
+	assert_non_null(strstr(line, "rlid=0x20 at_0x8=0x81000000\n"));
 }
 
 static void a_refusal_shows_status_and_syndrome_but_no_output(void **state)
