@@ -5,6 +5,7 @@
 #include "abi/abi.h"
 #include "verbs/mr.h"
 #include "verbs/qp.h"
+#include "verbs/tolerate.h"
 #include "verbs/window.h"
 
 /* The functions behind the macros of the same names. */
@@ -116,6 +117,9 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 {
 	struct odp *odp = to_context(pd->context)->adapter->odp;
 
+	for (uint32_t i = 0; ranges && i < count && flags & IBV_ADVISE_MR_FLAG_FLUSH; i++)
+		if (!ranges[i].length)
+			tolerate("a range of advice has no bytes");
 	return as_errno(
 		ON(pd->context, odp_advise(odp, to_pd(pd)->number, advice, flags, ranges, count)));
 }

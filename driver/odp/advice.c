@@ -206,14 +206,20 @@ static int enqueue(struct odp *odp, struct advice *advice)
 	return 0;
 }
 
-static int check_ranges(struct odp *odp, const struct advice *advice)
+static int check_ranges(struct odp *odp, const struct advice *advice, bool waits)
 {
 	struct odp_region *region;
 	int error = 0;
 
 	fair_lock(&odp->region_lock);
-	for (uint32_t i = 0; !error && i < advice->count; i++)
+	for (uint32_t i = 0; !error && i < advice->count; i++) {
 		error = find_region(odp, advice, &advice->ranges[i], &region);
+
+		/* Linux looks at a range only as it prefetches, so only a caller who waits is told.
+		 */
+		if (error == -EFAULT && !waits)
+			error = 0;
+	}
 	fair_unlock(&odp->region_lock);
 	return error;
 }
@@ -243,7 +249,7 @@ int odp_advise(struct odp *odp, uint32_t pd, enum ibv_advise_mr_advice kind, uin
 	advice->count = count;
 	memcpy(advice->ranges, ranges, count * sizeof(*ranges));
 
-	error = check_ranges(odp, advice);
+	error = check_ranges(odp, advice, flags & IBV_ADVISE_MR_FLAG_FLUSH);
 	if (!error && !(flags & IBV_ADVISE_MR_FLAG_FLUSH)) {
 		error = enqueue(odp, advice);
 		if (!error)

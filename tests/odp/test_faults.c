@@ -342,7 +342,8 @@ static void bad_advice_is_refused(void **state)
 	struct ibv_sge range = buffer_sge(&odp, 0, PAGE);
 
 	assert_int_equal(advise(odp.mr, write, FLUSH, range.addr + 1, 2 * PAGE), EFAULT);
-	assert_int_equal(advise(odp.mr, write, 0, range.addr - 1, 2), EFAULT);
+	assert_int_equal(advise(odp.mr, write, FLUSH, range.addr - 1, 2), EFAULT);
+	must(advise(odp.mr, write, 0, range.addr - 1, 2));
 	assert_int_equal(advise(odp.mr, write, 2, range.addr, 1), EINVAL);
 	assert_int_equal(advise(odp.mr, 9, FLUSH, range.addr, 1), EOPNOTSUPP);
 	assert_int_equal(advise(constant.mr, write, FLUSH, (uintptr_t)constant.data, 1), EPERM);
