@@ -106,6 +106,15 @@ def test_a_fast_sender_does_not_overrun_the_socket(netns, exchange):
         assert int(udp["InDatagrams"]) > 1000 and udp["RcvbufErrors"] == "0"
 
 
+def test_a_path_mtu_above_the_ports_fails_only_long_messages(netns, exchange):
+    sides = cable(netns, mtu=1500)
+    exchange(sides, "--mtu", 4096, "--size", 1024).finish()
+    run = exchange(sides, "--mtu", 4096, "--size", 1025, "--ops", "write", "--ack-timeout", 16,
+                   "--retries", 1, "--timeout", 20)
+    assert any("retry counter exceeded" in program.wait(check=False).output
+               for program in run.programs)
+
+
 def test_two_cards_on_one_interface_take_an_address_each(netns, exchange):
     side, _ = cable(netns)
     exchange((side, side)).finish()

@@ -92,6 +92,13 @@ def test_perftest(netns, stats, link, program, variant):
     assert (lesser if variant == "-b" else greater) >= queues * ITERATIONS * size
 
 
+def test_perftest_keeps_15000_writes_outstanding(netns, stats):
+    run_perftest(netns, stats, ["ib_write_bw", "-F", "-s", 64, "-t", 15000, "-n", 15000], "ib")
+    cards = [json.loads(line) for line in stats.read_text().splitlines()]
+    assert sorted(card["wqes"] for card in cards) == [0, 15000]
+    assert max(card["rx_bytes"] for card in cards) > 15000 * 64
+
+
 @pytest.mark.parametrize("options", [
     "--link ib", "--link roce", "--link roce --fault l2-table", "--device 0000:ff:00.0"])
 @pytest.mark.parametrize("transport", ["rc", "uc", "ud"])
