@@ -110,7 +110,7 @@ static void publish(struct mr *mr, struct pd *pd)
 	const struct mr_backing *backing = &mr->backing;
 
 	mr->held = backing->kind == MR_NULL ? NULL : pd;
-	if (mr->held)
+	if (backing->kind != MR_NULL)
 		object_get(&pd->object);
 	mr->ibv = (struct ibv_mr){
 		.context = pd->ibv.context,

@@ -3,9 +3,10 @@
 #include "verbs/tolerate.h"
 #include "verbs/wqe.h"
 
-static cold_path void note_inline_result(void)
+static cold_path void note_inline_result(const struct send_queue *sq, const struct ibv_send_wr *wr)
 {
-	tolerate("a read or an atomic has IBV_SEND_INLINE");
+	if (wr->num_sge > 0 && wr->num_sge <= (int)sq->max_sge)
+		tolerate("a read or an atomic has IBV_SEND_INLINE");
 }
 
 static always_inline int put_payload(const struct send_queue *sq, void *at,
@@ -16,7 +17,7 @@ static always_inline int put_payload(const struct send_queue *sq, void *at,
 	if (may_inline && wr->send_flags & IBV_SEND_INLINE)
 		return wqe_put_inline_list(sq, at, sge, wr->num_sge);
 	if (unlikely(wr->send_flags & IBV_SEND_INLINE))
-		note_inline_result();
+		note_inline_result(sq, wr);
 	if (unlikely(wr->num_sge != 1 || !length_is_plain(sge->length)))
 		return wqe_put_list(at, sq->max_sge, sge, wr->num_sge);
 	wqe_put_data(at, sge->lkey, sge->addr, sge->length);
@@ -63,8 +64,8 @@ static int put_atomic(struct send_queue *sq, struct prm_wqe_ctrl *wqe, const str
 	if (unlikely(wr->num_sge > (int)sq->max_sge))
 		return refuse(ENOMEM, "the request has %d segments, and the queue takes %u",
 			      wr->num_sge, sq->max_sge);
-	if (unlikely(wr->send_flags & IBV_SEND_INLINE && wr->num_sge > 0))
-		note_inline_result();
+	if (unlikely(wr->send_flags & IBV_SEND_INLINE))
+		note_inline_result(sq, wr);
 	wqe_put_remote(wqe_at(wqe, parts.remote), wr->wr.atomic.remote_addr, wr->wr.atomic.rkey);
 	if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
 		wqe_put_atomic(wqe_at(wqe, parts.atomic), wr->wr.atomic.swap,
