@@ -58,6 +58,9 @@ void pieces_move(const struct pin_owner *owner, uint64_t start, uint64_t end, ui
 
 bool pieces_within(uint64_t start, uint64_t end);
 
+/* As pins_next_run(). */
+bool pieces_next_run(uint64_t *start, uint64_t *end, uint64_t limit);
+
 /* shelter.c. Frees a shelter, unless something is in it. Takes NULL. */
 void shelter_release(struct shelter *shelter);
 

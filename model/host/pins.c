@@ -330,19 +330,27 @@ bool pins_overlap(uint64_t start, uint64_t end)
 	return overlaps;
 }
 
-bool pins_next_run(uint64_t *start, uint64_t *end, uint64_t limit)
+bool pieces_next_run(uint64_t *start, uint64_t *end, uint64_t limit)
 {
 	struct range *range;
 
 	if (*start >= limit)
 		return false;
-	pieces_lock();
 	range = tree_first(&table.pieces, *start, limit);
 	if (range)
 		*start = max_u64(*start, range->start);
 	for (*end = *start; range && range->start <= *end;
 	     range = *end < limit ? tree_first(&table.pieces, *end, limit) : NULL)
 		*end = min_u64(range->end, limit);
-	pieces_unlock();
 	return *end > *start;
+}
+
+bool pins_next_run(uint64_t *start, uint64_t *end, uint64_t limit)
+{
+	bool found;
+
+	pieces_lock();
+	found = pieces_next_run(start, end, limit);
+	pieces_unlock();
+	return found;
 }

@@ -120,17 +120,19 @@ void shelters_forget(void)
 	shelters.spent = NULL;
 }
 
-/* Pages that cannot be reached are left out. */
-static void exchange_pages(const struct shelter *shelter, uint64_t address, bool back)
+/* Copies the pinned pages in from @home, or @back. Those that cannot be reached are left out. */
+static void exchange_pages(const struct shelter *shelter, uint64_t home, bool back)
 {
-	const uint64_t size = size_of(shelter);
+	const uint64_t base = back ? shelter->start : home, limit = base + size_of(shelter);
 
-	for (uint64_t done = 0; done < size; done = align_down(done, page_size()) + page_size()) {
-		const ssize_t part =
-			peek(address + done, (void *)(uintptr_t)(shelter->start + done),
-			     size - done, back);
+	for (uint64_t at = base, end; pieces_next_run(&at, &end, limit);) {
+		while (at < end) {
+			const ssize_t part = peek(home + (at - base),
+						  (void *)(uintptr_t)(shelter->start + (at - base)),
+						  end - at, back);
 
-		done += part > 0 ? part : 0;
+			at += part > 0 ? (uint64_t)part : page_size();
+		}
 	}
 }
 
@@ -189,6 +191,16 @@ static enum pin_move choose(const struct evacuation *evacuation, int maps, struc
 	return area->shared ? evacuation->if_shared : evacuation->if_private;
 }
 
+/* Runs share a shelter, gaps and all, since a process may have only 65,530 mappings. */
+static uint64_t end_of_last_run(uint64_t start, uint64_t limit)
+{
+	uint64_t last = start + page_size(), end;
+
+	for (; pins_next_run(&start, &end, limit); start = end)
+		last = end;
+	return last;
+}
+
 void pins_evacuate(struct evacuation *evacuation, uint64_t start, uint64_t limit)
 {
 	struct area area = { 0 };
@@ -199,10 +211,12 @@ void pins_evacuate(struct evacuation *evacuation, uint64_t start, uint64_t limit
 		return;
 	maps = evacuation->if_private == evacuation->if_shared ? -1 : maps_open_briefly();
 	for (; pins_next_run(&start, &end, limit); start = end) {
-		const enum pin_move kind = choose(evacuation, maps, &area, start, &end);
+		uint64_t most = limit;
+		const enum pin_move kind = choose(evacuation, maps, &area, start, &most);
 
 		if (kind == PIN_COPY)
-			end = min_u64(end, start + COPY_MOST);
+			most = min_u64(most, start + COPY_MOST);
+		end = kind == PIN_STAY ? most : end_of_last_run(start, most);
 		if (kind != PIN_STAY)
 			move_out(evacuation, kind, start, end);
 	}

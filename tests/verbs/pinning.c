@@ -12,105 +12,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/verbs/scene.h"
-
-#define SIZE (4 * LARGEST_PAGE)
-#define RW (PROT_READ | PROT_WRITE)
-#define PRIVATE (MAP_PRIVATE | MAP_ANONYMOUS)
-#define OLD_SEED 7
-#define NEW_SEED 8
-#define FRESH 0x5a
+#include "tests/verbs/pinning.h"
 
 /* glibc's own allocator, even under a sanitizer. */
 void *__libc_malloc(size_t size);
 void *__libc_realloc(void *block, size_t size);
 void __libc_free(void *block);
-
-/* A scene, and a region of SIZE bytes that holds OLD_SEED's pattern and that the card has used. */
-struct stage {
-	struct scene s;
-	struct buffer region;
-	int file;
-};
-
-static void *map(void *place, size_t size, int flags, int file)
-{
-	void *memory = mmap(place, size, RW, flags | (place ? MAP_FIXED : 0), file, 0);
-
-	assert_true(memory != MAP_FAILED);
-	return memory;
-}
-
-static void card_reads(struct stage *t, uint64_t seed)
-{
-	memset(t->s.local.data, 0, SIZE);
-	must(run_work(&t->s.a, work_between(IBV_WR_RDMA_READ, &t->s.local, &t->region, 0, SIZE)));
-	pattern_check(t->s.local.data, SIZE, seed);
-}
-
-static void card_writes(struct stage *t, uint64_t seed)
-{
-	pattern_fill(t->s.local.data, SIZE, seed);
-	must(run_work(&t->s.a, work_between(IBV_WR_RDMA_WRITE, &t->s.local, &t->region, 0, SIZE)));
-}
-
-static void enrol(struct stage *t, void *memory)
-{
-	t->region = (struct buffer){ .data = memory, .length = SIZE };
-	t->region.mr = must_make(ibv_reg_mr(t->s.b.options.pd, memory, SIZE, ACCESS_ALL));
-	card_writes(t, OLD_SEED);
-	card_reads(t, OLD_SEED);
-}
-
-static struct stage stage_make(void **state)
-{
-	return (struct stage){ .s = scene_make(*state, NULL, SIZE), .file = -1 };
-}
-
-static struct stage stage_private(void **state)
-{
-	struct stage t = stage_make(state);
-
-	enrol(&t, pages_make(SIZE));
-	return t;
-}
-
-static struct stage stage_in_file(void **state, int flags)
-{
-	struct stage t = stage_make(state);
-
-	t.file = memfd_create("region", MFD_CLOEXEC);
-	must(ftruncate(t.file, SIZE));
-	enrol(&t, map(pages_make(SIZE), SIZE, flags, t.file));
-	return t;
-}
-
-static void stage_free(struct stage *t)
-{
-	must(ibv_dereg_mr(t->region.mr));
-	if (t->file >= 0)
-		close(t->file);
-	scene_free(&t->s);
-}
-
-/* The program has other memory, at @fresh. The card has the old pages, and never touches those. */
-static void expect_parted(struct stage *t, void *fresh, size_t size)
-{
-	memset(fresh, FRESH, size);
-	card_reads(t, OLD_SEED);
-	card_writes(t, NEW_SEED);
-	bytes_check(fresh, size, FRESH);
-	card_reads(t, NEW_SEED);
-}
-
-/* The program, at @view, and the card still have the same pages. */
-static void expect_together(struct stage *t, void *view)
-{
-	card_writes(t, NEW_SEED);
-	pattern_check(view, SIZE, NEW_SEED);
-	pattern_fill(view, SIZE, OLD_SEED);
-	card_reads(t, OLD_SEED);
-}
 
 /* A system call that passes libc by. Only with a constant @number can it be found. */
 static always_inline long inline_call(long number, void *address, size_t size, long third)
@@ -521,6 +428,75 @@ static void the_programs_own_faults_reach_its_handler(void **state)
 	pages_free(t.region.data, SIZE);
 }
 
+static size_t count_mappings(void)
+{
+	FILE *file = must_make(fopen("/proc/self/maps", "re"));
+	size_t count = 0;
+
+	for (int next; (next = getc(file)) != EOF;)
+		count += next == '\n';
+	fclose(file);
+	return count;
+}
+
+static void many_regions_in_one_buffer_take_few_mappings(void **state)
+{
+	const size_t count = scaled(512) + 16, stride = 2 * LARGEST_PAGE;
+	struct stage t = stage_make(state);
+	struct buffer *regions = must_make(calloc(count, sizeof(*regions)));
+	uint8_t *memory = pages_make(count * stride);
+	size_t before;
+
+	for (size_t i = 0; i < count; i++) {
+		regions[i].data = memory + i * stride;
+		pattern_fill(regions[i].data, PAGE, i);
+		regions[i].mr =
+			must_make(ibv_reg_mr(t.s.b.options.pd, regions[i].data, PAGE, ACCESS_ALL));
+	}
+	before = count_mappings();
+	pages_free(memory, count * stride);
+	assert_true(count_mappings() < before + count / 8 + 8);
+	for (size_t i = 0; i < count; i++) {
+		must(run_work(&t.s.a,
+			      work_between(IBV_WR_RDMA_READ, &t.s.local, &regions[i], 0, PAGE)));
+		pattern_check(t.s.local.data, PAGE, i);
+		must(ibv_dereg_mr(regions[i].mr));
+	}
+	free(regions);
+	scene_free(&t.s);
+}
+
+static void *replace_memory_in_flight(void *state)
+{
+	for (size_t round = 0; round < scaled(32); round++) {
+		struct stage t =
+			round % 2 ? stage_in_file(state, MAP_SHARED) : stage_private(state);
+
+		pattern_fill(t.s.local.data, SIZE, NEW_SEED);
+		post_work(&t.s.a, work_between(IBV_WR_RDMA_WRITE, &t.s.local, &t.region, 0, SIZE));
+		by_mmap(t.s.local.data, SIZE);
+		by_mmap(t.region.data, SIZE);
+		must(wait_completion(t.s.a.send_cq).status);
+		bytes_check(t.region.data, SIZE, 0);
+		buffer_free(&t.s.local);
+		t.s.local = buffer_make(t.s.a.options.pd, SIZE, ACCESS_ALL);
+		card_reads(&t, NEW_SEED);
+		stage_free(&t);
+		pages_free(t.region.data, SIZE);
+	}
+	return NULL;
+}
+
+static void threads_may_replace_both_ends_of_a_write_in_flight(void **state)
+{
+	pthread_t threads[3];
+
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		must(pthread_create(&threads[i], NULL, replace_memory_in_flight, state));
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		must(pthread_join(threads[i], NULL));
+}
+
 static size_t mapped_pages(void)
 {
 	FILE *file = must_make(fopen("/proc/self/statm", "re"));
@@ -566,6 +542,8 @@ int main(int argc, char **argv)
 		cmocka_unit_test(the_stack_of_an_ended_thread_stays_with_the_card),
 		cmocka_unit_test(what_goes_unseen_does_no_harm),
 		cmocka_unit_test(the_programs_own_faults_reach_its_handler),
+		cmocka_unit_test(many_regions_in_one_buffer_take_few_mappings),
+		cmocka_unit_test(threads_may_replace_both_ends_of_a_write_in_flight),
 		cmocka_unit_test(deregistering_frees_the_old_pages),
 	};
 
