@@ -16,29 +16,56 @@
 
 static _Thread_local char reason[384];
 
+/* What a user typed must not be able to start a line of its own, or steer a terminal. */
+static struct iovec printable(char *text, size_t most)
+{
+	size_t length = strlen(text);
+
+	if (length > most) {
+		length = most;
+		strcpy(text + length - strlen(ELLIPSIS), ELLIPSIS);
+	}
+	for (size_t i = 0; i < length; i++)
+		if ((unsigned char)text[i] < ' ' || text[i] == 0x7f)
+			text[i] = '?';
+	return (struct iovec){ text, length };
+}
+
+static void write_line(char *start, char *rest)
+{
+	const size_t room = LOG_LINE_MAX - strlen(PREFIX "\n");
+	struct iovec parts[] = {
+		{ PREFIX, strlen(PREFIX) }, printable(start, room), { 0 }, { "\n", 1 }
+	};
+
+	if (rest)
+		parts[2] = printable(rest, room - parts[1].iov_len);
+	file_write_parts(STDERR_FILENO, parts, ARRAY_SIZE(parts));
+}
+
 void log_line(const char *format, ...)
 {
-	char line[LOG_LINE_MAX] = PREFIX;
-	const size_t start = strlen(PREFIX);
+	char line[LOG_LINE_MAX];
 	int saved_errno = errno;
-	size_t length;
 	va_list args;
 
 	va_start(args, format);
-	length = start + (size_t)vsnprintf(line + start, sizeof(line) - start, format, args);
+	vsnprintf(line, sizeof(line), format, args);
 	va_end(args);
-	if (length >= sizeof(line)) {
-		length = sizeof(line) - 1;
-		strcpy(line + length - strlen(ELLIPSIS), ELLIPSIS);
-	}
+	write_line(line, NULL);
+	errno = saved_errno;
+}
 
-	/* What a user typed must not be able to start a line of its own, or steer a terminal. */
-	for (size_t i = start; i < length; i++)
-		if ((unsigned char)line[i] < ' ' || line[i] == 0x7f)
-			line[i] = '?';
-	line[length++] = '\n';
+void log_long_line(char *rest, const char *format, ...)
+{
+	char start[128];
+	int saved_errno = errno;
+	va_list args;
 
-	file_write(STDERR_FILENO, line, length);
+	va_start(args, format);
+	vsnprintf(start, sizeof(start), format, args);
+	va_end(args);
+	write_line(start, rest);
 	errno = saved_errno;
 }
 

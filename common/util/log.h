@@ -11,6 +11,9 @@
 /* Writes "bareverbs: ...". Unasked, only to say why a device failed or did not open. */
 void log_line(const char *format, ...) printf_like(1, 2);
 
+/* The same for a short start, followed by @rest, which it may change. It takes little stack. */
+void log_long_line(char *rest, const char *format, ...) printf_like(2, 3);
+
 /* Whether BAREVERBS_TRACE is on. */
 bool log_tracing(void);
 

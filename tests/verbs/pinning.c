@@ -18,6 +18,7 @@
 void *__libc_malloc(size_t size);
 void *__libc_realloc(void *block, size_t size);
 void __libc_free(void *block);
+int __libc_mallopt(int parameter, int value);
 
 /* A system call that passes libc by. Only with a constant @number can it be found. */
 static always_inline long inline_call(long number, void *address, size_t size, long third)
@@ -309,7 +310,8 @@ static void a_free_that_unmaps_nothing_changes_nothing(void **state)
 	struct stage t = stage_make(state);
 	uint8_t *block, *again;
 
-	assert_true(mallopt(M_MMAP_THRESHOLD, 16 * MIB) && mallopt(M_TRIM_THRESHOLD, 16 * MIB));
+	assert_true(__libc_mallopt(M_MMAP_THRESHOLD, 16 * MIB) &&
+		    __libc_mallopt(M_TRIM_THRESHOLD, 16 * MIB));
 	block = __libc_malloc(2 * SIZE + 4 * LARGEST_PAGE);
 	enrol(&t, block + 2 * LARGEST_PAGE);
 	__libc_free(block);
