@@ -275,7 +275,9 @@ void prm_trace_send(const char *who, const void *ring, uint32_t blocks, uint32_t
 	add_fields(&line, prm_layout_wqe_ctrl, ctrl, sizeof(*ctrl));
 	if (opcode == PRM_OPCODE_UMR)
 		add_umr(&line, &segments);
-	if (parts.address)
+	if (parts.address && address_size == sizeof(struct prm_wqe_xrc))
+		add_next(&line, &segments, "xrc", wqe_xrc);
+	else if (parts.address)
 		add_next(&line, &segments, "av", av);
 	if (parts.remote)
 		add_next(&line, &segments, "remote", wqe_raddr);

@@ -233,14 +233,13 @@ int dm_expose(struct dm *dm, void **memory)
 int dm_create_key(struct dm *dm, const struct mkey_span *span, uint32_t *key)
 {
 	const unsigned int allowed = IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE | IBV_ACCESS_ZERO_BASED;
-	const uint64_t size = align_up(dm->length, UNIT);
 	struct hca *hca = dm->object.context->hca;
 	struct prm_mkc mkc = { 0 };
 
 	if (span->access & ~allowed || !(span->access & IBV_ACCESS_ZERO_BASED))
 		return refuse(EINVAL, "a region of device memory needs IBV_ACCESS_ZERO_BASED, and "
 				      "beside it takes only local write and remote access");
-	if (span->start > size || span->length > size - span->start)
+	if (span->start > dm->length || span->length > dm->length - span->start)
 		return refuse(EINVAL,
 			      "%" PRIu64 " bytes at offset %" PRIu64
 			      " do not lie in %zu of device memory",

@@ -15,3 +15,6 @@ foreach name : ['xrc', 'dc', 'device_memory']
     test('dc-faults', program, args: '--faults', suite: 'unit', timeout: 300)
   endif
 endforeach
+
+# It links the system's libraries only, so that it runs on Linux's driver too.
+executable('exchange_transports', 'exchange.c', dependencies: [inbox, standalone, mlx5])

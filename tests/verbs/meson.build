@@ -27,7 +27,7 @@ test('failure-on-vfio', cli,
   timeout: 300,
 )
 
-random = executable('random', 'random.c', dependencies: scene)
+random = executable('random', 'random.c', '../transports/inbox.c', dependencies: scene)
 test('random', random, args: 'on_a_sound_link', suite: 'verbs', timeout: 300)
 test('random-faults', random, args: 'with_faults_*', suite: 'unit', timeout: 300)
 

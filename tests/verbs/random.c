@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A seeded mix of every operation over many queue pairs, checked against a simple reference:
+ * A seeded mix of every operation over every transport, checked against a simple reference:
  * each reliable request acts once and in order, and what arrives unreliably arrives whole.
  * BAREVERBS_TEST_SEED chooses another mix.
  */
@@ -8,10 +8,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "tests/transports/inbox.h"
 #include "tests/verbs/scene.h"
 #include "util/rng.h"
 
-#define LANES 48
+#define LANES 64
 #define DEPTH 16
 #define RECEIVES 4 /* for each lane: few enough that senders often find none */
 #define LONGEST 6000
@@ -19,6 +20,12 @@
 #define TARGET (4 * SLOT)
 #define MOST_INLINE 100
 #define MTU 512
+
+/* The first RC has an SRQ. The last two are XRC and DC. */
+static const enum ibv_qp_type types[] = {
+	IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_RC,	  IBV_QPT_RC,
+	IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_SEND, IBV_QPT_DRIVER
+};
 
 struct request {
 	enum ibv_wc_opcode opcode;
@@ -30,6 +37,9 @@ struct request {
 /* One direction of a connection. Lanes 2n and 2n + 1 are each other's peers. */
 struct lane {
 	struct end end;
+	struct end xrc_receiver; /* for the peer's requests */
+	struct inbox shared; /* an XRC SRQ or a DC target, which all lanes of its type send to */
+	uint32_t aimed_at; /* the number of one of those */
 	struct buffer slots, target, inbox; /* the target and the inbox are at the peer */
 	uint8_t reference[TARGET];
 	struct ibv_mw *window;
@@ -44,6 +54,7 @@ struct mix {
 	struct rng rng;
 	struct ibv_cq *send_cq, *recv_cq;
 	struct ibv_srq *srq;
+	struct ibv_xrcd *xrcd;
 	struct lane lanes[LANES];
 };
 
@@ -59,7 +70,7 @@ static struct lane *peer_of(struct mix *mix, const struct lane *lane)
 
 static bool is_reliable(const struct lane *lane)
 {
-	return lane->end.options.type == IBV_QPT_RC;
+	return lane->end.options.type != IBV_QPT_UC && lane->end.options.type != IBV_QPT_UD;
 }
 
 /* Both ends can tell a message's contents and length from its lane and its number. */
@@ -197,6 +208,16 @@ static void (*const plans[])(struct draft *d) = {
 	plan_read, plan_read, plan_atomic, plan_window,
 };
 
+/* It stays with one for a while, so that many requests are in flight. */
+static uint32_t choose_inbox(struct mix *mix, struct lane *lane)
+{
+	const struct lane *other = &mix->lanes[below(mix, LANES)];
+
+	if (other->end.options.type == lane->end.options.type)
+		lane->aimed_at = other->shared.number;
+	return lane->aimed_at;
+}
+
 static void post_draft(struct draft *d)
 {
 	struct lane *lane = d->lane;
@@ -218,7 +239,12 @@ static void post_draft(struct draft *d)
 	}
 	if (!d->request->signalled)
 		wr.send_flags &= ~IBV_SEND_SIGNALED;
-	must(ibv_post_send(lane->end.qp, &wr, &bad));
+	if (lane->shared.srq)
+		wr.qp_type.xrc.remote_srqn = choose_inbox(d->mix, lane);
+	if (lane->shared.dct || (lane->shared.srq && below(d->mix, 2)))
+		must(post_built(&lane->end, lane->aimed_at, DC_KEY, &wr));
+	else
+		must(ibv_post_send(lane->end.qp, &wr, &bad));
 }
 
 static void post_random(struct mix *mix, struct lane *lane, bool last)
@@ -239,12 +265,13 @@ static void post_random(struct mix *mix, struct lane *lane, bool last)
 	lane->posted++;
 }
 
-static struct lane *lane_of(struct mix *mix, const struct ibv_wc *wc)
+static struct lane *lane_of(struct mix *mix, const struct ibv_wc *wc, uint32_t qpn)
 {
 	if (wc->status != IBV_WC_SUCCESS)
 		support_fail("a request failed: %s", ibv_wc_status_str(wc->status));
 	for (struct lane *lane = mix->lanes; lane < mix->lanes + LANES; lane++)
-		if (lane->end.qp->qp_num == wc->qp_num)
+		if (lane->end.qp->qp_num == qpn ||
+		    (lane->xrc_receiver.qp && lane->xrc_receiver.qp->qp_num == qpn))
 			return lane;
 	support_fail("a completion names an unknown queue pair");
 }
@@ -252,7 +279,7 @@ static struct lane *lane_of(struct mix *mix, const struct ibv_wc *wc)
 /* A completion is for the oldest signalled request, and retires all before it. */
 static void check_completion(struct mix *mix, const struct ibv_wc *wc)
 {
-	struct lane *lane = lane_of(mix, wc);
+	struct lane *lane = lane_of(mix, wc, wc->qp_num);
 	const struct request *request;
 
 	do {
@@ -275,7 +302,9 @@ static struct ibv_sge inbox_slot(const struct mix *mix, uint64_t id)
 
 static void check_arrival(struct mix *mix, const struct ibv_wc *wc)
 {
-	struct lane *receiver = lane_of(mix, wc), *lane = peer_of(mix, receiver);
+	struct lane *receiver = &mix->lanes[wc->wr_id / RECEIVES];
+	struct lane *lane = receiver->shared.dct ? lane_of(mix, wc, wc->src_qp)
+						 : peer_of(mix, lane_of(mix, wc, wc->qp_num));
 	uint32_t number = wc->wc_flags & IBV_WC_WITH_IMM ? be32toh(wc->imm_data) : lane->received;
 	size_t header = lane->end.options.type == IBV_QPT_UD ? GRH_SIZE : 0;
 	uint64_t seed = message_seed(mix, lane, number);
@@ -316,20 +345,29 @@ static void make_progress(struct mix *mix, struct wait *wait)
 
 static void make_lane(struct mix *mix, struct rig *rig, size_t index, uint32_t psn, uint8_t timeout)
 {
-	static const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_RC,
-						  IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD };
 	size_t kind = index / 2 % ARRAY_SIZE(types);
 	struct lane *lane = &mix->lanes[index];
+	const bool xrc = types[kind] == IBV_QPT_XRC_SEND;
+	struct qp_options options = { .type = types[kind],
+				      .send_cq = mix->send_cq,
+				      .recv_cq = mix->recv_cq,
+				      .srq = kind ? NULL : mix->srq,
+				      .depth = DEPTH,
+				      .inline_size = MOST_INLINE,
+				      .psn = psn,
+				      .mtu = IBV_MTU_512,
+				      .timeout = timeout };
 
-	lane->end = end_make(rig, &(struct qp_options){ .type = types[kind],
-							.send_cq = mix->send_cq,
-							.recv_cq = mix->recv_cq,
-							.srq = kind ? NULL : mix->srq,
-							.depth = DEPTH,
-							.inline_size = MOST_INLINE,
-							.psn = psn,
-							.mtu = IBV_MTU_512,
-							.timeout = timeout });
+	if (xrc || types[kind] == IBV_QPT_DRIVER) {
+		lane->shared = inbox_make(rig, xrc ? mix->xrcd : NULL, &options);
+		lane->aimed_at = lane->shared.number;
+		options.srq = lane->shared.srq;
+		lane->end = xrc ? xrc_sender_make(rig, &options) : dci_make(rig, &options);
+	} else {
+		lane->end = end_make(rig, &options);
+	}
+	if (xrc)
+		lane->xrc_receiver = xrc_receiver_make(rig, mix->xrcd, &options);
 	lane->slots = buffer_make(rig->pd, DEPTH * SLOT, ACCESS_ALL);
 	lane->target = buffer_make(rig->pd, TARGET, ACCESS_ALL);
 	lane->inbox = buffer_make(rig->pd, RECEIVES * SLOT, IBV_ACCESS_LOCAL_WRITE);
@@ -346,14 +384,21 @@ static struct mix *mix_make(struct rig *rig, uint64_t seed, uint8_t timeout)
 	mix->send_cq = must_make(ibv_create_cq(rig->context, LANES * DEPTH, NULL, NULL, 0));
 	mix->recv_cq = must_make(ibv_create_cq(rig->context, LANES * RECEIVES, NULL, NULL, 0));
 	mix->srq = must_make(ibv_create_srq(rig->pd, &shared));
+	mix->xrcd = xrcd_make(rig);
 	for (size_t i = 0; i < LANES; i += 2) {
 		uint32_t psn = 0xffffff - (uint32_t)below(mix, 1000);
 
 		make_lane(mix, rig, i, psn, timeout);
 		make_lane(mix, rig, i + 1, psn, timeout);
 	}
-	for (struct lane *lane = mix->lanes; lane < mix->lanes + LANES; lane++)
-		end_connect(&lane->end, end_address(&peer_of(mix, lane)->end));
+	for (struct lane *lane = mix->lanes; lane < mix->lanes + LANES; lane++) {
+		struct lane *peer = peer_of(mix, lane);
+
+		end_connect(&lane->end,
+			    end_address(peer->xrc_receiver.qp ? &peer->xrc_receiver : &peer->end));
+		if (lane->xrc_receiver.qp)
+			end_connect(&lane->xrc_receiver, end_address(&peer->end));
+	}
 	for (uint64_t id = 0; id < LANES * RECEIVES; id++)
 		post_receive(&mix->lanes[id / RECEIVES].end, id, inbox_slot(mix, id));
 	return mix;
@@ -363,6 +408,10 @@ static void mix_free(struct mix *mix)
 {
 	for (struct lane *lane = mix->lanes; lane < mix->lanes + LANES; lane++) {
 		end_free(&lane->end);
+		if (lane->xrc_receiver.qp)
+			end_free(&lane->xrc_receiver);
+		if (lane->shared.srq)
+			inbox_free(&lane->shared);
 		must(ibv_dealloc_mw(lane->window));
 	}
 	for (struct lane *lane = mix->lanes; lane < mix->lanes + LANES; lane++) {
@@ -370,6 +419,7 @@ static void mix_free(struct mix *mix)
 		buffer_free(&lane->target);
 		buffer_free(&lane->inbox);
 	}
+	must(ibv_close_xrcd(mix->xrcd));
 	must(ibv_destroy_srq(mix->srq));
 	must(ibv_destroy_cq(mix->send_cq));
 	must(ibv_destroy_cq(mix->recv_cq));
