@@ -3,7 +3,6 @@
 #include "cm/connection.h"
 
 #include "util/heap.h"
-#include "verbs/query.h"
 
 /* What a request promises its peer, as Linux's does: an answer in 4.3 s, and 15 repeats. */
 #define RESPONSE_TIMEOUT 20
@@ -19,8 +18,9 @@
 #define PERMISSIVE_LID 0xffff
 #define FAILOVER_UNSUPPORTED 1
 
-/* Enough to come down from the largest MTU to the smallest. */
+/* Enough to come down from the largest MTU to the smallest. The pauses add up to a second. */
 #define FRESH_STARTS 5
+#define FIRST_PAUSE (32 * NS_PER_MS)
 
 static bool is_datagram(const struct cm_connection *connection)
 {
@@ -44,7 +44,7 @@ static struct mad *compose(struct cm_connection *connection, enum mad_attribute 
 static void request(struct cm_connection *connection, enum cm_state state)
 {
 	connection->state = state;
-	connection->acknowledged = false;
+	connection->acknowledged = connection->pausing = false;
 	cm_exchange_request(&connection->exchange, PATIENCE);
 }
 
@@ -145,11 +145,15 @@ static void abandon(struct cm_connection *connection, enum cm_reason reason)
 	}
 }
 
+static void request_again(struct cm_connection *connection);
+
 static void expire(struct cm_exchange *exchange)
 {
 	struct cm_connection *connection = container_of(exchange, struct cm_connection, exchange);
 
-	if (connection->state == CM_DREQ_SENT) {
+	if (connection->state == CM_REQ_SENT && connection->pausing) {
+		request_again(connection);
+	} else if (connection->state == CM_DREQ_SENT) {
 		cm_connection_report_end(connection, -ETIMEDOUT);
 		cm_connection_time_wait(connection);
 	} else if (connection->state != CM_TIME_WAIT) {
@@ -309,18 +313,38 @@ int cm_connect(struct cm_id *id, const struct rdma_ucm_conn_param *param)
 	return 0;
 }
 
-bool cm_connection_start_afresh(struct cm_connection *connection)
+/* By now another card may have the port. */
+static void request_again(struct cm_connection *connection)
+{
+	struct cm_id *id = connection->id;
+	const uint8_t mtu = id->path.mtu;
+
+	cm_peer_unwatch(connection);
+	if (!cm_route_refresh(id))
+		connection->route = id->path.route;
+	id->path.mtu = mtu;
+	if (id->path.owner)
+		cm_peer_watch(connection, id->path.owner);
+	if (!is_datagram(connection))
+		put_path(id, &connection->exchange.mad);
+	request(connection, CM_REQ_SENT);
+}
+
+bool cm_connection_start_afresh(struct cm_connection *connection, bool pause)
 {
 	struct mad *mad = &connection->exchange.mad;
 
 	if (connection->fresh_starts == FRESH_STARTS)
 		return false;
-	connection->fresh_starts++;
 	choose_local_id(connection);
 	mad->header.transaction = connection->transaction;
 	mad_set(mad, CM_SENDER_ID, connection->local_id);
-	mad_set(mad, REQ_MTU, connection->id->path.mtu);
-	request(connection, CM_REQ_SENT);
+	connection->pausing = pause;
+	if (pause)
+		cm_exchange_wait(&connection->exchange, FIRST_PAUSE << connection->fresh_starts);
+	else
+		request_again(connection);
+	connection->fresh_starts++;
 	return true;
 }
 
@@ -494,75 +518,4 @@ void cm_connections_discard(struct cm_port *port)
 		cm_connection_free(
 			index_first(&port->by_local_id, struct cm_connection, by_local_id));
 	cm_peers_probe(port, port->next_probe);
-}
-
-static void describe_rtr(const struct cm_connection *connection, struct ib_uverbs_qp_attr *attr)
-{
-	const struct cm_path *path = &connection->id->path;
-
-	attr->qp_attr_mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-	cm_address_export(&path->route.address, &attr->ah_attr);
-	attr->path_mtu = path->mtu;
-	attr->dest_qp_num = connection->remote_qpn;
-	attr->rq_psn = connection->receive_psn;
-	if (connection->qp_type == IBV_QPT_RC || connection->qp_type == IBV_QPT_XRC_RECV) {
-		attr->qp_attr_mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-		attr->max_dest_rd_atomic =
-			min_u64(connection->responder_resources,
-				device_responder_depth(connection->port->context->hca));
-	}
-}
-
-static void describe_rts(const struct cm_connection *connection, struct ib_uverbs_qp_attr *attr)
-{
-	const struct cm_id *id = connection->id;
-
-	attr->qp_attr_mask |= IBV_QP_SQ_PSN;
-	attr->sq_psn = connection->send_psn;
-	if (connection->qp_type == IBV_QPT_UC)
-		return;
-	attr->qp_attr_mask |= IBV_QP_TIMEOUT;
-	attr->timeout = id->has_ack_timeout ? id->ack_timeout : connection->ack_timeout;
-	if (connection->qp_type == IBV_QPT_XRC_RECV)
-		return;
-	attr->qp_attr_mask |= IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-	attr->retry_cnt = connection->retry_count;
-	attr->rnr_retry = connection->rnr_retry_count;
-	attr->max_rd_atomic = min_u64(connection->initiator_depth,
-				      device_requester_depth(id->port->context->hca));
-}
-
-/* The attributes and masks are those of Linux's rdma_init_qp_attr(). */
-int cm_qp_attr(const struct cm_id *id, struct ib_uverbs_qp_attr *attr)
-{
-	const struct cm_connection *connection = id->connection;
-
-	attr->qp_attr_mask = IBV_QP_STATE;
-	if (!connection || is_datagram(connection) || attr->qp_state == IBV_QPS_INIT) {
-		attr->qp_attr_mask |=
-			IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-			(id->qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-		attr->port_num = PORT_NUMBER;
-		attr->qkey = id->qp_type == IBV_QPT_UD ? id->qkey : 0;
-	}
-	if (!connection || is_datagram(connection))
-		return 0;
-	if (connection->state > CM_ESTABLISHED ||
-	    (connection->state == CM_REQ_SENT && attr->qp_state != IBV_QPS_INIT))
-		return refuse(EINVAL, "the connection has ended, or its peer has not yet replied");
-
-	if (attr->qp_state == IBV_QPS_INIT) {
-		attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-		if (connection->responder_resources)
-			attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ;
-		if (connection->responder_resources && device_has_atomics(id->port->context->hca))
-			attr->qp_access_flags |= IBV_ACCESS_REMOTE_ATOMIC;
-	} else if (attr->qp_state == IBV_QPS_RTR) {
-		describe_rtr(connection, attr);
-	} else if (attr->qp_state == IBV_QPS_RTS) {
-		describe_rts(connection, attr);
-	} else {
-		return refuse(EINVAL, "only INIT, RTR and RTS have attributes to give");
-	}
-	return 0;
 }

@@ -41,6 +41,7 @@ struct cm_connection {
 	uint64_t service;
 	bool acknowledged; /* an MRA has come for the message that awaits its answer */
 	bool disconnected; /* and the program was told */
+	bool pausing; /* before it makes its request afresh */
 	unsigned int fresh_starts;
 
 	/* Datagram requests name no GUID, so there it stands for the sender's address. */
@@ -81,7 +82,7 @@ void cm_connection_time_wait(struct cm_connection *connection);
 void cm_connection_report_end(struct cm_connection *connection, int status);
 
 /* Sends the request again as a new one. False if that has been tried often enough. */
-bool cm_connection_start_afresh(struct cm_connection *connection);
+bool cm_connection_start_afresh(struct cm_connection *connection, bool pause);
 
 /* Starts a message to the connection's peer. */
 void cm_message_start(const struct cm_connection *connection, struct mad *mad,

@@ -1,4 +1,4 @@
 driver_sources += files(
   'address.c', 'bind.c', 'commands.c', 'connection.c', 'exchange.c', 'gsi.c', 'id.c', 'mad.c',
-  'multicast.c', 'peer.c', 'port.c', 'query.c', 'receive.c', 'route.c',
+  'multicast.c', 'peer.c', 'port.c', 'qp_attr.c', 'query.c', 'receive.c', 'route.c',
 )

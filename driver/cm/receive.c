@@ -424,16 +424,27 @@ static void on_mra(const struct arrival *arrival)
 			   cm_duration(min_u64(field(MRA_TIMEOUT), LONGEST_SERVICE_TIMEOUT)));
 }
 
-/* Two rejections are the fault of neither program, and a second request may well succeed. */
+/*
+ * Programs that are connected may agree on a second connection, and then call without waiting for
+ * the listener. perftest does, and crashes if it is early, which on a busy machine it often is.
+ */
+static bool await_listener(struct cm_connection *connection)
+{
+	return connection->port->by_remote_qpn.root && cm_connection_start_afresh(connection, true);
+}
+
+/* Some rejections are the fault of neither program, and a second request may well succeed. */
 static bool try_again(struct cm_connection *connection, unsigned int reason)
 {
 	if (connection->state != CM_REQ_SENT)
 		return false;
+	if (reason == REJ_NO_LISTENER)
+		return await_listener(connection);
 	if (reason == REJ_MTU && connection->id->path.mtu > IBV_MTU_256)
 		connection->id->path.mtu--;
 	else if (reason != REJ_STALE)
 		return false;
-	return cm_connection_start_afresh(connection);
+	return cm_connection_start_afresh(connection, false);
 }
 
 static void on_rej(const struct arrival *arrival)
@@ -518,7 +529,8 @@ static void on_sidr_rep(const struct arrival *arrival)
 	struct rdma_ucm_ud_param *param;
 	struct cm_event *event;
 
-	if (!connection || connection->qp_type != IBV_QPT_UD || connection->state != CM_REQ_SENT)
+	if (!connection || connection->qp_type != IBV_QPT_UD || connection->state != CM_REQ_SENT ||
+	    (status == SIDR_NO_LISTENER && await_listener(connection)))
 		return;
 	cm_connection_time_wait(connection);
 	event = cm_id_report(connection->id, status ? CM_EVENT_UNREACHABLE : CM_EVENT_ESTABLISHED,

@@ -263,6 +263,29 @@ static void a_request_is_made_afresh_if_it_was_stale_or_its_mtu_too_large(void *
 	expect_event(CM_EVENT_REJECTED, REJ_STALE);
 }
 
+static void a_connected_program_gives_a_late_listener_a_second(void **state)
+{
+	struct cm_id *id = connecting();
+	struct mad rejection = message_to(id, CM_REJ);
+
+	mad_set(&rejection, REJ_REASON, REJ_NO_LISTENER);
+	wire_deliver(&rejection);
+	expect_event(CM_EVENT_REJECTED, REJ_NO_LISTENER);
+
+	established();
+	id = connecting();
+	for (unsigned int pause_ms = 32;; pause_ms *= 2) {
+		mad_set(&rejection, CM_RECEIVER_ID, id->connection->local_id);
+		wire_deliver(&rejection);
+		if (pause_ms > 512)
+			break;
+		expect_nothing();
+		wire_pass(pause_ms * NS_PER_MS);
+		expect_sent(CM_REQ);
+	}
+	expect_event(CM_EVENT_REJECTED, REJ_NO_LISTENER);
+}
+
 static void requests_that_cannot_be_served_are_rejected_with_the_reason(void **state)
 {
 	static const struct {
@@ -413,6 +436,7 @@ int main(void)
 		CASE(only_the_peer_can_end_a_connection),
 		CASE(a_qp_that_is_offered_again_ends_its_stale_connection),
 		CASE(a_request_is_made_afresh_if_it_was_stale_or_its_mtu_too_large),
+		CASE(a_connected_program_gives_a_late_listener_a_second),
 		CASE(requests_that_cannot_be_served_are_rejected_with_the_reason),
 		CASE(a_flood_holds_no_more_than_the_backlog),
 		CASE(a_flood_of_withdrawn_requests_is_bounded_and_unseen),
