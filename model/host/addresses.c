@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Who has which address on the fabric: LIDs for the administrator, and IP addresses for RoCE. */
+/* Who has which address: LIDs for the subnet administrator, IP addresses and groups for RoCE. */
 #include "model/host/internal.h"
+#include "model/wire/udp.h"
 #include "util/inet.h"
 
 /* The fabric gives it to no card. */
@@ -16,8 +17,15 @@ static bool on_has_port(void *opaque, uint16_t lid)
 	return fabric_has_port(((struct host *)opaque)->wire, lid);
 }
 
+static int on_subscribe(void *opaque, const uint8_t gid[16], bool on)
+{
+	return udp_subscribe(((struct host *)opaque)->wire, gid, on);
+}
+
 void host_connect_addresses(struct host *host)
 {
+	if (host->wire->address_count)
+		host->model_ops.subscribe = on_subscribe;
 	if (!host->on_fabric)
 		return;
 	host->model_ops.address_set = on_address_set;

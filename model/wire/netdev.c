@@ -7,10 +7,12 @@
 #include <netinet/udp.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 
 #include "model/wire/frame.h"
 #include "model/wire/sys.h"
+#include "util/heap.h"
 #include "util/inet.h"
 #include "util/log.h"
 
@@ -85,14 +87,34 @@ static void tune(struct netdev *netdev, int fd)
 	netdev->segments = set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
 }
 
-static int take_address(struct netdev *netdev, const uint8_t gid[16])
+/* Gives a socket the interface for its multicast packets; or makes it one of a group's members. */
+static bool set_multicast(int fd, unsigned int index, const union netdev_address *address,
+			  bool is_group)
 {
-	struct netdev_socket *taken = &netdev->sockets[netdev->socket_count];
-	union netdev_address address;
+	const struct ip_mreqn v4 = { .imr_multiaddr = address->v4.sin_addr,
+				     .imr_ifindex = (int)index };
+	const struct ipv6_mreq v6 = { address->v6.sin6_addr, index };
+
+	if (is_group && !set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1))
+		return false;
+	if (address->any.sa_family == AF_INET)
+		return set_option(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0) &&
+		       !setsockopt(fd, IPPROTO_IP, is_group ? IP_ADD_MEMBERSHIP : IP_MULTICAST_IF,
+				   &v4, sizeof(v4));
+	return is_group ? !setsockopt(fd, IPPROTO_IPV6, IPV6_JOIN_GROUP, &v6, sizeof(v6))
+			: set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF, (int)index);
+}
+
+static int open_socket(struct netdev *netdev, const uint8_t gid[16], struct netdev_socket *opened)
+{
+	union netdev_address address = { .v6 = { 0 } };
 	const socklen_t length = netdev_address(netdev, gid, &address);
 	const int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	bool good = fd >= 0;
 
+	/* Unicast must work even where multicast cannot be set up, as under qemu-user. */
+	if (good && !set_multicast(fd, netdev->index, &address, inet_is_multicast(gid)))
+		good = !inet_is_multicast(gid);
 	for (size_t i = 0; good && i < ARRAY_SIZE(options); i++)
 		if (options[i].family == address.any.sa_family)
 			good = set_option(fd, options[i].level, options[i].name, options[i].value);
@@ -103,11 +125,70 @@ static int take_address(struct netdev *netdev, const uint8_t gid[16])
 		return error;
 	}
 	tune(netdev, fd);
-	taken->fd = fd_keep(fd);
-	taken->ipv4 = inet_is_ipv4(gid);
-	memcpy(taken->gid, gid, sizeof(taken->gid));
-	netdev->socket_count++;
+	opened->fd = fd_keep(fd);
+	opened->ipv4 = inet_is_ipv4(gid);
+	memcpy(opened->gid, gid, sizeof(opened->gid));
 	return 0;
+}
+
+static int take_address(struct netdev *netdev, const uint8_t gid[16])
+{
+	const int error = open_socket(netdev, gid, &netdev->sockets[netdev->socket_count]);
+
+	netdev->socket_count += !error;
+	return error;
+}
+
+struct group {
+	struct netdev_socket socket;
+	struct list link;
+};
+
+static struct group *find_group(struct netdev *netdev, const uint8_t gid[16])
+{
+	list_for_each(group, &netdev->groups, struct group, link)
+		if (!memcmp(group->socket.gid, gid, sizeof(group->socket.gid)))
+			return group;
+	return NULL;
+}
+
+int netdev_join(struct netdev *netdev, const uint8_t gid[16])
+{
+	struct group *group;
+	int error;
+
+	if (find_group(netdev, gid))
+		return 0;
+	if (netdev->group_poll < 0)
+		netdev->group_poll = fd_keep(epoll_create1(EPOLL_CLOEXEC));
+	if (netdev->group_poll < 0)
+		return -errno;
+	group = heap_alloc(sizeof(*group));
+	error = group ? open_socket(netdev, gid, &group->socket) : -ENOMEM;
+	if (!error && epoll_ctl(netdev->group_poll, EPOLL_CTL_ADD, group->socket.fd,
+				&(struct epoll_event){ EPOLLIN, { .ptr = &group->socket } })) {
+		error = -errno;
+		sys_close(group->socket.fd);
+	}
+	if (error)
+		heap_free(group);
+	else
+		list_append(&netdev->groups, &group->link);
+	return error;
+}
+
+void netdev_leave(struct netdev *netdev, const uint8_t gid[16])
+{
+	struct group *group = find_group(netdev, gid);
+
+	if (!group)
+		return;
+
+	/* Closing would not do that while a child, which has yet to exec, shares the socket. */
+	epoll_ctl(netdev->group_poll, EPOLL_CTL_DEL, group->socket.fd, NULL);
+	list_remove(&group->link);
+	sys_close(group->socket.fd);
+	heap_free(group);
 }
 
 static enum address_kind kind_of(const uint8_t gid[16])
@@ -231,7 +312,8 @@ int netdev_open(const char *name, struct netdev *netdev)
 	struct place place;
 	int error = find_place(name, &place);
 
-	*netdev = (struct netdev){ .index = place.index };
+	*netdev = (struct netdev){ .index = place.index, .group_poll = -1 };
+	list_init(&netdev->groups);
 	if (error)
 		return error;
 	error = place.by_address ? take_address(netdev, place.address.gid)
@@ -243,8 +325,14 @@ int netdev_open(const char *name, struct netdev *netdev)
 	return error;
 }
 
+/* The model has left all its groups by now, unless this is the child of a fork. */
 void netdev_close(struct netdev *netdev)
 {
+	if (netdev->socket_count) {
+		list_for_each(group, &netdev->groups, struct group, link)
+			sys_close(group->socket.fd);
+		sys_close(netdev->group_poll);
+	}
 	while (netdev->socket_count)
 		sys_close(netdev->sockets[--netdev->socket_count].fd);
 }

@@ -5,7 +5,7 @@
 
 #include <netinet/in.h>
 
-#include "util/base.h"
+#include "util/list.h"
 
 struct netdev_socket {
 	int fd;
@@ -16,6 +16,8 @@ struct netdev_socket {
 struct netdev {
 	struct netdev_socket sockets[2]; /* one for each family at most, IPv4 first */
 	unsigned int socket_count;
+	struct list groups; /* a socket for each multicast group that the card is in */
+	int group_poll; /* an epoll set of those, whose data point to them; -1 before the first */
 	unsigned int index;
 	unsigned int mtu; /* the most payload that fits a frame */
 	size_t buffer_size; /* of each socket, for packets that have arrived */
@@ -34,6 +36,10 @@ union netdev_address {
  */
 int netdev_open(const char *name, struct netdev *netdev);
 void netdev_close(struct netdev *netdev);
+
+/* Joining a group that the card is in, or leaving one that it is not in, changes nothing. */
+int netdev_join(struct netdev *netdev, const uint8_t gid[16]);
+void netdev_leave(struct netdev *netdev, const uint8_t gid[16]);
 
 /* Refuses a name that netdev_open() would not know. It takes no address. */
 int netdev_check(const char *name);

@@ -9,13 +9,14 @@
 #include <netinet/udp.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "model/wire/frame.h"
 #include "model/wire/netdev.h"
 #include "model/wire/sys.h"
-#include "model/wire/wire.h"
+#include "model/wire/udp.h"
 #include "util/clock.h"
 #include "util/heap.h"
 #include "util/inet.h"
@@ -29,6 +30,7 @@
  */
 #define SEGMENTS_MOST 63
 #define RECEIVE_BATCH 16
+#define GROUP_BATCH 8 /* the multicast groups that one call receives from */
 #define MESSAGE_MAX 65487 /* what is left of 64 KiB beside the IPv6 and UDP headers */
 #define DATAGRAM_MAX (MODEL_PACKET_MAX + FRAME_ICRC_SIZE)
 #define WINDOW_MOST 256
@@ -61,6 +63,7 @@ struct udp {
 	uint8_t mac[6];
 	int bell;
 	bool listening, complained;
+	int groups_awaited; /* netdev.group_poll, for the thread that sleeps */
 
 	/* Those from @sent to @queued wait. Their bytes follow each other in @send_buffer. */
 	struct outgoing queue[SEND_BATCH];
@@ -301,6 +304,12 @@ static unsigned int take_message(struct udp *udp, const struct netdev_socket *so
 	netdev_gid(&from->any, route.sgid);
 	memcpy(route.dgid, socket->gid, sizeof(route.dgid));
 	memcpy(route.dmac, udp->mac, sizeof(route.dmac));
+	if (unlikely(inet_is_multicast(route.dgid))) {
+		/* The kernel loops our own packets back, which the card has already done. */
+		if (socket_for(udp, &route))
+			return 1;
+		inet_multicast_mac(route.dgid, route.dmac);
+	}
 	do {
 		const size_t size = min_u64(left, segment);
 
@@ -328,27 +337,41 @@ static void expect_arrival(struct udp *udp, unsigned int index)
 	};
 }
 
+static unsigned int take_batch(struct udp *udp, const struct netdev_socket *socket, wire_sink *sink,
+			       void *opaque)
+{
+	const long arrived =
+		syscall(SYS_recvmmsg, socket->fd, udp->arrivals, RECEIVE_BATCH, 0, NULL);
+	unsigned int count = 0;
+
+	for (long i = 0; i < arrived; i++) {
+		count += take_message(udp, socket, &udp->arrivals[i], sink, opaque);
+		expect_arrival(udp, i);
+	}
+	return count;
+}
+
 static unsigned int udp_receive(struct wire *wire, wire_sink *sink, void *opaque)
 {
 	struct udp *udp = udp_of(wire);
+	struct epoll_event ready[GROUP_BATCH] = { 0 };
 	unsigned int count = 0;
+	long groups = 0;
 
-	for (unsigned int i = 0; i < udp->netdev.socket_count; i++) {
-		const struct netdev_socket *socket = &udp->netdev.sockets[i];
-		const long arrived =
-			syscall(SYS_recvmmsg, socket->fd, udp->arrivals, RECEIVE_BATCH, 0, NULL);
-
-		for (long j = 0; j < arrived; j++) {
-			count += take_message(udp, socket, &udp->arrivals[j], sink, opaque);
-			expect_arrival(udp, j);
-		}
-	}
+	for (unsigned int i = 0; i < udp->netdev.socket_count; i++)
+		count += take_batch(udp, &udp->netdev.sockets[i], sink, opaque);
+	if (!list_empty(&udp->netdev.groups))
+		groups = syscall(SYS_epoll_pwait, udp->netdev.group_poll, ready, GROUP_BATCH, 0,
+				 NULL, 0);
+	for (long i = 0; i < groups; i++)
+		count += take_batch(udp, ready[i].data.ptr, sink, opaque);
 	return count;
 }
 
 static void udp_listen(struct wire *wire, bool for_input)
 {
 	udp_of(wire)->listening = for_input;
+	udp_of(wire)->groups_awaited = for_input ? udp_of(wire)->netdev.group_poll : -1;
 }
 
 static void udp_sleep(struct wire *wire, uint64_t until)
@@ -356,8 +379,10 @@ static void udp_sleep(struct wire *wire, uint64_t until)
 	struct udp *udp = udp_of(wire);
 	const uint64_t now = clock_now();
 	struct timespec timeout = clock_timespec(until > now ? until - now : 0);
-	struct pollfd fds[1 + ARRAY_SIZE(udp->netdev.sockets)] = { { udp->bell, POLLIN, 0 } };
-	nfds_t count = 1;
+	struct pollfd fds[2 + ARRAY_SIZE(udp->netdev.sockets)] = {
+		{ udp->bell, POLLIN, 0 }, { udp->groups_awaited, POLLIN, 0 }
+	};
+	nfds_t count = 2;
 	uint64_t rings;
 
 	for (unsigned int i = 0; udp->listening && i < udp->netdev.socket_count; i++)
@@ -373,6 +398,24 @@ static void udp_wake(struct wire *wire)
 
 	wire->counters.wire_wakeups++;
 	sys_write(udp_of(wire)->bell, &one, sizeof(one));
+}
+
+int udp_subscribe(struct wire *wire, const uint8_t gid[16], bool on)
+{
+	struct netdev *netdev = &udp_of(wire)->netdev;
+	char text[INET_TEXT_MAX];
+	int error;
+
+	if (!on) {
+		netdev_leave(netdev, gid);
+		return 0;
+	}
+	error = netdev_join(netdev, gid);
+	if (error)
+		log_line("model: cannot join the group %s: %s", inet_format(gid, text),
+			 strerrordesc_np(-error));
+	udp_wake(wire);
+	return error;
 }
 
 static void udp_abandon(struct wire *wire)

@@ -67,3 +67,20 @@ def test_every_member_of_a_group_gets_every_packet(bareverbs, build, link, gid, 
     member(other, "send").wait()
     for receiver in receivers:
         assert f"{COUNT} verified" in receiver.wait().stdout
+
+
+@pytest.mark.parametrize("gid, index", [("::ffff:239.1.2.3", 0), ("ff0e::1234", 1)],
+                         ids=["ipv4", "ipv6"])
+def test_a_group_spans_a_network(netns, build, gid, index):
+    def member(namespace, role):
+        # Few enough for any socket's buffer.
+        return namespace.start(build / "tests/support/group", gid, 20, role, index,
+                               options=["--netdev", INTERFACE])
+
+    near, far = cable(netns)
+    receivers = [member(far, "receive").wait_until("attached")]
+    if index == 0:  # only IPv4 has a second address on each side
+        receivers.append(member(near, "receive").wait_until("attached"))
+    member(near, "send").wait()
+    for receiver in receivers:
+        assert "20 verified" in receiver.wait().stdout
