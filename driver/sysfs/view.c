@@ -294,6 +294,7 @@ void view_opened(struct device *device)
 void view_closing(struct device *device)
 {
 	struct door *closing = NULL;
+	struct folder folder;
 	struct shown *shown;
 
 	pthread_mutex_lock(&thread_lock);
@@ -307,12 +308,13 @@ void view_closing(struct device *device)
 		closing = door;
 		door = NULL;
 	}
+	folder = own;
 	pthread_mutex_unlock(&lock);
 	if (closing) {
 		door_ring(closing);
 		pthread_join(thread, NULL);
-		door_close(&own, closing);
-		rmdir(own.path); /* if nobody has looked */
+		door_close(&folder, closing);
+		rmdir(folder.path); /* if nobody has looked */
 	}
 	pthread_mutex_unlock(&thread_lock);
 }

@@ -29,3 +29,10 @@ def test_the_library_needs_few_others(build):
               abi.output_of("objdump", "-p", build / "driver/abi/libbareverbs.so").splitlines()
               if "NEEDED" in line and "ld-linux" not in line]
     assert "libc" in needed and set(needed) <= {"libc", "libdeflate", "libibverbs", "libmlx5"}
+
+
+def test_the_manual_lists_every_function_of_others_that_we_take_the_place_of(ours, source):
+    own = ("ibv_", "_ibv_", "mlx5dv_", "_mlx5dv_", "bareverbs_", "mbps_to_ibv", "mult_to_ibv")
+    manual = (source / "docs/discovery.md").read_text()
+    others = {name for name in ours if not name.startswith(own)}
+    assert "stat" in others and {name for name in others if f"`{name}`" not in manual} == set()
