@@ -52,8 +52,12 @@ exported struct ibv_device **ibv_get_device_list(int *total)
 
 	if (total)
 		*total = 0;
-	if (count > 0)
-		count = rdmacm_adopt(__builtin_return_address(0)) ?: count;
+	if (count > 0) {
+		const int error = rdmacm_adopt(__builtin_return_address(0));
+
+		if (error)
+			count = error;
+	}
 	if (count < 0) {
 		log_line("%s", log_reason());
 		as_errno(count);
@@ -69,12 +73,15 @@ exported struct ibv_device **ibv_get_device_list(int *total)
 
 exported void ibv_free_device_list(struct ibv_device **devices)
 {
-	struct ibv_device **end = devices;
+	struct ibv_device **end = devices, **theirs;
 
-	while (end && *end != &end_mark)
+	if (!devices)
+		return;
+	while (*end != &end_mark)
 		end++;
-	if (end && end[1])
-		SYSTEM(ibv_free_device_list)((struct ibv_device **)end[1]);
+	theirs = (struct ibv_device **)end[1];
+	if (theirs)
+		SYSTEM(ibv_free_device_list)(theirs);
 	free(devices);
 }
 

@@ -85,8 +85,11 @@ static void add(union message *message, uint16_t type, const void *value, size_t
 	append(message, value, size);
 }
 
-#define ADD_NUMBER(message, name, type, value) \
-	add(message, RDMA_NLDEV_ATTR_##name, &(type){ value }, sizeof(type))
+#define ADD_NUMBER(message, name, type, value)                               \
+	do {                                                                 \
+		const type added = (value);                                  \
+		add(message, RDMA_NLDEV_ATTR_##name, &added, sizeof(added)); \
+	} while (0)
 #define ADD_TEXT(message, name, text) add(message, RDMA_NLDEV_ATTR_##name, text, strlen(text) + 1)
 
 static union message *start(const struct nlmsghdr *request, uint16_t type, uint16_t flags)

@@ -328,7 +328,8 @@ static void start_afresh_in_child(void)
 	own.path[0] = '\0';
 	door = NULL;
 	open_contexts = 0;
-	counters_watched = has_listed = false;
+	counters_watched = false;
+	has_listed = false;
 }
 
 __attribute__((constructor)) static void survive_fork(void)

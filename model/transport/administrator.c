@@ -47,11 +47,12 @@ static uint16_t lid_of(const struct model *model, const uint8_t gid[16])
 }
 
 /* One end of a path, named by its GID, its LID or both. 0 if there is no such port. */
-static uint16_t find_end(const struct model *model, const union ibv_gid *gid, const __be16 *lid)
+static uint16_t find_end(const struct model *model, bool by_gid, const union ibv_gid *gid,
+			 bool by_lid, uint16_t lid)
 {
-	const uint16_t named = gid ? lid_of(model, gid->raw) : be16toh(*lid);
-
-	return (!lid || named == be16toh(*lid)) && has_port(model, named) ? named : 0;
+	if (!by_gid)
+		return has_port(model, lid) ? lid : 0;
+	return !by_lid || lid_of(model, gid->raw) == lid ? lid_of(model, gid->raw) : 0;
 }
 
 /* The largest MTU that fits what was asked, or 0. */
@@ -98,11 +99,11 @@ static int get_path(const struct model *model, struct sa_mad *mad)
 
 	if (!(given & (SA_PATH_DGID | SA_PATH_DLID)))
 		return SA_STATUS_TOO_FEW_COMPONENTS;
-	dlid = find_end(model, given & SA_PATH_DGID ? &asked.dgid : NULL,
-			given & SA_PATH_DLID ? &asked.dlid : NULL);
+	dlid = find_end(model, given & SA_PATH_DGID, &asked.dgid, given & SA_PATH_DLID,
+			be16toh(asked.dlid));
 	if (given & (SA_PATH_SGID | SA_PATH_SLID))
-		slid = find_end(model, given & SA_PATH_SGID ? &asked.sgid : NULL,
-				given & SA_PATH_SLID ? &asked.slid : NULL);
+		slid = find_end(model, given & SA_PATH_SGID, &asked.sgid, given & SA_PATH_SLID,
+				be16toh(asked.slid));
 	if (!dlid || !slid || !mtu || !in_partition(given & SA_PATH_PKEY, asked.pkey))
 		return SA_STATUS_NO_RECORDS;
 

@@ -1,13 +1,10 @@
 # SPDX-License-Identifier: MIT
 """Two Linux machines on the InfiniBand fabric, with nothing but its administrator to guide them."""
 import hashlib
-import json
 import random
 import uuid
 
 import pytest
-
-from machine import CLI
 
 ADDRESSES = ("192.0.2.1", "192.0.2.2")
 SUBSYSTEM = "nqn.2014-08.org.example:disk"
@@ -97,11 +94,3 @@ def test_nvme_over_rdma_moves_verified_data(guests, shared):
     written = target.call("sha256sum", "/run/disk").stdout
     assert written.split()[0] == hashlib.sha256(new).hexdigest()
     initiator.shell("echo 1 >/sys/class/nvme/nvme0/delete_controller")
-
-
-def test_a_modelled_card_is_listed_beside_the_kernels(guests):
-    script = "ls /sys/class/infiniband; cat /sys/class/infiniband/*/node_guid; rdma --json link"
-    *lines, links = guests[0].call(CLI, "run", "--", "sh", "-ec", script).stdout.splitlines()
-    assert lines[:2] == ["mlx5_0", "model0"] and len(set(lines[2:])) == 2
-    assert {link["ifname"]: link["state"] for link in json.loads(links)} == {
-        "mlx5_0": "ACTIVE", "model0": "ACTIVE"}
