@@ -345,7 +345,7 @@ static int run_inherited(uint32_t code, const struct command *command)
 	return refuse(EPERM, "the channel belongs to the parent process; make another after fork");
 }
 
-/* Gives 1 if it must wait for an event. */
+/* Gives 1 if the caller must read the count of an event first. */
 static int run_locked(int fd, uint32_t code, struct command *command, bool has_read)
 {
 	struct rdma_ucm_event_resp event;
@@ -360,7 +360,7 @@ static int run_locked(int fd, uint32_t code, struct command *command, bool has_r
 		result = run_inherited(code, command);
 	else if (code != RDMA_USER_CM_CMD_GET_EVENT)
 		result = run(code, command);
-	else if (cm_channel_take(command->channel, has_read, &event))
+	else if (has_read && cm_channel_take(command->channel, &event))
 		result = respond(command, command->in.get_event.response, &event, sizeof(event));
 	else
 		result = 1;

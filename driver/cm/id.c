@@ -38,7 +38,7 @@ int cm_channel_create(void)
 	channel->forks = forks;
 	list_init(&channel->ids);
 	list_init(&channel->events);
-	channel->fd = eventfd(0, EFD_CLOEXEC);
+	channel->fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
 	if (channel->fd < 0) {
 		error = errno;
 		heap_free(channel);
@@ -76,26 +76,30 @@ static void enqueue(struct cm_channel *channel, struct cm_event *event)
 	eventfd_write(channel->own_fd, 1);
 }
 
-static void dequeue(struct cm_event *event)
+/* It never waits: a thread on its way to take the event may have read the count already. */
+static void uncount(const struct cm_channel *channel)
 {
-	const struct cm_channel *channel = event->id->channel;
-	eventfd_t count;
-	const struct iovec into = { .iov_base = &count, .iov_len = sizeof(count) };
+	eventfd_t one;
+	const struct iovec into = { .iov_base = &one, .iov_len = sizeof(one) };
 
-	list_remove(&event->in_channel);
-	if (list_empty(&channel->events))
-		preadv2(channel->own_fd, &into, 1, -1, RWF_NOWAIT);
+	preadv2(channel->own_fd, &into, 1, -1, RWF_NOWAIT);
 }
 
-void cm_event_withdraw(struct cm_event *event)
+static void event_free(struct cm_event *event)
 {
-	dequeue(event);
+	list_remove(&event->in_channel);
 	list_remove(&event->in_id);
 	if (event->request) {
 		event->request->announcement = NULL;
 		event->id->waiting--;
 	}
 	heap_free(event);
+}
+
+void cm_event_withdraw(struct cm_event *event)
+{
+	uncount(event->id->channel);
+	event_free(event);
 }
 
 static void join_channel(struct cm_id *id, struct cm_channel *channel)
@@ -105,7 +109,7 @@ static void join_channel(struct cm_id *id, struct cm_channel *channel)
 	id->channel = channel;
 }
 
-bool cm_channel_take(struct cm_channel *channel, bool has_read, struct rdma_ucm_event_resp *result)
+bool cm_channel_take(struct cm_channel *channel, struct rdma_ucm_event_resp *result)
 {
 	struct cm_event *event = list_first(&channel->events, struct cm_event, in_channel);
 
@@ -117,9 +121,11 @@ bool cm_channel_take(struct cm_channel *channel, bool has_read, struct rdma_ucm_
 		++*event->group_reported;
 	if (event->request)
 		join_channel(event->request, channel);
-	cm_event_withdraw(event);
-	if (has_read && !list_empty(&channel->events))
-		eventfd_write(channel->own_fd, 1);
+	event_free(event);
+
+	/* If the count that was read was a withdrawn event's, that of this one is left over. */
+	if (list_empty(&channel->events))
+		uncount(channel);
 	return true;
 }
 
@@ -224,7 +230,8 @@ void cm_id_destroy(struct cm_id *id)
 void cm_id_migrate(struct cm_id *id, struct cm_channel *channel)
 {
 	list_for_each(event, &id->events, struct cm_event, in_id) {
-		dequeue(event);
+		uncount(id->channel);
+		list_remove(&event->in_channel);
 		enqueue(channel, event);
 	}
 	join_channel(id, channel);

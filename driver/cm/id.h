@@ -125,8 +125,9 @@ void cm_channel_destroy(struct cm_channel *channel);
 struct cm_channel *cm_channel_find(int fd);
 bool cm_channel_inherited(const struct cm_channel *channel);
 
-/* False if no event waits. Leaves the descriptor readable exactly if another does. */
-bool cm_channel_take(struct cm_channel *channel, bool has_read, struct rdma_ucm_event_resp *event);
+/* The descriptor has a count for each event, which the caller has read. False if it was withdrawn.
+ */
+bool cm_channel_take(struct cm_channel *channel, struct rdma_ucm_event_resp *event);
 
 /* @channel is NULL for a request, which cm_id_announce() must then follow. */
 int cm_id_create(struct cm_channel *channel, uint16_t port_space, enum ibv_qp_type qp_type,

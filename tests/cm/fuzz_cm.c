@@ -103,7 +103,7 @@ static void step(struct input *input)
 
 	switch (take(input) % 8) {
 	case 0:
-		if (cm_channel_take(wire.channel, false, &event) &&
+		if (cm_channel_take(wire.channel, &event) &&
 		    event.event == CM_EVENT_CONNECT_REQUEST)
 			remember(input, event.id);
 		break;

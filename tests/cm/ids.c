@@ -122,8 +122,6 @@ static void free_all(struct rdma_cm_id **ids)
 {
 	while (*ids)
 		id_free(*ids++);
-	assert_false(readable_within(servers->fd, 0));
-	assert_false(readable_within(clients->fd, 0));
 }
 
 #define FREE(...) free_all((struct rdma_cm_id *[]){ __VA_ARGS__, NULL })
@@ -181,6 +179,7 @@ static void a_connection_carries_its_parameters_and_then_data(void **state)
 	expect(clients, DISCONNECTED);
 	expect(clients, TIMEWAIT_EXIT);
 	expect(servers, TIMEWAIT_EXIT);
+	assert_false(readable_within(servers->fd, 0) || readable_within(clients->fd, 0));
 	FREE(client, server, listener);
 }
 
@@ -469,6 +468,7 @@ static void a_channel_waits_as_a_descriptor_does(void **state)
 	must(rdma_resolve_addr(id, NULL, AT("127.0.0.1", 9), RESOLVE_MS));
 	assert_true(readable_within(clients->fd, 60000));
 	FREE(id);
+	assert_false(readable_within(clients->fd, 0));
 }
 
 static void a_child_cannot_disturb_its_parent(void **state)

@@ -34,7 +34,7 @@ static struct cm_id *expect_event(enum cm_event_type type, int status)
 {
 	struct rdma_ucm_event_resp event;
 
-	assert_true(cm_channel_take(wire.channel, false, &event));
+	assert_true(cm_channel_take(wire.channel, &event));
 	assert_int_equal(event.event, type);
 	assert_int_equal((int)event.status, status);
 	return cm_id_find(event.id);
