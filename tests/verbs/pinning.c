@@ -20,7 +20,7 @@ void *__libc_realloc(void *block, size_t size);
 void __libc_free(void *block);
 int __libc_mallopt(int parameter, int value);
 
-/* A system call that passes libc by. Only with a constant @number can it be found. */
+/* A system call that passes libc by. The model cannot find it unless @number is a constant. */
 static always_inline long inline_call(long number, void *address, size_t size, long third)
 {
 #ifdef __x86_64__
@@ -38,9 +38,26 @@ static always_inline long inline_call(long number, void *address, size_t size, l
 #endif
 }
 
+/* The number is loaded here, so that it is a constant with any compiler and at any level. */
 static never_inline long inline_munmap(void *address, size_t size)
 {
-	return inline_call(SYS_munmap, address, size, 0);
+#ifdef __x86_64__
+	long result;
+
+	__asm__ volatile("mov %1, %%eax; mov %2, %%rdi; syscall"
+			 : "=&a"(result)
+			 : "i"(SYS_munmap), "d"(address), "S"(size)
+			 : "rdi", "rcx", "r11", "memory");
+	return result;
+#else
+	register long x0 __asm__("x0") = (long)address, x1 __asm__("x1") = (long)size;
+
+	__asm__ volatile("mov x8, %1; svc 0"
+			 : "+r"(x0)
+			 : "i"(SYS_munmap), "r"(x1)
+			 : "x8", "memory");
+	return x0;
+#endif
 }
 
 static never_inline void unseen_call(long number, void *address, size_t size, long third)
