@@ -120,7 +120,7 @@ void prm_trace_command(const char *who, const void *in, size_t inlen)
 		add_fields(&line, command->in, in, inlen);
 		add_unnamed(&line, command->in, in, inlen);
 	}
-	log_line("%s: command %s", who, line.text);
+	log_long_line(line.text, "%s: command ", who);
 }
 
 void prm_trace_reply(const char *who, unsigned int opcode, const void *out, size_t outlen)
@@ -136,7 +136,7 @@ void prm_trace_reply(const char *who, unsigned int opcode, const void *out, size
 	add_fields(&line, prm_layout_mbox_out, out, outlen);
 	if (command && status == PRM_CMD_STAT_OK)
 		add_fields(&line, command->out, out, outlen);
-	log_line("%s: reply %s", who, line.text);
+	log_long_line(line.text, "%s: reply ", who);
 }
 
 /* The form of an event's data. */
@@ -175,7 +175,7 @@ void prm_trace_event(const char *who, const struct prm_eqe *eqe)
 		add_fields(&line, event_layout(eqe), prm_bytes(eqe, eqe, data),
 			   prm_length(eqe, data));
 	}
-	log_line("%s: event %s%s", who, name, line.text);
+	log_long_line(line.text, "%s: event %s", who, name);
 }
 
 void prm_trace_cqe(const char *who, const struct prm_cqe *cqe)
@@ -193,7 +193,7 @@ void prm_trace_cqe(const char *who, const struct prm_cqe *cqe)
 	if (failed)
 		add(&line, " %s", prm_syndrome_name(prm_get(cqe, cqe, syndrome)));
 	add_fields(&line, prm_layout_cqe, cqe, sizeof(*cqe));
-	log_line("%s: cqe %s%s", who, prm_completion_name(opcode), line.text);
+	log_long_line(line.text, "%s: cqe %s", who, prm_completion_name(opcode));
 }
 
 /* The part of a WQE that is still to be shown. */
@@ -284,7 +284,7 @@ void prm_trace_send(const char *who, const void *ring, uint32_t blocks, uint32_t
 	if (parts.atomic)
 		add_next(&line, &segments, "atomic", wqe_atomic);
 	add_data(&line, &segments);
-	log_line("%s: wqe %s%s", who, prm_opcode_name(opcode), line.text);
+	log_long_line(line.text, "%s: wqe %s", who, prm_opcode_name(opcode));
 }
 
 void prm_trace_recv(const char *who, uint32_t queue, const struct prm_wqe_data *segments,
@@ -298,5 +298,5 @@ void prm_trace_recv(const char *who, uint32_t queue, const struct prm_wqe_data *
 		add(&line, " | data");
 		add_fields(&line, prm_layout_wqe_data, &segments[i], sizeof(*segments));
 	}
-	log_line("%s: wqe RECV queue=%#x%s", who, queue, line.text);
+	log_long_line(line.text, "%s: wqe RECV queue=%#x", who, queue);
 }
