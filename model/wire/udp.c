@@ -70,6 +70,9 @@ struct udp {
 	unsigned int sent, queued;
 	bool unbatched; /* they go as single packets, since a message of several was refused */
 
+	struct envelope envelopes[SEND_BATCH]; /* these two are too large for a small stack */
+	struct mmsghdr messages[SEND_BATCH];
+
 	struct mmsghdr arrivals[RECEIVE_BATCH];
 	struct envelope arrival_envelopes[RECEIVE_BATCH];
 
@@ -180,8 +183,8 @@ static cold_path bool send_failed(struct udp *udp, int error, unsigned int count
 static bool send_some(struct udp *udp)
 {
 	const struct netdev_socket *socket = udp->queue[udp->sent].socket;
-	struct envelope envelopes[SEND_BATCH];
-	struct mmsghdr messages[SEND_BATCH];
+	struct envelope *envelopes = udp->envelopes;
+	struct mmsghdr *messages = udp->messages;
 	unsigned int ends[SEND_BATCH], count = 0, next = udp->sent;
 	long sent;
 
@@ -470,7 +473,7 @@ int udp_open(const char *name, struct model_config *config, struct wire **wire)
 		return refuse(ENOMEM, "no memory for the network's buffers");
 	udp->wire.ops = &udp_ops;
 	udp->wire.due = TIME_NEVER;
-	udp->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	udp->bell = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (udp->bell < 0)
 		error = refuse(errno, "cannot make an eventfd: %s", strerror(errno));
 	else
