@@ -46,16 +46,26 @@ static uint64_t to_memory(const struct odp_region *region, uint64_t address)
 	return (uintptr_t)region->span.memory + (address - region->span.start);
 }
 
-/* A leaf's addresses start here, which gives each byte the offset in its page that it really has.
- */
+/* How far work requests are off in where they place a byte within its page. */
 static uint64_t skew(const struct odp_region *region)
 {
 	return to_memory(region, 0) % page_size(region);
 }
 
+/* A leaf's addresses start here, so that each byte has the offset in its page that it really has.
+ */
+static uint64_t leaf_start(const struct odp_region *region)
+{
+	return (uintptr_t)region->span.memory % page_size(region);
+}
+
+/*
+ * The entries of a KSM count from the key's start, not from a multiple of their size. UCX relies on
+ * that in uct_ib_mlx5_devx_reg_ksm_data_contig().
+ */
 static uint64_t slot_number(const struct odp_region *region, uint64_t address)
 {
-	return region->two_levels ? (address >> LOG_SLOT) - (region->span.start >> LOG_SLOT) : 0;
+	return region->two_levels ? (address - region->span.start) >> LOG_SLOT : 0;
 }
 
 static struct slot *slot_of(struct range *range)
@@ -132,7 +142,7 @@ static void fill_slots(const void *source, uint64_t first, uint64_t count, void 
 
 		prm_set(wqe_data, entry, byte_count, SLOT);
 		prm_set(wqe_data, entry, lkey, slot ? slot->leaf.key : region->odp->null_key);
-		prm_set64(wqe_data, entry, addr, slot ? skew(region) : 0);
+		prm_set64(wqe_data, entry, addr, slot ? leaf_start(region) : 0);
 	}
 }
 
@@ -158,8 +168,7 @@ static int find_slot(struct odp_region *region, uint64_t address, struct slot **
 {
 	const struct mkey_span *span = &region->span;
 	const uint64_t number = slot_number(region, address);
-	const uint64_t first = max_u64(align_down(address, SLOT), span->start);
-	const uint64_t last = min_u64(address | (SLOT - 1), span->start + span->length - 1);
+	const uint64_t offset = number << LOG_SLOT;
 	const struct umr_list list = slot_list(region, number, 1);
 	int error;
 
@@ -170,7 +179,8 @@ static int find_slot(struct odp_region *region, uint64_t address, struct slot **
 	/* A leaf takes up the card's memory for good, so none is made for an unmapped address. */
 	error = pager_check_mapped(to_memory(region, address));
 	error = error
-			?: create_slot(region, first, last - first + 1, first % SLOT + skew(region),
+			?: create_slot(region, span->start + offset,
+				       min_u64(span->length - offset, SLOT), leaf_start(region),
 				       slot);
 	if (error)
 		return error;
@@ -195,7 +205,9 @@ static int create_top_key(struct odp_region *region)
 		region->key = error ? 0 : slot->leaf.key;
 		return error;
 	}
-	list = slot_list(region, 0, slot_number(region, span->start + span->length - 1) + 1);
+
+	/* Firmware checks the length as if the entries were pages, which may take one more. */
+	list = slot_list(region, 0, div_round_up(span->start % SLOT + span->length, SLOT));
 	prm_set(mkc, &mkc, access_mode_1_0, PRM_MKC_ACCESS_MODE_KSM);
 	prm_set(mkc, &mkc, log_page_size, LOG_SLOT);
 	prm_set64(mkc, &mkc, start_addr, span->start);

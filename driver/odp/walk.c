@@ -119,12 +119,11 @@ static bool next_in_list(struct frame *frame, struct piece *piece)
 	return false;
 }
 
-/* Entries of one size, which lie over the key's addresses as pages do. */
+/* Entries of one size. Unlike pages, the first begins where the key does. */
 static bool next_in_array(const struct frame *frame, struct piece *piece)
 {
 	const uint64_t size = UINT64_C(1) << prm_get(mkc, context_of(frame), log_page_size);
-	const uint64_t offset =
-		prm_get64(mkc, context_of(frame), start_addr) % size + frame->offset;
+	const uint64_t offset = frame->offset;
 	const struct prm_wqe_data *entry;
 
 	if (offset / size >= frame->entries)
