@@ -12,7 +12,7 @@
 #define ROUNDS_PER_PROGRESS 16
 
 #define ACK_DELAY_EXPONENT 16
-#define ATOMIC_SIZE_8_BYTES (1 << 3)
+#define ATOMIC_SIZES (sizeof(uint32_t) | sizeof(uint64_t))
 #define UMR_FENCE_SMALL 1
 
 static void start(struct engine *engine)
@@ -114,6 +114,8 @@ static void describe_queues(struct prm_cmd_hca_cap *caps)
 	prm_set(cmd_hca_cap, caps, log_max_cq_sz, LOG_MAX_CQ_SIZE);
 	prm_set(cmd_hca_cap, caps, cqe_version, 1);
 	prm_set(cmd_hca_cap, caps, sctr_data_cqe, 1);
+	prm_set(cmd_hca_cap, caps, dc_req_scat_data_cqe, 1);
+	prm_set(cmd_hca_cap, caps, cqe_128_always, 1);
 	prm_set(cmd_hca_cap, caps, cq_oi, 1);
 	prm_set(cmd_hca_cap, caps, cq_resize, 1);
 	prm_set(cmd_hca_cap, caps, cq_moderation, 1);
@@ -128,9 +130,10 @@ void engine_describe(struct prm_cmd_hca_cap *general, struct prm_atomic_caps *at
 
 	prm_set(cmd_hca_cap, general, atomic, 1);
 	prm_set(atomic_caps, atomic, atomic_operations,
-		PRM_ATOMIC_OPS_CMP_SWAP | PRM_ATOMIC_OPS_FETCH_ADD);
-	prm_set(atomic_caps, atomic, atomic_size_qp, ATOMIC_SIZE_8_BYTES);
-	prm_set(atomic_caps, atomic, atomic_size_dc, ATOMIC_SIZE_8_BYTES);
+		PRM_ATOMIC_OPS_CMP_SWAP | PRM_ATOMIC_OPS_FETCH_ADD |
+			PRM_ATOMIC_OPS_EXTENDED_CMP_SWAP | PRM_ATOMIC_OPS_EXTENDED_FETCH_ADD);
+	prm_set(atomic_caps, atomic, atomic_size_qp, ATOMIC_SIZES);
+	prm_set(atomic_caps, atomic, atomic_size_dc, ATOMIC_SIZES);
 	prm_set(atomic_caps, atomic, supported_atomic_req_8B_endianness_mode_1, 1);
 	prm_set(atomic_caps, atomic, atomic_req_8B_endianness_mode, 1);
 }

@@ -7,7 +7,8 @@ cmocka = declare_dependency(
 foreach folder : [
   'support', 'layout', 'unit/util', 'unit/firmware', 'unit/transport', 'unit/ethernet',
   'unit/wire',
-  'unit/frontends', 'unit/hca', 'unit/verbs', 'verbs', 'odp', 'transports', 'answers', 'interop', 'guest',
+  'unit/frontends', 'unit/hca', 'unit/verbs', 'verbs', 'odp', 'transports', 'direct',
+  'answers', 'interop', 'guest',
 ]
   subdir(folder)
 endforeach

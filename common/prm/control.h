@@ -164,7 +164,7 @@ enum prm_event {
 };
 
 /* eqe_qp_srq.type */
-enum { PRM_EVENT_QUEUE_TYPE_QP = 0 };
+enum { PRM_EVENT_QUEUE_TYPE_QP = 0, PRM_EVENT_QUEUE_TYPE_DCT = 6 };
 
 enum {
 	PRM_PORT_CHANGE_SUBTYPE_DOWN = 1,

@@ -22,7 +22,9 @@ struct prm_wqe_parts {
 /* @address_size is the transport's. With a constant @opcode this folds to a few additions. */
 static always_inline struct prm_wqe_parts prm_wqe_parts(uint32_t address_size, unsigned int opcode)
 {
-	const bool atomic = opcode == PRM_OPCODE_ATOMIC_CS || opcode == PRM_OPCODE_ATOMIC_FA;
+	const bool atomic = opcode == PRM_OPCODE_ATOMIC_CS || opcode == PRM_OPCODE_ATOMIC_FA ||
+			    opcode == PRM_OPCODE_ATOMIC_MASKED_CS ||
+			    opcode == PRM_OPCODE_ATOMIC_MASKED_FA;
 	struct prm_wqe_parts parts = { .data = sizeof(struct prm_wqe_ctrl) };
 
 	/* These two never leave the card. */
@@ -46,10 +48,24 @@ static always_inline struct prm_wqe_parts prm_wqe_parts(uint32_t address_size, u
 static inline struct prm_wqe_parts prm_wqe_parts_of(uint32_t address_size,
 						    const struct prm_wqe_ctrl *wqe)
 {
+	const unsigned int opcode = prm_get(wqe_ctrl, wqe, opcode);
+	struct prm_wqe_parts parts;
+
 	if (address_size == sizeof(struct prm_av) &&
 	    !prm_get(av, (const struct prm_av *)(wqe + 1), extended))
 		address_size = SHORT_AV_SIZE;
-	return prm_wqe_parts(address_size, prm_get(wqe_ctrl, wqe, opcode));
+	parts = prm_wqe_parts(address_size, opcode);
+
+	/* A masked atomic has four operands or two, of the size that its opmod gives. */
+	if (opcode == PRM_OPCODE_ATOMIC_MASKED_CS || opcode == PRM_OPCODE_ATOMIC_MASKED_FA) {
+		const uint32_t size = sizeof(be32)
+				      << prm_get(wqe_ctrl, wqe, opmod) % PRM_OPMOD_EXT_ATOMIC;
+
+		parts.data = parts.atomic +
+			     align_up(size * (opcode == PRM_OPCODE_ATOMIC_MASKED_CS ? 4 : 2),
+				      PRM_SEND_WQE_DS);
+	}
+	return parts;
 }
 
 #endif

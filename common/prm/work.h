@@ -85,6 +85,8 @@ enum {
 	PRM_ATOMIC_MODE_8B = 3,
 	PRM_ATOMIC_OPS_CMP_SWAP = 1 << 0,
 	PRM_ATOMIC_OPS_FETCH_ADD = 1 << 1,
+	PRM_ATOMIC_OPS_EXTENDED_CMP_SWAP = 1 << 2,
+	PRM_ATOMIC_OPS_EXTENDED_FETCH_ADD = 1 << 3,
 };
 
 enum {
@@ -128,7 +130,19 @@ enum prm_opcode {
 	PRM_OPCODE_RDMA_READ = 0x10,
 	PRM_OPCODE_ATOMIC_CS = 0x11,
 	PRM_OPCODE_ATOMIC_FA = 0x12,
+	PRM_OPCODE_ATOMIC_MASKED_CS = 0x14,
+	PRM_OPCODE_ATOMIC_MASKED_FA = 0x15,
 	PRM_OPCODE_UMR = 0x25,
+};
+
+/* wqe_ctrl.opmod of a masked atomic: this, plus the logarithm of its size in dwords. */
+enum { PRM_OPMOD_EXT_ATOMIC = 0x08 };
+
+/* cqc.cqe_sz. With padding, the card writes all 128 bytes of each entry. */
+enum {
+	PRM_CQE_STRIDE_64 = 0,
+	PRM_CQE_STRIDE_128 = 1,
+	PRM_CQE_STRIDE_128_PAD = 2,
 };
 
 /* wqe_ctrl.fm_ce_se */

@@ -63,15 +63,40 @@ exported struct ibv_context *mlx5dv_open_device(struct ibv_device *device,
 /* The mask comes back with the fields that were filled in. */
 exported int mlx5dv_query_device(struct ibv_context *context, struct mlx5dv_context *attr)
 {
+	const struct hca *hca;
+
 	FORWARD(context, mlx5dv_query_device, context, attr);
+	hca = to_context(context)->hca;
 	attr->version = 0;
-	attr->flags = hca_cap(to_context(context)->hca, cqe_version) == 1
-			      ? MLX5DV_CONTEXT_FLAGS_CQE_V1
-			      : 0;
-	attr->comp_mask &= MLX5DV_CONTEXT_MASK_DC_ODP_CAPS;
-	if (attr->comp_mask)
+	attr->flags = (hca_cap(hca, cqe_version) == 1 ? MLX5DV_CONTEXT_FLAGS_CQE_V1 : 0) |
+		      (hca_cap(hca, cqe_128_always) ? MLX5DV_CONTEXT_FLAGS_CQE_128B_PAD : 0);
+	attr->comp_mask &= MLX5DV_CONTEXT_MASK_DC_ODP_CAPS | MLX5DV_CONTEXT_MASK_CLOCK_INFO_UPDATE;
+	if (attr->comp_mask & MLX5DV_CONTEXT_MASK_DC_ODP_CAPS)
 		attr->dc_odp_caps = UNCANCELLED(odp_dc_caps(to_context(context)->adapter->odp));
+	if (attr->comp_mask & MLX5DV_CONTEXT_MASK_CLOCK_INFO_UPDATE)
+		attr->max_clock_info_update_nsec = wall_clock_lifetime(hca);
 	return 0;
+}
+
+exported int mlx5dv_get_clock_info(struct ibv_context *context, struct mlx5dv_clock_info *info)
+{
+	FORWARD(context, mlx5dv_get_clock_info, context, info);
+	return as_errno(ON(context, wall_clock_read(to_context(context)->hca, info)));
+}
+
+/* All its fields describe a port of the e-switch. Linux too fills in none outside switchdev mode.
+ */
+exported int _mlx5dv_query_port(struct ibv_context *context, uint32_t port,
+				struct mlx5dv_port *info, size_t size)
+{
+	int error;
+
+	FORWARD(context, _mlx5dv_query_port, context, port, info, size);
+	error = size < sizeof(info->flags) ? refuse(EINVAL, "there is no room for a port's flags")
+					   : ON(context, port_check(port));
+	if (!error)
+		memset(info, 0, size);
+	return as_errno(error);
 }
 
 /* Since version 44, rdma-core has added this type, and its members after those for a PD. */
@@ -138,10 +163,22 @@ exported int mlx5dv_devx_general_cmd(struct ibv_context *context, const void *in
 	}
 
 COMMAND_ON_VERBS_OBJECT(mlx5dv_devx_cq_query, ibv_cq)
-COMMAND_ON_VERBS_OBJECT(mlx5dv_devx_cq_modify, ibv_cq)
 COMMAND_ON_VERBS_OBJECT(mlx5dv_devx_srq_query, ibv_srq)
 COMMAND_ON_VERBS_OBJECT(mlx5dv_devx_srq_modify, ibv_srq)
 COMMAND_ON_VERBS_OBJECT(mlx5dv_devx_qp_query, ibv_qp)
+
+static int modify(struct ibv_context *context, struct odp_queue *rings,
+		  const struct devx_command *command)
+{
+	return as_errno(ON(context, devx_modify(to_context(context), rings, command)));
+}
+
+exported int mlx5dv_devx_cq_modify(struct ibv_cq *cq, const void *in, size_t inlen, void *out,
+				   size_t outlen)
+{
+	FORWARD(cq->context, mlx5dv_devx_cq_modify, cq, in, inlen, out, outlen);
+	return modify(cq->context, NULL, COMMAND);
+}
 
 exported int mlx5dv_devx_qp_modify(struct ibv_qp *qp, const void *in, size_t inlen, void *out,
 				   size_t outlen)
@@ -150,23 +187,29 @@ exported int mlx5dv_devx_qp_modify(struct ibv_qp *qp, const void *in, size_t inl
 	int error;
 
 	FORWARD(qp->context, mlx5dv_devx_qp_modify, qp, in, inlen, out, outlen);
-	error = run(qp->context, COMMAND);
+	error = modify(qp->context, &to_qp(qp)->rings, COMMAND);
 	return error ? error : as_errno(UNCANCELLED(qp_read_context(to_qp(qp), &qpc)));
 }
 
-#define COMMAND_ON_DEVX_OBJECT(name)                                                               \
-	exported int name(struct mlx5dv_devx_obj *handle, const void *in, size_t inlen, void *out, \
-			  size_t outlen)                                                           \
-	{                                                                                          \
-		struct object *object = handle_find(handle);                                       \
-                                                                                                   \
-		if (!object)                                                                       \
-			return SYSTEM(name)(handle, in, inlen, out, outlen);                       \
-		return run(&object->context->verbs.context, COMMAND);                              \
-	}
+exported int mlx5dv_devx_obj_query(struct mlx5dv_devx_obj *handle, const void *in, size_t inlen,
+				   void *out, size_t outlen)
+{
+	struct object *object = handle_find(handle);
 
-COMMAND_ON_DEVX_OBJECT(mlx5dv_devx_obj_query)
-COMMAND_ON_DEVX_OBJECT(mlx5dv_devx_obj_modify)
+	if (!object)
+		return SYSTEM(mlx5dv_devx_obj_query)(handle, in, inlen, out, outlen);
+	return run(&object->context->verbs.context, COMMAND);
+}
+
+exported int mlx5dv_devx_obj_modify(struct mlx5dv_devx_obj *handle, const void *in, size_t inlen,
+				    void *out, size_t outlen)
+{
+	struct object *object = handle_find(handle);
+
+	if (!object)
+		return SYSTEM(mlx5dv_devx_obj_modify)(handle, in, inlen, out, outlen);
+	return modify(&object->context->verbs.context, &handle->rings, COMMAND);
+}
 
 exported struct mlx5dv_devx_obj *mlx5dv_devx_obj_create(struct ibv_context *context, const void *in,
 							size_t inlen, void *out, size_t outlen)

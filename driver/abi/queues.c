@@ -53,7 +53,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 {
 	struct cq *cq;
 
-	return as_pointer(ON(context, cq_create(to_context(context), attr, &cq)), &cq->ex);
+	return as_pointer(ON(context, cq_create_dv(to_context(context), attr, NULL, &cq)), &cq->ex);
 }
 
 exported struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *cq_context,
@@ -67,25 +67,14 @@ exported struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, 
 	return ibv_cq_ex_to_cq(create_cq_ex(context, &attr));
 }
 
-/* A request for 128-byte entries gets 64-byte ones, as mlx5dv_init_obj() then says. */
-static int check_cq_dv(const struct mlx5dv_cq_init_attr *dv)
-{
-	const uint64_t known = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE | MLX5DV_CQ_INIT_ATTR_MASK_FLAGS;
-
-	if (dv->comp_mask & ~known || (dv->comp_mask & MLX5DV_CQ_INIT_ATTR_MASK_FLAGS && dv->flags))
-		return refuse(EINVAL, "a CQ's entries can be neither compressed nor padded");
-	if (dv->comp_mask & MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE &&
-	    dv->cqe_size != sizeof(struct prm_cqe) && dv->cqe_size != 2 * sizeof(struct prm_cqe))
-		return refuse(EINVAL, "a CQ's entries have 64 or 128 bytes, not %u", dv->cqe_size);
-	return 0;
-}
-
 exported struct ibv_cq_ex *mlx5dv_create_cq(struct ibv_context *context,
 					    struct ibv_cq_init_attr_ex *attr,
 					    struct mlx5dv_cq_init_attr *dv)
 {
+	struct cq *cq;
+
 	FORWARD(context, mlx5dv_create_cq, context, attr, dv);
-	return as_pointer(dv ? check_cq_dv(dv) : 0, create_cq_ex(context, attr));
+	return as_pointer(ON(context, cq_create_dv(to_context(context), attr, dv, &cq)), &cq->ex);
 }
 
 exported int ibv_resize_cq(struct ibv_cq *cq, int entries)

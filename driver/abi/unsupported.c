@@ -102,23 +102,10 @@ NO_ACTION(mlx5dv_dci_stream_id_reset, is_ours(qp->context), (qp, stream_id),
 	  struct ibv_qp *qp, uint16_t stream_id)
 
 /* Services of the kernel driver. */
-NO_OBJECT(mlx5dv_devx_cmd_comp, mlx5dv_devx_create_cmd_comp, is_ours(context), (context),
-	  struct ibv_context *context)
-NO_ACTION(mlx5dv_devx_obj_query_async, handle_find(obj),
-	  (obj, in, inlen, outlen, wr_id, cmd_comp), struct mlx5dv_devx_obj *obj, const void *in,
-	  size_t inlen, size_t outlen, uint64_t wr_id, struct mlx5dv_devx_cmd_comp *cmd_comp)
-NO_OBJECT(mlx5dv_devx_event_channel, mlx5dv_devx_create_event_channel, is_ours(context),
-	  (context, flags), struct ibv_context *context,
-	  enum mlx5_ib_uapi_devx_create_event_channel_flags flags)
 NO_OBJECT(mlx5dv_var, mlx5dv_alloc_var, is_ours(context), (context, flags),
 	  struct ibv_context *context, uint32_t flags)
-NO_ACTION(mlx5dv_get_clock_info, is_ours(context), (context, clock_info),
-	  struct ibv_context *context, struct mlx5dv_clock_info *clock_info)
 NO_ACTION(mlx5dv_set_context_attr, is_ours(context), (context, type, attr),
 	  struct ibv_context *context, enum mlx5dv_set_ctx_attr_type type, void *attr)
-NO_ACTION(_mlx5dv_query_port, is_ours(context), (context, port_num, info, info_len),
-	  struct ibv_context *context, uint32_t port_num, struct mlx5_ib_uapi_query_port *info,
-	  size_t info_len)
 
 /* This one returns a count, or a negative errno. */
 LACKING(int, -EOPNOTSUPP, mlx5dv_qp_cancel_posted_send_wrs, qp_owns_key_ops(mqp), (mqp, wr_id),

@@ -39,7 +39,8 @@
 	(EVENT(PATH_MIG) | EVENT(COMM_EST) | EVENT(SQ_DRAINED) | EVENT(CQ_ERROR) |     \
 	 EVENT(WQ_CATAS_ERROR) | EVENT(PATH_MIG_FAILED) | EVENT(PORT_CHANGE) |         \
 	 EVENT(WQ_INVAL_REQ_ERROR) | EVENT(WQ_ACCESS_ERROR) | EVENT(SRQ_CATAS_ERROR) | \
-	 EVENT(SRQ_LAST_WQE) | EVENT(SRQ_RQ_LIMIT))
+	 EVENT(SRQ_LAST_WQE) | EVENT(SRQ_RQ_LIMIT) | EVENT(DCT_DRAINED) |              \
+	 EVENT(DCT_KEY_VIOLATION))
 
 struct events {
 	pthread_t thread;
@@ -72,13 +73,18 @@ static void queue_page_demand(struct hca *hca, const struct prm_eqe *eqe)
 		worker_queue(hca, &demand);
 }
 
+bool hca_reports_event(unsigned int type)
+{
+	return type < 64 && (LISTENER_EVENTS | EVENT(COMP)) >> type & 1;
+}
+
 static void dispatch(struct hca *hca, const struct prm_eqe *eqe)
 {
 	unsigned int type = prm_get(eqe, eqe, type);
 
 	if (type == PRM_EVENT_TYPE_PAGE_REQUEST)
 		queue_page_demand(hca, eqe);
-	else if (type < 64 && (LISTENER_EVENTS | EVENT(COMP)) >> type & 1)
+	else if (hca_reports_event(type))
 		hca->listener->event(hca->listener, eqe);
 }
 

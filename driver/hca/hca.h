@@ -133,6 +133,9 @@ int hca_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn);
 int hca_vector_alloc(struct hca *hca, unsigned int *vector, int *eventfd);
 void hca_vector_free(struct hca *hca, unsigned int vector);
 
+/* Whether the listener hears of events of this type. */
+bool hca_reports_event(unsigned int type);
+
 /* On return, the listener has finished with every event that the card has written so far. */
 void hca_flush_events(struct hca *hca);
 

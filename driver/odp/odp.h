@@ -40,6 +40,8 @@ int odp_advise(struct odp *odp, uint32_t pd, enum ibv_advise_mr_advice advice, u
 struct odp_queue {
 	uint32_t number;
 	bool shared; /* an SRQ */
+	bool no_links; /* in its WQEs, although it is shared */
+	bool borrowed; /* the rings are the program's memory, which it may have unmapped */
 	uint32_t address_size; /* in each send WQE, as prm_wqe_parts() takes it */
 	const void *send_ring, *recv_ring; /* NULL where there is none */
 	uint32_t send_blocks, recv_entries; /* powers of two */

@@ -6,6 +6,7 @@
 #include "prm/send_wqe.h"
 #include "util/clock.h"
 #include "util/log.h"
+#include "util/peek.h"
 
 /* Longer than any request that a card takes. */
 #define LONGEST_WQE 4096
@@ -73,6 +74,15 @@ void odp_queue_remove(struct odp *odp, struct odp_queue *queue)
 	pthread_mutex_unlock(&odp->queue_lock);
 }
 
+static bool read_ring(const struct odp_queue *queue, void *to, const void *ring, size_t offset,
+		      size_t length)
+{
+	if (queue->borrowed)
+		return peek((uintptr_t)ring + offset, to, length, false) == (ssize_t)length;
+	memcpy(to, (const uint8_t *)ring + offset, length);
+	return true;
+}
+
 static bool copy_send(const struct odp_queue *queue, uint32_t index, struct wqe *wqe)
 {
 	const struct prm_wqe_ctrl *ctrl = (const void *)wqe->bytes;
@@ -83,9 +93,9 @@ static bool copy_send(const struct odp_queue *queue, uint32_t index, struct wqe 
 	for (size_t done = 0; done < wqe->end; done += PRM_SEND_WQE_BB) {
 		size_t block = index++ & (queue->send_blocks - 1);
 
-		memcpy(wqe->bytes + done,
-		       (const uint8_t *)queue->send_ring + block * PRM_SEND_WQE_BB,
-		       PRM_SEND_WQE_BB);
+		if (!read_ring(queue, wqe->bytes + done, queue->send_ring, block * PRM_SEND_WQE_BB,
+			       PRM_SEND_WQE_BB))
+			return false;
 		wqe->end = prm_get(wqe_ctrl, ctrl, ds) * PRM_SEND_WQE_DS;
 	}
 	wqe->first = prm_wqe_parts_of(queue->address_size, ctrl).data;
@@ -97,11 +107,9 @@ static bool copy_receive(const struct odp_queue *queue, uint32_t index, struct w
 	wqe->end = (size_t)1 << queue->log_recv_stride;
 	if (!queue->recv_ring || !queue->recv_entries || wqe->end > LONGEST_WQE)
 		return false;
-	memcpy(wqe->bytes,
-	       (const uint8_t *)queue->recv_ring + (index & (queue->recv_entries - 1)) * wqe->end,
-	       wqe->end);
-	wqe->first = queue->shared ? sizeof(struct prm_wqe_srq_next) : 0;
-	return true;
+	wqe->first = queue->shared && !queue->no_links ? sizeof(struct prm_wqe_srq_next) : 0;
+	return read_ring(queue, wqe->bytes, queue->recv_ring,
+			 (index & (queue->recv_entries - 1)) * wqe->end, wqe->end);
 }
 
 static int copy(struct odp *odp, const struct prm_eqe_wqe_fault *fault, struct wqe *wqe)

@@ -1,10 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Names and formats are those of Linux's drivers/infiniband/core/sysfs.c, and of mlx5_ib.
- *
- * The PCI function has no vendor and no device file. With them UCX would know the card, and choose
- * transports of its own that drive the queues through DEVX.
- */
+/* Names and formats are those of Linux's drivers/infiniband/core/sysfs.c, and of mlx5_ib. */
 #include "sysfs/attributes.h"
 
 #include <ifaddrs.h>
@@ -130,6 +125,13 @@ static void write_identity(const struct place *place, const struct device *devic
 		snprintf(file, sizeof(file), "device/net/%s/dev_port", interface);
 		put(place, file, "0");
 	}
+
+	/* By these UCX knows the card, and chooses the transports that drive its queues directly.
+	 */
+	if (card_invites_direct(&device->card)) {
+		put(place, "device/vendor", "0x%04x", PCI_VENDOR_MELLANOX);
+		put(place, "device/device", "0x%04x", attr.vendor_part_id);
+	}
 	put(place, "node_type", "%d: CA", IBV_NODE_CA);
 	put(place, "node_desc", "bareverbs %s", device->ibv.name);
 	put(place, "fw_ver", "%s", attr.fw_ver);
@@ -203,8 +205,9 @@ static void write_gids(const struct place *place, struct adapter *adapter)
 		if (error && error != -ENODATA)
 			return;
 		snprintf(file, sizeof(file), PORT "gids/%u", i);
-		put_groups(place, file, error ? &(union ibv_gid){ 0 } : &entry.gid,
-			   sizeof(entry.gid));
+		if (error)
+			memset(&entry.gid, 0, sizeof(entry.gid));
+		put_groups(place, file, &entry.gid, sizeof(entry.gid));
 		if (error || !adapter->hca->bus->addresses)
 			continue;
 		snprintf(file, sizeof(file), PORT "gid_attrs/types/%u", i);

@@ -42,6 +42,7 @@ struct adapter {
 	pthread_mutex_t lock;
 	struct list contexts; /* changed under both locks */
 	struct table cqs, qps, srqs;
+	struct tree umems, subscriptions; /* of DEVX */
 
 	/* Guards the rest, which is made on first use. It is held across commands. */
 	pthread_mutex_t setup_lock;
@@ -57,6 +58,12 @@ int device_list(unsigned int open_flags, struct device *devices[BUS_MAX_CARDS]);
 
 /* The one at @pci_name. If that is not listed, the refusal says why. */
 int device_find(const char *pci_name, unsigned int open_flags, struct device **device);
+
+/*
+ * Whether programs are shown what makes them drive the card's queues themselves. Their doorbells
+ * are plain stores, which a model in this process must poll for, so there it takes an option.
+ */
+bool card_invites_direct(const struct bus_card *card);
 
 bool device_is_ours(const struct ibv_device *device);
 

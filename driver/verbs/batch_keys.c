@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The builders and setters of mlx5dv_wr_post(3), which fill in indirect keys and DC addresses. */
+/* The builders and setters of mlx5dv_wr_post(3), for indirect keys, DC addresses and raw WQEs. */
 #include "verbs/batch.h"
 #include "verbs/mr.h"
 #include "verbs/window.h"
@@ -192,9 +192,35 @@ static void wr_set_dc_addr_stream(struct mlx5dv_qp_ex *dv, struct ibv_ah *ah, ui
 	wr_set_dc_addr(dv, ah, dctn, key);
 }
 
-static void wr_raw_wqe(struct mlx5dv_qp_ex *dv, const void *wqe)
+/* Only its index is ours. The program answers for the rest, fences included. */
+static void wr_raw_wqe(struct mlx5dv_qp_ex *dv, const void *bytes)
 {
-	refuse_feature(dv, "a raw WQE");
+	struct qp *qp = dv_qp(dv);
+	struct send_queue *sq = &qp->sq;
+	struct prm_wqe_ctrl control, *wqe;
+	uint32_t segments;
+
+	memcpy(&control, bytes, sizeof(control));
+	segments = prm_get(wqe_ctrl, &control, ds);
+	qp->batch.headers = 0;
+	if (!segments || segments * PRM_SEND_WQE_DS > sq->wqe_size) {
+		batch_reject(qp, segments ? ENOMEM : EINVAL,
+			     "a WQE of this QP has from 1 to %u segments, not %u",
+			     sq->wqe_size / PRM_SEND_WQE_DS, segments);
+		return;
+	}
+	if (sq_outstanding(sq) >= sq->max_wr) {
+		batch_refuse(qp, IBV_WR_SEND);
+		return;
+	}
+	wqe = qp->batch.wqe = sq_entry(sq, sq->block);
+	prm_set(wqe_ctrl, &control, index, sq->block);
+	wqe_open(sq, wqe,
+		 (struct operation){ prm_get(wqe_ctrl, &control, opcode), MLX5DV_WC_RAW_WQE },
+		 qp->ex.wr_id, 0, 0);
+	memcpy(wqe, bytes, (size_t)segments * PRM_SEND_WQE_DS);
+	*wqe = control;
+	wqe_close(sq, wqe, segments);
 }
 
 static void wr_memcpy(struct mlx5dv_qp_ex *dv, uint32_t to_key, uint64_t to, uint32_t from_key,

@@ -2,8 +2,8 @@
 /* Creating and destroying completion queues. */
 #include "verbs/cq.h"
 
+#include "util/env.h"
 #include "util/heap.h"
-#include "verbs/mlx5dv.h"
 
 #define SUPPORTED_WC_FLAGS                                                                    \
 	(IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_CVLAN | \
@@ -24,14 +24,12 @@ uint32_t cq_max_entries(const struct hca *hca)
 
 int cq_ring_alloc(struct cq *cq, uint32_t entries, uint32_t first, struct queue_memory *memory)
 {
-	int error =
-		queue_memory_alloc(to_context(cq->ibv.context), cq->parent,
-				   entries * sizeof(struct prm_cqe), MLX5DV_RES_TYPE_CQ, memory);
-	struct prm_cqe *ring = memory->dma.memory;
+	int error = queue_memory_alloc(to_context(cq->ibv.context), cq->parent,
+				       (size_t)entries * cq->stride, MLX5DV_RES_TYPE_CQ, memory);
 
 	/* Each entry looks as if it were left from the lap before, so a poll checks one bit. */
 	for (uint32_t i = 0; !error && i < entries; i++) {
-		struct prm_cqe *cqe = &ring[(first + i) & (entries - 1)];
+		struct prm_cqe *cqe = cq_entry_in(cq, memory, entries, first + i);
 
 		prm_set(cqe, cqe, opcode, PRM_CQE_INVALID);
 		prm_set(cqe, cqe, owner, !((first + i) & entries));
@@ -183,6 +181,7 @@ static int create_in_card(struct cq *cq, struct context *context, uint32_t vecto
 		return error;
 	prm_set(cq_record, cq->record, arm_sn, NOT_THE_FIRST_SEQUENCE);
 	prm_set(cqc, cqc, oi, !!(flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN));
+	prm_set(cqc, cqc, cqe_sz, cq_entry_format(cq));
 	prm_set(cqc, cqc, log_cq_size, log2_up(cq->entries));
 	prm_set(cqc, cqc, uar_page, adapter->uar.index);
 	prm_set(cqc, cqc, c_eqn_or_apu_element, eqn);
@@ -198,7 +197,8 @@ static int create_in_card(struct cq *cq, struct context *context, uint32_t vecto
 				       PRM_CMD_OP_DESTROY_CQ);
 }
 
-int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, struct cq **result)
+static int create(struct context *context, const struct ibv_cq_init_attr_ex *attr, uint32_t stride,
+		  bool padded, struct cq **result)
 {
 	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
 	int error = check_attr(context, attr);
@@ -210,15 +210,18 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, s
 	if (!cq)
 		return out_of_memory();
 	describe(cq, context, attr, flags);
+	cq->stride = stride;
+	cq->padded = padded;
 
 	error = cq_ring_alloc(cq, cq->entries, 0, &cq->ring_memory);
 	if (!error)
 		error = queue_memory_alloc(context, cq->parent, sizeof(*cq->record),
 					   MLX5DV_RES_TYPE_DBR, &cq->record_memory);
-	cq->ring = cq->ring_memory.dma.memory;
-	cq->record = cq->record_memory.dma.memory;
-	if (!error)
+	if (!error) {
+		cq->first = (uint8_t *)cq_entry_in(cq, &cq->ring_memory, cq->entries, 0);
+		cq->record = cq->record_memory.dma.memory;
 		error = create_in_card(cq, context, attr->comp_vector, flags);
+	}
 	if (error) {
 		cq_free(cq);
 		return error;
@@ -234,6 +237,37 @@ int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, s
 	object_add(&cq->object, context, &cq_type);
 	*result = cq;
 	return 0;
+}
+
+int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, struct cq **cq)
+{
+	return create(context, attr, sizeof(struct prm_cqe), false, cq);
+}
+
+int cq_create_dv(struct context *context, const struct ibv_cq_init_attr_ex *attr,
+		 const struct mlx5dv_cq_init_attr *dv, struct cq **cq)
+{
+	const uint64_t given = dv ? dv->comp_mask : 0;
+	const uint32_t flags = given & MLX5DV_CQ_INIT_ATTR_MASK_FLAGS ? dv->flags : 0;
+	uint64_t stride = sizeof(struct prm_cqe);
+	int error = 0;
+
+	if (given & ~(MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE | MLX5DV_CQ_INIT_ATTR_MASK_FLAGS) ||
+	    flags & ~MLX5DV_CQ_INIT_ATTR_FLAGS_CQE_PAD)
+		return refuse(EINVAL, "of mlx5dv's CQ attributes, only the size and the padding of "
+				      "entries are supported");
+	if (given & MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE)
+		stride = dv->cqe_size;
+	else
+		error = env_number("MLX5_CQE_SIZE", 0, UINT16_MAX, &stride);
+	if (error)
+		return error;
+	if (stride != sizeof(struct prm_cqe) && stride != 2 * sizeof(struct prm_cqe))
+		return refuse(EINVAL, "a CQ's entries have 64 or 128 bytes, not %u",
+			      (unsigned int)stride);
+	if (flags && (stride == sizeof(struct prm_cqe) || !hca_cap(context->hca, cqe_128_always)))
+		return refuse(EINVAL, "padding needs entries of 128 bytes, and a card that has it");
+	return create(context, attr, stride, flags, cq);
 }
 
 int cq_moderate(struct cq *cq, const struct ibv_modify_cq_attr *attr)

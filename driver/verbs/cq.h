@@ -4,6 +4,7 @@
 #define VERBS_CQ_H
 
 #include "verbs/lock.h"
+#include "verbs/mlx5dv.h"
 #include "verbs/pd.h"
 
 struct qp;
@@ -22,8 +23,9 @@ struct cq {
 
 	/* The lock guards these, and the tails of the work queues that complete here. */
 	struct queue_lock lock;
-	struct prm_cqe *ring;
+	uint8_t *first; /* the CQE in the ring's first entry: the last 64 bytes of it */
 	uint32_t entries; /* a power of two */
+	uint32_t stride; /* 64 or 128 */
 	uint32_t consumed;
 	struct prm_cq_record *record;
 	uint32_t recent_qpn; /* NO_QUEUE, or that of the latest completion */
@@ -44,6 +46,7 @@ struct cq {
 	uint32_t number;
 	atomic_uint arm_sequence; /* completion events so far */
 	atomic_bool armed;
+	bool padded;
 	bool direct; /* the program reads the ring itself, so @consumed means nothing */
 	struct object object;
 	struct pd *parent;
@@ -69,7 +72,26 @@ static inline struct cq *to_cq(const struct ibv_cq *ibv)
 
 static always_inline struct prm_cqe *cq_entry(const struct cq *cq, uint32_t index)
 {
-	return &cq->ring[index & (cq->entries - 1)];
+	const uint32_t offset = (index & (cq->entries - 1)) * cq->stride;
+
+	return (struct prm_cqe *)(cq->first + offset);
+}
+
+/* The same in any ring of @entries that is, or will be, the CQ's. */
+static inline struct prm_cqe *cq_entry_in(const struct cq *cq, const struct queue_memory *ring,
+					  uint32_t entries, uint32_t index)
+{
+	const size_t end = (size_t)((index & (entries - 1)) + 1) * cq->stride;
+
+	return (struct prm_cqe *)((uint8_t *)ring->dma.memory + end) - 1;
+}
+
+/* The value of cqc.cqe_sz. */
+static inline unsigned int cq_entry_format(const struct cq *cq)
+{
+	if (cq->stride == sizeof(struct prm_cqe))
+		return PRM_CQE_STRIDE_64;
+	return cq->padded ? PRM_CQE_STRIDE_128_PAD : PRM_CQE_STRIDE_128;
 }
 
 /* The last dword of an entry. The card writes it last, and flips its owner bit on each lap. */
@@ -102,6 +124,10 @@ int channel_get_event(struct channel *channel, struct cq **cq);
 
 uint32_t cq_max_entries(const struct hca *hca);
 int cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, struct cq **cq);
+
+/* The same with mlx5dv's attributes, which may be NULL. Only this heeds MLX5_CQE_SIZE. */
+int cq_create_dv(struct context *context, const struct ibv_cq_init_attr_ex *attr,
+		 const struct mlx5dv_cq_init_attr *dv, struct cq **cq);
 int cq_moderate(struct cq *cq, const struct ibv_modify_cq_attr *attr);
 int cq_resize(struct cq *cq, int entries);
 

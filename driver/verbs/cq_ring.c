@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The rare changes to a CQ's ring: resizing, purging a QP, and flushing for a dead card. */
+#include <string.h>
+
 #include "hca/health.h"
 #include "verbs/cq.h"
 #include "verbs/qp.h"
@@ -23,13 +25,14 @@ static uint32_t count_waiting(const struct cq *cq, bool *marked)
 	return count;
 }
 
-/* Makes @from the completion with @index, in a ring of @entries. */
-static void place(struct prm_cqe *ring, uint32_t entries, uint32_t index,
-		  const struct prm_cqe *from)
+/* Makes @from, with any payload ahead of it, the completion with @index in a ring of @entries. */
+static void place(const struct cq *cq, const struct queue_memory *ring, uint32_t entries,
+		  uint32_t index, const struct prm_cqe *from)
 {
-	struct prm_cqe *to = &ring[index & (entries - 1)];
+	struct prm_cqe *to = cq_entry_in(cq, ring, entries, index);
 
-	*to = *from;
+	memcpy((uint8_t *)(to + 1) - cq->stride, (const uint8_t *)(from + 1) - cq->stride,
+	       cq->stride);
 	prm_set(cqe, to, owner, (index & entries) != 0);
 }
 
@@ -43,6 +46,7 @@ static int resize_in_card(struct cq *cq, uint32_t entries, const struct dma_buff
 	prm_set(modify_cq_in, &in, modify_field_select_resize_field_select,
 		PRM_MODIFY_CQ_MASK_LOG_SIZE | PRM_MODIFY_CQ_MASK_PG_OFFSET |
 			PRM_MODIFY_CQ_MASK_PG_SIZE);
+	prm_set(cqc, cqc, cqe_sz, cq_entry_format(cq));
 	prm_set(cqc, cqc, log_cq_size, log2_up(entries));
 	prm_set(cqc, cqc, log_page_size, hca_ring_log_page_size(ring));
 	return hca_exec_ring(cq->object.context->hca, PRM_CMD_OP_MODIFY_CQ, &in, sizeof(in), ring,
@@ -83,11 +87,10 @@ static int resize_locked(struct cq *cq, uint32_t least, struct queue_memory *spa
 		return error;
 
 	for (uint32_t i = 0; i < waiting; i++)
-		place(spare->dma.memory, entries, cq->consumed + i + 1,
-		      cq_entry(cq, cq->consumed + i));
+		place(cq, spare, entries, cq->consumed + i + 1, cq_entry(cq, cq->consumed + i));
 	cq->ring_memory = *spare;
 	*spare = old;
-	cq->ring = cq->ring_memory.dma.memory;
+	cq->first = (uint8_t *)cq_entry_in(cq, &cq->ring_memory, entries, 0);
 	cq->entries = entries;
 	cq->ibv.cqe = (int)entries - 1;
 	cq->consumed++;
@@ -148,7 +151,8 @@ static void purge(struct cq *cq, const struct qp *qp, uint32_t srqn)
 		       : from_responder(cqe) && prm_get(cqe, cqe, srqn_uidx) == srqn)
 			dropped++;
 		else if (dropped)
-			place(cq->ring, cq->entries, cq->consumed + left + dropped, cqe);
+			place(cq, &cq->ring_memory, cq->entries, cq->consumed + left + dropped,
+			      cqe);
 	}
 	cq->consumed += dropped;
 	cq_release_entries(cq);

@@ -4,7 +4,9 @@
 
 #include "verbs/dc.h"
 #include "verbs/port.h"
+#include "verbs/query.h"
 #include "verbs/roce.h"
+#include "verbs/scatter.h"
 #include "verbs/srq.h"
 
 #define ETHERNET_PRIORITY_MASK 7
@@ -16,7 +18,6 @@ static void set_access(struct prm_dctc *dctc, const struct ibv_qp_attr *attr)
 	prm_set(dctc, dctc, rre, !!(attr->qp_access_flags & IBV_ACCESS_REMOTE_READ));
 	prm_set(dctc, dctc, rwe, !!(attr->qp_access_flags & IBV_ACCESS_REMOTE_WRITE));
 	prm_set(dctc, dctc, rae, atomic);
-	prm_set(dctc, dctc, atomic_mode, atomic ? PRM_ATOMIC_MODE_IB_COMP : 0);
 	prm_set(dctc, dctc, pkey_index, attr->pkey_index);
 	prm_set(dctc, dctc, port, attr->port_num);
 }
@@ -54,6 +55,9 @@ static int create_in_card(struct qp *qp, const struct ibv_qp_attr *attr)
 	prm_set(dctc, dctc, pd, to_pd(qp->ibv.pd)->number);
 	prm_set(dctc, dctc, srqn_xrqn, qp->srq->number);
 	prm_set(dctc, dctc, cqn, to_cq(qp->ibv.recv_cq)->number);
+	prm_set(dctc, dctc, cs_res, scatter_receive_mode(qp));
+	if (prm_get(dctc, dctc, rae))
+		prm_set(dctc, dctc, atomic_mode, device_atomic_mode(adapter->hca, true));
 	prm_set(dctc, dctc, user_index, prm_max(dctc, user_index));
 	error = set_path(adapter, dctc, attr);
 	if (!error && adapter->roce)

@@ -23,6 +23,7 @@ struct resource {
 	struct hca_uar page;
 	struct dma_buffer memory;
 	uint32_t number;
+	struct range listed; /* a umem's number, in adapter->umems */
 };
 
 static struct resource *to_resource(struct object *object)
@@ -101,10 +102,47 @@ int devx_uar_create(struct context *context, uint32_t flags, struct mlx5dv_devx_
 	return adopt(context, resource, &uar_type, expose_uar(context->hca, resource));
 }
 
+static void list_umem(struct adapter *adapter, struct resource *resource, bool listed)
+{
+	pthread_mutex_lock(&adapter->lock);
+	if (listed) {
+		resource->listed =
+			(struct range){ .start = resource->number, .end = resource->number + 1ULL };
+		tree_insert(&adapter->umems, &resource->listed);
+	} else {
+		tree_remove(&adapter->umems, &resource->listed);
+	}
+	pthread_mutex_unlock(&adapter->lock);
+}
+
+const void *devx_umem_at(struct adapter *adapter, uint32_t id, uint64_t offset, uint64_t length)
+{
+	const uint8_t *found = NULL;
+	struct range *listed;
+
+	pthread_mutex_lock(&adapter->lock);
+	listed = tree_first(&adapter->umems, id, id + 1ULL);
+	if (listed) {
+		const struct dma_buffer *memory =
+			&container_of(listed, struct resource, listed)->memory;
+
+		if (offset <= memory->size && length <= memory->size - offset)
+			found = (const uint8_t *)memory->memory + offset;
+	}
+	pthread_mutex_unlock(&adapter->lock);
+	return found;
+}
+
 static int umem_destroy(struct object *object)
 {
-	return release(object, hca_destroy(object->context->hca, PRM_CMD_OP_DESTROY_UMEM,
-					   to_resource(object)->number));
+	struct resource *resource = to_resource(object);
+	int error;
+
+	list_umem(object->context->adapter, resource, false);
+	error = hca_destroy(object->context->hca, PRM_CMD_OP_DESTROY_UMEM, resource->number);
+	if (error)
+		list_umem(object->context->adapter, resource, true);
+	return release(object, error);
 }
 
 static const struct object_type umem_type = { .name = "umem", .destroy = umem_destroy };
@@ -190,6 +228,8 @@ int devx_umem_create(struct context *context, const struct mlx5dv_devx_umem_in *
 	if (!error)
 		error = create_umem(context->hca, resource, attr->pgsz_bitmap,
 				    PRM_MTT_PERM_READ | (writable ? PRM_MTT_PERM_WRITE : 0));
+	if (!error)
+		list_umem(context->adapter, resource, true);
 	*umem = &resource->umem;
 	return adopt(context, resource, &umem_type, error);
 }

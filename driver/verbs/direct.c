@@ -52,10 +52,10 @@ static int describe_cq(struct cq *cq, struct mlx5dv_cq *out)
 	if (error)
 		return error;
 	cq->direct = true;
-	out->buf = cq->ring;
+	out->buf = cq->ring_memory.dma.memory;
 	out->dbrec = (__be32 *)cq->record;
 	out->cqe_cnt = cq->entries;
-	out->cqe_size = sizeof(struct prm_cqe);
+	out->cqe_size = cq->stride;
 	out->cqn = cq->number;
 	out->comp_mask = 0;
 	return 0;

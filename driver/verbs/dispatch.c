@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Turns the card's events, and its death, into verbs events on the objects that they concern. */
 #include "verbs/cq.h"
+#include "verbs/devx.h"
 #include "verbs/qp.h"
 #include "verbs/srq.h"
 
@@ -130,6 +131,7 @@ void events_dispatch(struct hca_listener *listener, const struct prm_eqe *eqe)
 		on_port_change(adapter, prm_get(eqe, eqe, sub_type));
 	else
 		on_queue_event(adapter, type, data);
+	devx_events_dispatch(adapter, eqe);
 	pthread_mutex_unlock(&adapter->lock);
 }
 

@@ -72,17 +72,29 @@ void events_init(struct event *events, const enum ibv_event_type *types, size_t 
 	}
 }
 
-void event_raise(struct event *event)
+/* Unlike write(), this is no cancellation point. */
+void event_count_up(int fd)
 {
 	const eventfd_t one = 1;
 
+	syscall(SYS_write, fd, &one, sizeof(one));
+}
+
+void event_count_down(int fd)
+{
+	eventfd_t one;
+	struct iovec into = { .iov_base = &one, .iov_len = sizeof(one) };
+
+	preadv2(fd, &into, 1, -1, RWF_NOWAIT);
+}
+
+void event_raise(struct event *event)
+{
 	if (event->pending == UINT32_MAX)
 		return;
 	if (!event->pending++)
 		list_append(&event->queue->pending, &event->link);
-
-	/* Unlike write(), this is no cancellation point. */
-	syscall(SYS_write, event->queue->fd, &one, sizeof(one));
+	event_count_up(event->queue->fd);
 }
 
 struct event *events_find(struct event *events, size_t count, enum ibv_event_type type)
@@ -96,12 +108,9 @@ struct event *events_find(struct event *events, size_t count, enum ibv_event_typ
 
 static void withdraw(struct event *event)
 {
-	eventfd_t one;
-	struct iovec into = { .iov_base = &one, .iov_len = sizeof(one) };
-
 	list_remove(&event->link);
 	for (; event->pending; event->pending--)
-		preadv2(event->queue->fd, &into, 1, -1, RWF_NOWAIT);
+		event_count_down(event->queue->fd);
 }
 
 void events_withdraw(struct adapter *adapter, struct event *events, size_t count)

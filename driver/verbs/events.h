@@ -47,6 +47,10 @@ void events_init(struct event *events, const enum ibv_event_type *types, size_t 
 /* The slot for @type, which one of them must have. */
 struct event *events_find(struct event *events, size_t count, enum ibv_event_type type);
 
+/* Add one to an eventfd, and take one from a semaphore if it has any. Neither waits. */
+void event_count_up(int fd);
+void event_count_down(int fd);
+
 /* With the adapter's lock held. */
 void event_raise(struct event *event);
 

@@ -5,6 +5,7 @@
 #include "prm/print.h"
 #include "util/clock.h"
 #include "verbs/qp.h"
+#include "verbs/scatter.h"
 #include "verbs/srq.h"
 
 /* What retire() gives for a completion that the program is not to see. */
@@ -84,27 +85,12 @@ static always_inline void retire_send(struct send_queue *sq, const struct prm_cq
 	__atomic_store_n(&sq->tail.word, slot->end.word, __ATOMIC_RELEASE);
 }
 
-/* Copies a payload that came inside the completion to the buffers that were posted for it. */
-static never_inline void scatter(const struct qp *qp, const struct prm_cqe *cqe)
+/* A successful send whose completion carries no payload, in one test. */
+static always_inline bool is_plain_send(const struct prm_cqe *cqe)
 {
-	const uint32_t null_key = qp->object.context->adapter->null_key;
-	const struct recv_queue *rq = &qp->rq;
-	size_t left = min_u64(prm_get(cqe, cqe, byte_cnt), prm_length(cqe, scattered_data));
-	const uint8_t *from = prm_bytes(cqe, cqe, scattered_data);
-	const struct prm_wqe_data *data = rq_entry(rq, rq->tail);
+	const uint8_t *last = (const uint8_t *)(cqe + 1) - 1;
 
-	for (uint32_t i = 0;
-	     left && i < rq->max_sge && prm_get(wqe_data, &data[i], lkey) != PRM_INVALID_LKEY;
-	     i++) {
-		uint32_t room = prm_get(wqe_data, &data[i], byte_count);
-		size_t length = room ? min_u64(left, room) : left;
-
-		if (!null_key || prm_get(wqe_data, &data[i], lkey) != null_key)
-			memcpy((void *)(uintptr_t)prm_get64(wqe_data, &data[i], addr), from,
-			       length);
-		from += length;
-		left -= length;
-	}
+	return !(*last & (prm_bits(cqe, opcode, UINT32_MAX) | prm_bits(cqe, format, UINT32_MAX)));
 }
 
 static cold_path int refuse_completion(const struct cq *cq, const struct prm_cqe *cqe)
@@ -124,14 +110,16 @@ static always_inline int retire_receive(const struct cq *cq, struct qp *qp, stru
 				  ? IBV_WC_RECV_RDMA_WITH_IMM
 				  : IBV_WC_RECV;
 	if (srq) {
+		if (unlikely(prm_get(cqe, cqe, format)) && qp && qp->scatter_to_cqe)
+			scatter_receive(qp, cqe);
 		*outcome.wr_id = srq_complete(srq, prm_get(cqe, cqe, wqe_counter));
 		return 0;
 	}
 	rq = &qp->rq;
 	if (unlikely(!rq->entries))
 		return refuse_completion(cq, cqe);
-	if (unlikely(qp->scatter_to_cqe) && prm_get(cqe, cqe, format) == PRM_INLINE_DATA32_SEG)
-		scatter(qp, cqe);
+	if (unlikely(qp->scatter_to_cqe))
+		scatter_receive(qp, cqe);
 	*outcome.wr_id = rq->wr_ids[rq->tail & (rq->entries - 1)];
 	__atomic_store_n(&rq->tail, rq->tail + 1, __ATOMIC_RELEASE);
 	return 0;
@@ -166,7 +154,7 @@ static always_inline bool is_receive(const struct prm_cqe *cqe)
 	       PRM_CQE_RESP_SEND_INV - PRM_CQE_RESP_WR_IMM;
 }
 
-/* A failure, or a receive on a CQ that XRC uses. */
+/* A failure, a result that came inside its completion, or a receive on a CQ that XRC uses. */
 static never_inline int retire_other(struct cq *cq, struct qp *qp, const struct prm_cqe *cqe,
 				     uint64_t *wr_id, enum ibv_wc_status *status,
 				     enum ibv_wc_opcode *opcode)
@@ -174,6 +162,12 @@ static never_inline int retire_other(struct cq *cq, struct qp *qp, const struct 
 	const struct outcome outcome = { wr_id, status, opcode };
 	struct srq *srq = srq_of_xrc_completion(cq, cqe) ?: qp ? qp->srq : NULL;
 
+	if (qp && prm_get(cqe, cqe, opcode) == PRM_CQE_REQ) {
+		if (qp->scatter_results)
+			scatter_result(qp, cqe);
+		retire_send(&qp->sq, cqe, outcome);
+		return 0;
+	}
 	if (is_receive(cqe) && (qp || srq))
 		return retire_receive(cq, qp, srq, cqe, outcome);
 	return retire_failure(cq, qp, srq, cqe, outcome);
@@ -185,7 +179,7 @@ static always_inline int retire(struct cq *cq, const struct prm_cqe *cqe, struct
 	struct qp *qp = find_qp(cq, prm_get(cqe, cqe, qpn));
 
 	*outcome.status = IBV_WC_SUCCESS;
-	if (likely(qp) && prm_get(cqe, cqe, opcode) == PRM_CQE_REQ) {
+	if (likely(qp) && is_plain_send(cqe)) {
 		retire_send(&qp->sq, cqe, outcome);
 		return 0;
 	}
@@ -217,7 +211,7 @@ static always_inline unsigned int receive_flags_of(const struct prm_cqe *cqe)
 		[PRM_CQE_RESP_SEND_IMM] = IBV_WC_WITH_IMM,
 		[PRM_CQE_RESP_SEND_INV] = IBV_WC_WITH_INV,
 	};
-	bool global = prm_get(cqe, cqe, grh) && prm_get(cqe, cqe, format) == PRM_NO_INLINE_DATA;
+	bool global = prm_get(cqe, cqe, grh) && prm_get(cqe, cqe, format) != PRM_INLINE_DATA32_SEG;
 
 	return flags[prm_get(cqe, cqe, opcode)] | (global ? IBV_WC_GRH : 0);
 }
@@ -256,7 +250,7 @@ static always_inline bool complete_send(struct cq *cq, const struct prm_cqe *cqe
 	uint32_t qpn = prm_get(cqe, cqe, qpn);
 	struct qp *qp;
 
-	if (prm_get(cqe, cqe, opcode) != PRM_CQE_REQ)
+	if (!is_plain_send(cqe))
 		return false;
 	qp = find_qp(cq, qpn);
 	if (unlikely(!qp))

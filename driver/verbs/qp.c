@@ -7,6 +7,7 @@
 #include "verbs/placeholders.h"
 #include "verbs/query.h"
 #include "verbs/roce.h"
+#include "verbs/scatter.h"
 #include "verbs/srq.h"
 
 #define INDIRECT_KEY_OPS                                                \
@@ -174,13 +175,12 @@ static int read_dv(const struct mlx5dv_qp_init_attr *dv, const struct transport 
 		return refuse(EINVAL,
 			      "of mlx5dv's QP attributes and flags, only those for DC, send "
 			      "operations and scatter to CQE are supported");
-	if (given->send_ops_flags & ~(uint64_t)INDIRECT_KEY_OPS)
-		return refuse(
-			EOPNOTSUPP,
-			"of mlx5dv's send operations, only those on indirect keys are supported");
+	if (given->send_ops_flags & ~(uint64_t)(INDIRECT_KEY_OPS | MLX5DV_QP_EX_WITH_RAW_WQE))
+		return refuse(EOPNOTSUPP, "of mlx5dv's send operations, only raw WQEs and those on "
+					  "indirect keys are supported");
 	if (given->create_flags == scatter)
 		return refuse(EINVAL, "scatter to CQE cannot be both allowed and disabled");
-	if (given->send_ops_flags && !transport_changes_keys(transport))
+	if (given->send_ops_flags & INDIRECT_KEY_OPS && !transport_changes_keys(transport))
 		return refuse(EOPNOTSUPP, "a %s QP cannot configure indirect keys",
 			      transport->name);
 	return 0;
@@ -341,6 +341,8 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 	prm_set(qpc, qpc, ts_format, timestamp_format(adapter));
 	prm_set(qpc, qpc, block_lb_mc,
 		qp->blocks_own_multicast && hca_cap(adapter->hca, block_lb_mc));
+	prm_set(qpc, qpc, cs_req, scatter_send_mode(qp, adapter->hca));
+	prm_set(qpc, qpc, cs_res, scatter_receive_mode(qp));
 	prm_set(qpc, qpc, user_index, prm_max(qpc, user_index));
 	if (!qp->transport->receives) {
 		/* As Linux's get_rx_type() has it. Any CQ will do where none has been named. */
@@ -353,7 +355,6 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 	} else if (qp->rq.entries) {
 		prm_set(qpc, qpc, log_rq_size, log2_up(qp->rq.entries));
 		prm_set(qpc, qpc, log_rq_stride, log2_up(qp->rq.max_sge));
-		prm_set(qpc, qpc, cs_res, qp->scatter_to_cqe ? PRM_RES_SCAT_DATA32_CQE : 0);
 	} else {
 		prm_set(qpc, qpc, rq_type, PRM_ZERO_LEN_RQ);
 	}
@@ -409,11 +410,9 @@ static int create(struct context *context, const struct transport *transport,
 		qp_set_extended_ops(qp);
 		qp_set_key_ops(qp);
 	}
-	qp->scatter_to_cqe = given.create_flags & MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE &&
-			     !qp->srq && transport->connected && transport->receives &&
-			     hca_cap(context->hca, sctr_data_cqe);
+	scatter_choose(qp, context->hca, given.create_flags);
 
-	error = qp_size(qp, context->hca, attr, given.send_ops_flags);
+	error = qp_size(qp, context->hca, attr, given.send_ops_flags & INDIRECT_KEY_OPS);
 	if (!error)
 		error = allocate(qp, context);
 	if (transport->dc_target)

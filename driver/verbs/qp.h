@@ -101,7 +101,8 @@ struct qp {
 
 	const struct transport *transport;
 	uint32_t number; /* ibv.qp_num, until the card has destroyed it */
-	bool signal_all, scatter_to_cqe, blocks_own_multicast;
+	bool signal_all, blocks_own_multicast;
+	bool scatter_to_cqe, scatter_results; /* for receives; for reads and atomics */
 	unsigned int access; /* as last set; what the card allows also depends on the next field */
 	uint8_t max_dest_rd_atomic;
 	uint32_t pdn; /* its protection domain's number, or a placeholder's */

@@ -138,7 +138,7 @@ static void write_access(const struct qp *qp, const struct ibv_qp_attr *attr, un
 	prm_set(qpc, qpc, rre, !!(access & IBV_ACCESS_REMOTE_READ));
 	if (access & IBV_ACCESS_REMOTE_ATOMIC) {
 		prm_set(qpc, qpc, rae, 1);
-		prm_set(qpc, qpc, atomic_mode, PRM_ATOMIC_MODE_IB_COMP);
+		prm_set(qpc, qpc, atomic_mode, device_atomic_mode(qp->object.context->hca, false));
 	}
 }
 

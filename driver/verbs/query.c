@@ -13,6 +13,22 @@
 /* The IEEE's number for Mellanox, which verbs give in place of the PCI vendor. */
 #define VENDOR_OUI 0x02c9
 
+#define LARGEST_ATOMIC 256
+
+/* As Linux's get_atomic_mode(): the largest masked atomic, up to 256 bytes, but no less than 8. */
+unsigned int device_atomic_mode(const struct hca *hca, bool dc_target)
+{
+	const struct prm_atomic_caps *caps = &hca->caps.atomic;
+	const uint32_t sizes = (dc_target ? prm_get(atomic_caps, caps, atomic_size_dc)
+					  : prm_get(atomic_caps, caps, atomic_size_qp)) %
+			       (2 * LARGEST_ATOMIC);
+
+	if (!sizes || !(prm_get(atomic_caps, caps, atomic_operations) &
+			(PRM_ATOMIC_OPS_EXTENDED_CMP_SWAP | PRM_ATOMIC_OPS_EXTENDED_FETCH_ADD)))
+		return PRM_ATOMIC_MODE_IB_COMP;
+	return max_u64(log2_down(sizes), PRM_ATOMIC_MODE_8B);
+}
+
 bool device_has_atomics(const struct hca *hca)
 {
 	const uint32_t both = PRM_ATOMIC_OPS_CMP_SWAP | PRM_ATOMIC_OPS_FETCH_ADD;

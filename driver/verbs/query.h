@@ -11,6 +11,9 @@ void device_query_ex(struct adapter *adapter, struct ibv_device_attr_ex *attr);
 /* Whether it has both 8-byte atomics, with results in the host's byte order. */
 bool device_has_atomics(const struct hca *hca);
 
+/* The atomic_mode of a QP, or of a DC target, that allows atomics. */
+unsigned int device_atomic_mode(const struct hca *hca, bool dc_target);
+
 static inline bool device_has_windows(const struct hca *hca)
 {
 	return hca_cap(hca, imaicl) && !hca_cap(hca, umr_indirect_mkey_disabled);

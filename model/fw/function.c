@@ -264,6 +264,7 @@ const struct firmware_command fw_function_commands[] = {
 	FW_COMMAND(TEARDOWN_HCA, teardown_hca, FW_RUNNING),
 	FW_COMMAND(QUERY_ADAPTER, query_adapter, FW_ENABLED | FW_RUNNING),
 	FW_COMMAND(SET_DRIVER_VERSION, set_driver_version, FW_RUNNING),
+	FW_COMMAND(QUERY_LAG, nop, FW_RUNNING), /* a reply of zeros: the port is in no bond */
 	FW_COMMAND(NOP, nop, FW_ENABLED | FW_RUNNING),
 	{},
 };

@@ -100,11 +100,15 @@ static void narrow(struct mmu_piece *piece, uint32_t key, uint64_t address, uint
 	piece->length = min_u64(piece->length, room);
 }
 
+/*
+ * Unlike pages, the entries count from the key's start. UCX's keys for atomics depend on it: they
+ * start a few bytes past a multiple of the entry's size, to shift every address by that much.
+ */
 static bool follow_fixed(const struct mkey *key, uint64_t offset, struct mmu_piece *piece)
 {
 	uint64_t size = UINT64_C(1) << key->log_page_size;
-	uint64_t index = (key->skew + offset) >> key->log_page_size;
-	uint64_t within = (key->skew + offset) & (size - 1);
+	uint64_t index = offset >> key->log_page_size;
+	uint64_t within = offset & (size - 1);
 	const struct prm_wqe_data *entry;
 
 	if (index >= key->octwords)
@@ -407,7 +411,7 @@ static enum mmu_status find_word(struct mmu *mmu, const struct mmu_access *acces
 	struct mmu_piece piece;
 	enum mmu_status status = step(mmu, access, &walk, false, &piece);
 
-	if (status == MMU_OK && (walk.left || (uintptr_t)piece.memory % sizeof(uint64_t))) {
+	if (status == MMU_OK && (walk.left || (uintptr_t)piece.memory & (access->length - 1))) {
 		mmu_explain(mmu,
 			    "key %#x does not lead the atomic at %#" PRIx64 " to an aligned word",
 			    access->segments->key, access->segments->address);
@@ -446,6 +450,44 @@ enum mmu_status mmu_fetch_add(struct mmu *mmu, const struct mmu_access *access, 
 
 		status = exchange(mmu, word, original, guess + add);
 		if (*original == guess)
+			break;
+	}
+	return status;
+}
+
+static uint64_t apply_masked(const struct mmu_masked *masked, uint64_t value)
+{
+	if (masked->adds)
+		return ((value & ~masked->boundaries) + (masked->operand & ~masked->boundaries)) ^
+		       ((value ^ masked->operand) & masked->boundaries);
+	if ((value ^ masked->compare) & masked->compare_mask)
+		return value;
+	return (value & ~masked->swap_mask) | (masked->operand & masked->swap_mask);
+}
+
+/* A word of 4 bytes is exchanged with the other half of its 8, which keeps its value. */
+enum mmu_status mmu_masked_atomic(struct mmu *mmu, const struct mmu_access *access,
+				  const struct mmu_masked *masked, uint64_t *original)
+{
+	void *word = NULL;
+	enum mmu_status status = find_word(mmu, access, &word);
+	const uintptr_t within = (uintptr_t)word % sizeof(uint64_t);
+
+	for (uint64_t found = 0; status == MMU_OK;) {
+		const uint64_t guess = found;
+		union {
+			uint64_t whole;
+			uint32_t halves[2];
+		} next = { guess };
+		uint32_t *half = &next.halves[within / sizeof(*half)];
+
+		*original = access->length == sizeof(*half) ? *half : guess;
+		if (access->length == sizeof(*half))
+			*half = apply_masked(masked, *half);
+		else
+			next.whole = apply_masked(masked, guess);
+		status = exchange(mmu, (uint8_t *)word - within, &found, next.whole);
+		if (found == guess)
 			break;
 	}
 	return status;

@@ -96,6 +96,20 @@ enum mmu_status mmu_compare_swap(struct mmu *mmu, const struct mmu_access *acces
 enum mmu_status mmu_fetch_add(struct mmu *mmu, const struct mmu_access *access, uint64_t add,
 			      uint64_t *original);
 
+struct mmu_masked {
+	bool adds;
+	uint64_t operand;
+	union {
+		uint64_t compare;
+		uint64_t boundaries; /* of an addition: nothing is carried out of these bits */
+	};
+	uint64_t swap_mask, compare_mask;
+};
+
+/* The same on a word of 4 or 8 bytes, as long as the access. */
+enum mmu_status mmu_masked_atomic(struct mmu *mmu, const struct mmu_access *access,
+				  const struct mmu_masked *masked, uint64_t *original);
+
 /* Runs a UMR work request of @size bytes. False, with a reason, if it changed nothing. */
 bool mmu_run_umr(struct mmu *mmu, const struct mmu_client *client, const void *wqe, size_t size);
 

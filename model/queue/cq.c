@@ -54,12 +54,16 @@ static bool make_room(struct model_cq *cq)
 /* The last word holds the ownership bit, and goes last. */
 static bool write_entry(struct model_cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length)
 {
+	static const uint8_t padding[CQE_LARGE_DATA];
 	struct mmu *mmu = &cq->engine->mmu;
 	uint64_t slot = cq->produced & ((1U << cq->log_size) - 1);
 	uint64_t at = ((slot + 1) << cq->log_stride) - sizeof(*cqe);
 	uint32_t last = load_be32(prm_bytes(cqe, cqe, owner)) |
 			prm_bits(cqe, owner, cq->produced >> cq->log_size);
 
+	if (unlikely(prm_get(cqc, &cq->context, cqe_sz) == PRM_CQE_STRIDE_128_PAD) &&
+	    !mmu_buffer_write(mmu, &cq->ring, at - CQE_LARGE_DATA, padding, sizeof(padding)))
+		return false;
 	if (length > CQE_SMALL_DATA) {
 		last |= prm_bits(cqe, format, PRM_INLINE_DATA64_SEG);
 		if (!mmu_buffer_write(mmu, &cq->ring, at - CQE_LARGE_DATA, data, length))
@@ -212,18 +216,18 @@ static int open_ring(struct model *model, struct mmu_buffer *ring, const struct 
 					  .log_page_size = prm_get(cqc, context, log_page_size),
 					  .page_offset = prm_get(cqc, context, page_offset) };
 
-	if (log_size > LOG_MAX_CQ_SIZE || stride > 1)
+	if (log_size > LOG_MAX_CQ_SIZE || stride > PRM_CQE_STRIDE_128_PAD)
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "a CQ has at most 2^%u entries of 64 or 128 bytes",
 				   LOG_MAX_CQ_SIZE);
 	return mmu_buffer_open_ring(model, ring, command, &place,
-				    UINT64_C(1) << (log_size + LOG_CQE_SIZE + stride));
+				    UINT64_C(1) << (log_size + LOG_CQE_SIZE + !!stride));
 }
 
 static void take_geometry(struct model_cq *cq, const struct prm_cqc *context)
 {
 	cq->log_size = prm_get(cqc, context, log_cq_size);
-	cq->log_stride = LOG_CQE_SIZE + prm_get(cqc, context, cqe_sz);
+	cq->log_stride = LOG_CQE_SIZE + !!prm_get(cqc, context, cqe_sz);
 	prm_set(cqc, &cq->context, log_cq_size, cq->log_size);
 	prm_set(cqc, &cq->context, cqe_sz, prm_get(cqc, context, cqe_sz));
 	prm_set(cqc, &cq->context, log_page_size, prm_get(cqc, context, log_page_size));

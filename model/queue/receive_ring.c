@@ -43,7 +43,7 @@ int receive_ring_open(struct receive_ring *ring, struct engine *engine, struct q
 				       .linked = type == PRM_WQ_TYPE_LINKED_LIST ||
 						 type == PRM_WQ_TYPE_LINKED_LIST_STRIDING_RQ,
 				       .has_header = header };
-	if (type > (engine->eth ? PRM_WQ_TYPE_CYCLIC_STRIDING_RQ : PRM_WQ_TYPE_LINKED_LIST) ||
+	if (type > (engine->eth ? PRM_WQ_TYPE_CYCLIC_STRIDING_RQ : PRM_WQ_TYPE_CYCLIC) ||
 	    prm_get(wq, wq, wq_signature))
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "this card has no signatures, nor receive queues of type %u",

@@ -396,17 +396,24 @@ static bool place_result(struct model_qp *qp, struct flight *flight, const void 
 	return status == MMU_OK;
 }
 
+/* The bytes that an atomic fetches. The driver chooses the order only of 8; 4 are big-endian. */
+static uint64_t atomic_result(const struct model_qp *qp, uint64_t value, uint32_t length)
+{
+	const struct prm_atomic_caps *caps = &qp->engine->model->atomic_caps;
+
+	if (length == sizeof(uint32_t))
+		return htobe64(value << 32);
+	return prm_get(atomic_caps, caps, atomic_req_8B_endianness_mode) ? value : htobe64(value);
+}
+
 static void take_result(struct model_qp *qp, const struct packet *packet)
 {
 	struct requester *requester = &qp->requester;
-	const struct prm_atomic_caps *caps = &qp->engine->model->atomic_caps;
 	struct flight *flight = oldest(qp);
 	unsigned int kind = packet_traits[packet->opcode] & (IS_READ | IS_ATOMIC);
 	uint32_t offset = (requester->acked - flight->psn) << qp->log_mtu;
 	uint32_t length = min_u64(flight->length - offset, qp_mtu(qp));
-	uint64_t original = prm_get(atomic_caps, caps, atomic_req_8B_endianness_mode)
-				    ? packet->operand
-				    : htobe64(packet->operand);
+	uint64_t original = kind == IS_ATOMIC ? atomic_result(qp, packet->operand, length) : 0;
 	const void *data = kind == IS_ATOMIC ? &original : packet->payload;
 	bool in_cqe = fits_cqe(qp, flight);
 

@@ -28,6 +28,7 @@
 #define ONLY (IS_FIRST | IS_LAST)
 #define SEND (IS_SEND | HAS_PAYLOAD)
 #define WRITE (IS_WRITE | HAS_PAYLOAD)
+#define MASKED (IS_ATOMIC | ONLY | HAS_RETH | HAS_PAYLOAD)
 #define READ_RESPONSE (IS_RESPONSE | IS_READ | HAS_PAYLOAD)
 
 /* clang-format off */
@@ -51,6 +52,8 @@
 	[(service) | OP_READ_REQUEST] = (request) | IS_READ | ONLY | HAS_RETH,                 \
 	[(service) | OP_COMPARE_SWAP] = (request) | IS_ATOMIC | ONLY | HAS_ATOMIC_ETH,         \
 	[(service) | OP_FETCH_ADD] = (request) | IS_ATOMIC | ONLY | HAS_ATOMIC_ETH,            \
+	[(service) | OP_MASKED_COMPARE_SWAP] = (request) | MASKED,                             \
+	[(service) | OP_MASKED_FETCH_ADD] = (request) | MASKED,                                \
 	[(service) | OP_SEND_LAST_INVALIDATE] = (request) | SEND | IS_LAST | HAS_IETH,         \
 	[(service) | OP_SEND_ONLY_INVALIDATE] = (request) | SEND | ONLY | HAS_IETH,            \
 	[(service) | OP_READ_RESPONSE_FIRST] = (response) | READ_RESPONSE | IS_FIRST | HAS_AETH, \

@@ -43,6 +43,13 @@ enum packet_operation {
 	OP_FETCH_ADD,
 	OP_SEND_LAST_INVALIDATE = 0x16,
 	OP_SEND_ONLY_INVALIDATE,
+
+	/*
+	 * The specification reserves these, and a ConnectX's own are not public. A RETH names the
+	 * word, and the payload is the operands as the WQE has them.
+	 */
+	OP_MASKED_COMPARE_SWAP = 0x1e,
+	OP_MASKED_FETCH_ADD,
 };
 
 /* What an opcode says about its packet. */
@@ -111,6 +118,12 @@ extern const uint32_t packet_traits[256];
 static inline enum packet_operation packet_operation(const struct packet *packet)
 {
 	return packet->opcode & ~SERVICE_MASK;
+}
+
+/* How many operands a masked atomic has, each as long as its word; 0 for any other operation. */
+static inline unsigned int masked_operands(enum packet_operation operation)
+{
+	return operation == OP_MASKED_COMPARE_SWAP ? 4 : operation == OP_MASKED_FETCH_ADD ? 2 : 0;
 }
 
 size_t packet_size(const struct packet *packet);

@@ -56,9 +56,9 @@ static int make_receive_queue(struct model *model, struct model_qp *qp)
 			return card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no RMP %#x",
 					   srqn);
 		qp->srq->users++;
-		if (!qp->srq->ring.linked || qp->srq->ring.strides.count)
+		if (qp->srq->ring.strides.count)
 			return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
-					   "a QP's RMP must be a plain linked list");
+					   "a QP's RMP cannot be divided into strides");
 		qp->rq = &qp->srq->ring;
 	} else if (type == PRM_NON_ZERO_RQ && 1U << log_stride <= MAX_RECEIVE_WQE) {
 		qp->own_rq = (struct receive_ring){ qp->engine, &qp->owner,

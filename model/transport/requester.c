@@ -155,6 +155,8 @@ static struct packet message_headers(const struct model_qp *qp, const struct mod
 	if (wqe->operation->kind == IS_ATOMIC) {
 		packet.operand = prm_get64(wqe_atomic, wqe->atomic, swap_add);
 		packet.compare = prm_get64(wqe_atomic, wqe->atomic, compare);
+		packet.payload = wqe->atomic;
+		packet.length = masked_operands(wqe->operation->packets[3]) * wqe->word_size;
 	}
 	if (unlikely(qp->transport->add_headers))
 		qp->transport->add_headers(qp, wqe, &packet);

@@ -202,30 +202,69 @@ static enum request_verdict execute_read(struct model_qp *qp, const struct packe
 	return verdict;
 }
 
+static enum request_verdict read_masks(struct model_qp *qp, const struct packet *packet,
+				       struct mmu_masked *masked)
+{
+	const unsigned int count = masked_operands(packet_operation(packet));
+	const uint32_t size = packet->dma_length;
+	uint64_t values[4] = { 0 };
+	be64 operands[4];
+
+	if (prm_get(qpc, &qp->context, atomic_mode) <= PRM_ATOMIC_MODE_IB_COMP)
+		return reject(qp, INVALID, "its atomic_mode allows no masked atomics");
+	if ((size != sizeof(uint32_t) && size != sizeof(uint64_t)) ||
+	    packet->length != count * size ||
+	    !guard_copy(operands, packet->payload, packet->length))
+		return reject(qp, INVALID, "a masked atomic on %u bytes has %u bytes of operands",
+			      size, packet->length);
+	for (unsigned int i = 0; i < count; i++)
+		values[i] = size == sizeof(be64) ? load_be64(&operands[i])
+						 : load_be32((be32 *)operands + i);
+	*masked = (struct mmu_masked){ packet_operation(packet) == OP_MASKED_FETCH_ADD,
+				       values[0],
+				       { values[1] },
+				       values[2],
+				       values[3] };
+	return EXECUTED;
+}
+
+static enum mmu_status operate(struct mmu *mmu, const struct mmu_access *access,
+			       const struct packet *packet, const struct mmu_masked *masked,
+			       uint64_t *original)
+{
+	if (packet_operation(packet) == OP_FETCH_ADD)
+		return mmu_fetch_add(mmu, access, packet->operand, original);
+	if (packet_operation(packet) == OP_COMPARE_SWAP)
+		return mmu_compare_swap(mmu, access, packet->compare, packet->operand, original);
+	return mmu_masked_atomic(mmu, access, masked, original);
+}
+
 static enum request_verdict execute_atomic(struct model_qp *qp, const struct packet *packet)
 {
 	struct mmu *mmu = &qp->engine->mmu;
-	struct mmu_segment word = named_memory(packet, sizeof(uint64_t));
+	const bool is_masked = masked_operands(packet_operation(packet));
+	struct mmu_segment word =
+		named_memory(packet, is_masked ? packet->dma_length : sizeof(uint64_t));
 	struct mmu_access access = { &qp->client, MMU_ATOMIC, &word, 0, word.length };
 	enum request_verdict verdict = check_resources(qp);
 	uint32_t slot = qp->responder.atomics_done % MAX_READS;
+	struct mmu_masked masked = { 0 };
 	uint64_t original;
 
 	if (unlikely(!prm_get(qpc, &qp->context, rae)))
 		return reject(qp, INVALID, "its access flags allow no atomics");
+	if (is_masked && read_masks(qp, packet, &masked) != EXECUTED)
+		return INVALID;
 	if (unlikely(word.address % word.length))
-		return reject(qp, INVALID, "an atomic at %#" PRIx64 " is not aligned to 8 bytes",
-			      word.address);
+		return reject(qp, INVALID, "an atomic at %#" PRIx64 " is not aligned to %u bytes",
+			      word.address, word.length);
 	if (unlikely(verdict != EXECUTED))
 		return verdict;
 	if (unlikely(page_fault_failed(qp, FAULT_PLACE, packet->psn)))
 		return DENIED;
 
-	verdict = judge_rdma(qp, packet, &access,
-			     packet_operation(packet) == OP_FETCH_ADD
-				     ? mmu_fetch_add(mmu, &access, packet->operand, &original)
-				     : mmu_compare_swap(mmu, &access, packet->compare,
-							packet->operand, &original));
+	verdict =
+		judge_rdma(qp, packet, &access, operate(mmu, &access, packet, &masked, &original));
 	if (verdict == EXECUTED) {
 		qp->atomics[slot].psn = packet->psn;
 		qp->atomics[slot].original = original;

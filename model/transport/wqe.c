@@ -22,6 +22,9 @@ static const struct wqe_operation operations[] = {
 	OPERATION(RDMA_READ, "read", IS_READ, [3] = OP_READ_REQUEST),
 	OPERATION(ATOMIC_CS, "compare and swap", IS_ATOMIC, [3] = OP_COMPARE_SWAP),
 	OPERATION(ATOMIC_FA, "fetch and add", IS_ATOMIC, [3] = OP_FETCH_ADD),
+	OPERATION(ATOMIC_MASKED_CS, "masked compare and swap",
+		  IS_ATOMIC, [3] = OP_MASKED_COMPARE_SWAP),
+	OPERATION(ATOMIC_MASKED_FA, "masked fetch and add", IS_ATOMIC, [3] = OP_MASKED_FETCH_ADD),
 };
 
 static const struct wqe_operation unknown_operation = { .name = "work request" };
@@ -51,6 +54,11 @@ static bool check_control(struct model_qp *qp, uint16_t index, const struct mode
 		     !(qp->transport->opcodes >> wqe->operation->opcode & 1)))
 		return explain(qp->engine, "this kind of QP has no opcode %#x",
 			       prm_get(wqe_ctrl, control, opcode));
+	if (unlikely(wqe->operation->packets[3] >= OP_MASKED_COMPARE_SWAP) &&
+	    prm_get(wqe_ctrl, control, opmod) - PRM_OPMOD_EXT_ATOMIC > 1)
+		return explain(qp->engine,
+			       "a masked atomic has 4 or 8 bytes, which opmod %#x does not say",
+			       prm_get(wqe_ctrl, control, opmod));
 	return true;
 }
 
@@ -68,8 +76,14 @@ static uint32_t find_headers(const struct model_qp *qp, struct model_wqe *wqe)
 		at += sizeof(*wqe->remote);
 	}
 	if (wqe->operation->kind == IS_ATOMIC) {
+		const unsigned int operands = masked_operands(wqe->operation->packets[3]);
+
 		wqe->atomic = (const void *)&wqe->bytes[at];
-		at += sizeof(*wqe->atomic);
+		wqe->word_size =
+			operands && prm_get(wqe_ctrl, &wqe->control, opmod) == PRM_OPMOD_EXT_ATOMIC
+				? sizeof(uint32_t)
+				: sizeof(uint64_t);
+		at += max_u64(sizeof(*wqe->atomic), (uint64_t)operands * wqe->word_size);
 	}
 	return at;
 }
@@ -102,8 +116,9 @@ static bool check_length(struct model_qp *qp, const struct model_wqe *wqe, uint6
 		return explain(qp->engine,
 			       "its %" PRIu64 " bytes are more than the QP's limit of %u", length,
 			       qp->max_message);
-	if (unlikely(wqe->operation->kind == IS_ATOMIC && length != sizeof(uint64_t)))
-		return explain(qp->engine, "an atomic takes 8 bytes, not %" PRIu64, length);
+	if (unlikely(wqe->operation->kind == IS_ATOMIC && length != wqe->word_size))
+		return explain(qp->engine, "an atomic takes %u bytes, not %" PRIu64, wqe->word_size,
+			       length);
 	return true;
 }
 

@@ -22,6 +22,7 @@ struct model_wqe {
 	const void *address; /* the transport's own segment, if it has one */
 	const struct prm_wqe_raddr *remote;
 	const struct prm_wqe_atomic *atomic;
+	uint32_t word_size; /* of an atomic */
 	union {
 		struct prm_wqe_ctrl control;
 		uint8_t bytes[MAX_SEND_WQE];

@@ -23,3 +23,6 @@ SIZE(create_reserved_qpn_in, 0x20)
 SIZE(create_av_qp_mapping_in, 0x50)
 AT(create_av_qp_mapping_in, qpn, 0xe0, 32)
 AT(create_av_qp_mapping_in, remote_address_vector, 0x100, 0x180)
+
+/* Restated from UCX's src/uct/ib/mlx5/ib_mlx5.h. */
+VALUE(OPMOD_EXT_ATOMIC, 0x08)
