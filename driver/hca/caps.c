@@ -8,6 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "util/heap.h"
+#include "util/log.h"
+
 /* Each QP number costs firmware memory at INIT_HCA, whether or not it is used. */
 #define LOG_MOST_QPS 18
 #define PKEY_TABLE_OF_128 0
@@ -131,31 +134,40 @@ static const struct group groups[] = {
 	{ PRM_CAP_DEV_MEM, PLACE(device_memory), prm_field_cmd_hca_cap__device_memory, NULL },
 };
 
-/* This and change() each have 4 KiB on the stack, which must never add up. */
-static never_inline int query(struct hca *hca, const struct group *group, bool current)
+/* Here and in change(), 4 KiB of capabilities are too much for a small stack. */
+static int query(struct hca *hca, const struct group *group, bool current)
 {
 	struct hca_caps *caps = current ? &hca->caps : &hca->max_caps;
 	struct prm_query_hca_cap_in in = { 0 };
-	struct prm_query_hca_cap_out out;
+	struct prm_query_hca_cap_out *out = heap_alloc(sizeof(*out));
 	int error;
 
+	if (!out)
+		return refuse(ENOMEM, "out of memory");
 	hca_set_op_mod(&in, group->id << 1 | current);
-	error = hca_run(hca, QUERY_HCA_CAP, &in, &out);
+	error = hca_run(hca, QUERY_HCA_CAP, &in, out);
 	if (!error)
 		memcpy((uint8_t *)caps + group->offset,
-		       prm_bytes(query_hca_cap_out, &out, capability), group->size);
+		       prm_bytes(query_hca_cap_out, out, capability), group->size);
+	heap_free(out);
 	return error;
 }
 
-static never_inline int change(struct hca *hca, const struct group *group)
+static int change(struct hca *hca, const struct group *group)
 {
-	struct prm_set_hca_cap_in in = { 0 };
+	struct prm_set_hca_cap_in *in = heap_alloc(sizeof(*in));
 	struct prm_set_hca_cap_out out;
-	void *wanted = prm_bytes(set_hca_cap_in, &in, capability);
+	void *wanted;
+	int error;
 
+	if (!in)
+		return refuse(ENOMEM, "out of memory");
+	wanted = prm_bytes(set_hca_cap_in, in, capability);
 	memcpy(wanted, (uint8_t *)&hca->caps + group->offset, group->size);
-	hca_set_op_mod(&in, group->id << 1);
-	return group->choose(hca, wanted) ? hca_run(hca, SET_HCA_CAP, &in, &out) : 0;
+	hca_set_op_mod(in, group->id << 1);
+	error = group->choose(hca, wanted) ? hca_run(hca, SET_HCA_CAP, in, &out) : 0;
+	heap_free(in);
+	return error;
 }
 
 static int negotiate(struct hca *hca, const struct group *group)
