@@ -71,7 +71,8 @@ static void put_groups(const struct place *place, const char *file, const void *
 void attributes_add_device(const struct folder *folder, const struct device *device)
 {
 	const struct place place = place_of(folder, device);
-	struct name link, target;
+	char target[sizeof(folder->path) + sizeof(place.path)];
+	struct name link;
 	char node[16] = "-1";
 
 	snprintf(link.text, sizeof(link.text), CLASS_PATH "/%s", device->ibv.name);
@@ -80,8 +81,10 @@ void attributes_add_device(const struct folder *folder, const struct device *dev
 	folder_add_link(folder, name_in(&place, "device").text, "../..");
 	sysfs_read(node, sizeof(node), SYSFS_DEVICES "/%s/numa_node", device->card.pci.text);
 	put(&place, "device/numa_node", "%s", node);
-	snprintf(target.text, sizeof(target.text), "../..%s", place.path + strlen("/sys"));
-	folder_add_link(folder, link.text, target.text);
+
+	/* Absolute, for programs that follow links by hand and would otherwise end up in /sys. */
+	snprintf(target, sizeof(target), "%s%s", folder->path, place.path);
+	folder_add_link(folder, link.text, target);
 }
 
 static bool holds_address(const struct ifaddrs *interface, const uint8_t gid[16])

@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: MIT
+"""The folder behind /sys/class/infiniband: what else it shows, and how long it lasts."""
+import os
+
+DEVICE = "/sys/class/infiniband/model0"
+
+# A kernel with one RDMA device, as far as sysfs goes.
+BESIDE_A_KERNEL = """
+    mount -t tmpfs tmpfs /sys/class
+    mkdir -p /sys/class/infiniband/mlx5_0
+    echo theirs >/sys/class/infiniband/mlx5_0/hca_type
+    exec "$0" run --fabric "$1" -- sh -c 'cd /sys/class/infiniband && grep . */hca_type'
+"""
+
+
+def test_the_kernels_devices_stay_listed_beside_ours(netns, build):
+    job = netns.call("unshare", "--mount", "sh", "-ec", BESIDE_A_KERNEL, build / "cli/bareverbs",
+                     netns.fabric)
+    assert job.stdout.split() == ["mlx5_0/hca_type:theirs", "model0/hca_type:MT4125"]
+
+
+def test_a_folder_goes_with_its_process(bareverbs):
+    folder = bareverbs.run("realpath", DEVICE).stdout.strip()
+    assert folder.startswith("/dev/shm/") and not os.path.exists(folder)
+
+
+def test_that_of_a_killed_process_goes_when_the_next_is_made(bareverbs):
+    killed = bareverbs.start("sh", "-c", f"realpath {DEVICE}; exec sleep 600").wait_until("model0")
+    folder = killed.stdout.strip()
+    assert os.path.exists(folder)
+    killed.end()
+    bareverbs.run("realpath", DEVICE)
+    assert not os.path.exists(folder)
