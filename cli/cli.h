@@ -20,7 +20,13 @@ enum cli_option {
 	OPTION_NETDEV,
 	OPTION_TAP,
 	OPTION_ADDRESS,
+	OPTION_GATEWAY,
 	OPTION_NEIGHBOR,
+	OPTION_MAC,
+	OPTION_MTU,
+	OPTION_VLAN,
+	OPTION_TOS,
+	OPTION_LINK_WAIT,
 	OPTION_FAULT,
 	OPTION_CMD_TIMEOUT,
 	OPTION_PCAP,
@@ -40,7 +46,9 @@ enum cli_option {
 	 OPTION(PCAP) | OPTION(STATS))
 
 /* What only our driver heeds. */
-#define DRIVER_OPTIONS (OPTION(ADDRESS) | OPTION(NEIGHBOR) | OPTION(CMD_TIMEOUT))
+#define DRIVER_OPTIONS                                                                      \
+	(OPTION(ADDRESS) | OPTION(GATEWAY) | OPTION(NEIGHBOR) | OPTION(MAC) | OPTION(MTU) | \
+	 OPTION(VLAN) | OPTION(TOS) | OPTION(LINK_WAIT) | OPTION(CMD_TIMEOUT))
 
 /*
  * By the time a verb runs, each value has been checked and, if the option has a BAREVERBS_*

@@ -15,6 +15,7 @@
 #include "model/wire/capture.h"
 #include "model/wire/netdev.h"
 #include "model/wire/wire.h"
+#include "net/settings.h"
 #include "util/env.h"
 #include "util/inet.h"
 #include "util/log.h"
@@ -91,13 +92,6 @@ static int check_tap(char **value)
 	return check_model(value) ?: tap_check(*value);
 }
 
-static int parse_address(const char *text)
-{
-	struct inet_prefix prefix;
-
-	return inet_parse_prefix(text, &prefix);
-}
-
 static int parse_neighbor(const char *text)
 {
 	struct inet_gid_neighbor on_infiniband;
@@ -107,27 +101,34 @@ static int parse_neighbor(const char *text)
 							     : 0;
 }
 
-static int check_list(const char *list, int (*parse)(const char *text), int most)
+static int check_neighbors(char **value)
 {
+	const char *list = *value;
 	char item[INET_TEXT_MAX];
 	int err;
 
 	for (int count = 1; (err = env_next_item(&list, item, sizeof(item))) > 0; count++) {
-		err = count > most ? refuse(EINVAL, "there are more than %d", most) : parse(item);
+		err = count > INET_MAX_NEIGHBORS
+			      ? refuse(EINVAL, "there are more than %d", INET_MAX_NEIGHBORS)
+			      : parse_neighbor(item);
 		if (err)
 			break;
 	}
 	return err;
 }
 
-static int check_addresses(char **value)
+static int check_network(char **value)
 {
-	return check_list(*value, parse_address, INET_MAX_PREFIXES);
+	struct net_settings settings;
+
+	return net_settings_read(NULL, &settings);
 }
 
-static int check_neighbors(char **value)
+static int check_link_wait(char **value)
 {
-	return check_list(*value, parse_neighbor, INET_MAX_NEIGHBORS);
+	uint64_t ms;
+
+	return net_read_link_wait(&ms);
 }
 
 static int check_timeout(char **value)
@@ -201,9 +202,21 @@ static const struct option_row options[OPTION_COUNT] = {
 	[OPTION_TAP] = { "--tap", "IFACE", "BAREVERBS_TAP",
 		"plug the modelled Ethernet port into this TAP device", false, check_tap },
 	[OPTION_ADDRESS] = { "--address", "IP/PREFIX", "BAREVERBS_ADDRESS",
-		"an IP address for the port", true, check_addresses },
+		"an IP address for the port; with @CARD, for that card alone", true, check_network },
+	[OPTION_GATEWAY] = { "--gateway", "IP", "BAREVERBS_GATEWAY",
+		"the router for peers outside the port's prefixes", true, check_network },
 	[OPTION_NEIGHBOR] = { "--neighbor", "IP=MAC", "BAREVERBS_NEIGHBOR",
 		"the MAC that leads to a peer; on InfiniBand, its GID", true, check_neighbors },
+	[OPTION_MAC] = { "--mac", "MAC", "BAREVERBS_MAC",
+		"the port's MAC, in place of the card's own", true, check_network },
+	[OPTION_MTU] = { "--mtu", "N", "BAREVERBS_MTU",
+		"the Ethernet port's MTU, such as 9000", true, check_network },
+	[OPTION_VLAN] = { "--vlan", "ID", "BAREVERBS_VLAN",
+		"the VLAN that the port's addresses are on", true, check_network },
+	[OPTION_TOS] = { "--tos", "N", "BAREVERBS_TOS",
+		"the traffic class of RoCE paths that name none", true, check_network },
+	[OPTION_LINK_WAIT] = { "--link-wait-ms", "N", "BAREVERBS_LINK_WAIT_MS",
+		"how long an open waits for the port (default: 20000)", false, check_link_wait },
 	[OPTION_FAULT] = { "--fault", "NAME[=VALUE]", "BAREVERBS_FAULT",
 		"make the model misbehave; `--fault help` lists the ways", true, check_model },
 	[OPTION_CMD_TIMEOUT] = { "--cmd-timeout-ms", "N", "BAREVERBS_CMD_TIMEOUT_MS",

@@ -46,7 +46,7 @@ struct card_port {
 	bool active; /* packets flow only while it is */
 	bool roce_enabled;
 	uint16_t mtu; /* the longest frame, with its FCS: the port's MTU or the virtual port's */
-	uint8_t l2_entry[6]; /* all of the L2 table, where there is one; zeros if it is empty */
+	uint8_t l2_table[1 << CARD_LOG_LIST_SIZE][6]; /* where there is one; zeros if empty */
 	uint16_t lid;
 	uint16_t pkeys[CARD_PKEYS];
 	struct card_gid gids[CARD_GIDS];

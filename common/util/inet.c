@@ -29,7 +29,7 @@ static bool parse_ip(const char *text, size_t length, uint8_t gid[16])
 	return true;
 }
 
-static bool parse_mac(const char *text, uint8_t mac[6])
+bool inet_parse_mac(const char *text, uint8_t mac[6])
 {
 	char digits[13] = { 0 };
 	size_t count = 0;
@@ -70,7 +70,7 @@ int inet_parse_neighbor(const char *text, struct inet_neighbor *neighbor)
 	const char *equals = strchr(text, '=');
 
 	if (!equals || !parse_ip(text, equals - text, neighbor->gid) ||
-	    !parse_mac(equals + 1, neighbor->mac))
+	    !inet_parse_mac(equals + 1, neighbor->mac))
 		return refuse(EINVAL,
 			      "\"%s\" is not a neighbor such as 192.0.2.2=02:00:5e:00:53:01", text);
 	return 0;

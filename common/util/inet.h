@@ -34,7 +34,10 @@ struct inet_gid_neighbor {
 /* "IP/PREFIX", or a bare IP, which gets /24 or /64. Each refuses in words. */
 int inet_parse_prefix(const char *text, struct inet_prefix *prefix);
 
-/* "IP=MAC". The MAC may be written with colons, dashes, dots or nothing between its digits. */
+/* A MAC may be written with colons, dashes, dots or nothing between its digits. */
+bool inet_parse_mac(const char *text, uint8_t mac[6]);
+
+/* "IP=MAC". */
 int inet_parse_neighbor(const char *text, struct inet_neighbor *neighbor);
 
 /* "IP=GID". The GID is written as an IPv6 address is. */
@@ -79,6 +82,12 @@ void inet_multicast_mac(const uint8_t gid[16], uint8_t mac[6]);
 /* The link-local address that follows from a MAC, and the reverse; false if there is none. */
 void inet_link_local(const uint8_t mac[6], uint8_t gid[16]);
 bool inet_mac_of(const uint8_t gid[16], uint8_t mac[6]);
+
+/* Neither a group's, nor all zeros. */
+static inline bool mac_is_unicast(const uint8_t mac[6])
+{
+	return !(mac[0] & 1) && memcmp(mac, "\0\0\0\0\0", 6) != 0;
+}
 
 /* The card keeps a MAC as two fields, of 16 and 32 bits. */
 static inline void mac_join(uint8_t mac[6], uint32_t high, uint32_t low)

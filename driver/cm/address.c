@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cm/port.h"
+#include "net/settings.h"
 #include "util/env.h"
 #include "util/heap.h"
 #include "verbs/port.h"
@@ -149,23 +150,21 @@ static int read_roce_gids(struct cm_port *port)
 /* Those that the user gave come first, so that they are chosen as sources. */
 int cm_port_read_addresses(struct cm_port *port)
 {
-	const char *cursor = env_text("BAREVERBS_ADDRESS");
-	char item[INET_TEXT_MAX];
-	int more;
+	struct net_settings *settings = heap_alloc(sizeof(*settings));
+	const int error =
+		settings ? net_settings_read(&port->context->hca->card, settings) : out_of_memory();
 
-	while ((more = env_next_item(&cursor, item, sizeof(item))) > 0) {
-		struct inet_prefix prefix;
+	for (unsigned int i = 0; !error && i < settings->address_count; i++) {
 		union ibv_gid gid;
 
-		if (inet_parse_prefix(item, &prefix))
-			return refuse(EINVAL, "--address (BAREVERBS_ADDRESS): %s", log_reason());
-		memcpy(gid.raw, prefix.gid, sizeof(gid.raw));
-		add_address(port, &prefix,
+		memcpy(gid.raw, settings->addresses[i].gid, sizeof(gid.raw));
+		add_address(port, &settings->addresses[i],
 			    port->ethernet ? port_find_gid(port->context->adapter, &gid,
 							   IBV_GID_TYPE_ROCE_V2)
 					   : 0);
 	}
-	return more ?: port->ethernet ? read_roce_gids(port) : read_neighbors(port);
+	heap_free(settings);
+	return error ?: port->ethernet ? read_roce_gids(port) : read_neighbors(port);
 }
 
 int cm_port_describe(struct cm_port *port)

@@ -33,11 +33,24 @@ struct net {
 	unsigned int inline_mode; /* the least that an SQ may have: PRM_INLINE_MODE_* */
 };
 
-/* Only asks the card questions, unless the user chose an MTU. */
+/* Of an IP packet. */
+struct net_mtu {
+	uint32_t now, most;
+};
+
+int net_query_vport(struct hca *hca, struct prm_nic_vport_context *vport);
+int net_query_link(struct hca *hca, bool *up);
+int net_query_mtu(struct hca *hca, struct net_mtu *mtu);
+
+/* Only asks the card questions. net_stop() comes before the card is closed, and the rest after. */
 int net_create(struct hca *hca, const struct prm_nic_vport_context *vport, struct net **net);
+void net_stop(struct net *net);
 void net_destroy(struct net *net);
 
-/* When a program opens the card. If the port was given an address, it now answers for it. */
+/* The IPv4 address that the platform keeps for a port that was given none. */
+bool net_spare_address(const struct net *net, struct inet_prefix *prefix);
+
+/* When a program opens the card: sets the MTU, and answers for any address that was given. */
 int net_open(struct net *net);
 
 /* Before any QP or flow is made: has the port hand this function the frames for its MAC. */

@@ -27,7 +27,7 @@ static inline enum net_family net_family_of(const uint8_t ip[16])
 	return inet_is_ipv4(ip) ? NET_IPV4 : NET_IPV6;
 }
 
-/* With no @card it only checks them all. A refusal starts with the variable's name. */
+/* With no @card it only checks them all. */
 int net_settings_read(const struct bus_card *card, struct net_settings *settings);
 
 /* How long an open waits for the port, on either kind of link. */

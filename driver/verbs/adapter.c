@@ -117,6 +117,8 @@ static void adapter_close(struct adapter *adapter)
 	list_for_each(context, &adapter->contexts, struct context, link)
 		context_release(context);
 
+	if (adapter->roce)
+		net_stop(roce_net(adapter->roce));
 	placeholders_destroy(adapter);
 	if (adapter->umr)
 		umr_destroy(adapter->umr);

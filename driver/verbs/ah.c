@@ -30,6 +30,7 @@ static const enum ibv_rate low_rates[] = {
 struct resolved {
 	uint8_t mac[ETHERNET_LL_SIZE];
 	uint16_t udp_port; /* 0 unless RoCE v2 */
+	uint8_t traffic_class;
 	uint32_t rate;
 };
 
@@ -60,6 +61,7 @@ static int resolve_ethernet(struct adapter *adapter, const struct ibv_ah_attr *a
 
 	if (roce_query_gid(adapter->roce, grh->sgid_index, &source))
 		return refuse(ENODATA, "GID index %u is empty", grh->sgid_index);
+	resolved->traffic_class = grh->traffic_class ?: roce_net(adapter->roce)->settings.tos;
 	if (source.gid_type == IBV_GID_TYPE_ROCE_V2) {
 		if (inet_is_ipv4(source.gid.raw) != inet_is_ipv4(grh->dgid.raw) &&
 		    !inet_is_multicast(grh->dgid.raw))
@@ -87,7 +89,8 @@ static int resolve(struct adapter *adapter, const struct ibv_ah_attr *attr, uint
 	if (adapter->roce && attr->grh.sgid_index >= port_gid_count(adapter))
 		return refuse(EINVAL, "GID index %u is past the table of %u", attr->grh.sgid_index,
 			      port_gid_count(adapter));
-	*resolved = (struct resolved){ .rate = choose_rate(adapter->hca, attr->static_rate) };
+	*resolved = (struct resolved){ .traffic_class = attr->grh.traffic_class,
+				       .rate = choose_rate(adapter->hca, attr->static_rate) };
 	return adapter->roce ? resolve_ethernet(adapter, attr, flow, resolved) : 0;
 }
 
@@ -111,7 +114,7 @@ static int write_av(struct adapter *adapter, const struct ibv_ah_attr *attr, str
 	}
 	if (attr->is_global) {
 		prm_set(av, av, grh, !adapter->roce); /* reserved where every packet has one */
-		prm_set(av, av, tclass, grh->traffic_class);
+		prm_set(av, av, tclass, resolved.traffic_class);
 		prm_set(av, av, hop_limit, grh->hop_limit);
 		prm_set(av, av, src_addr_index, grh->sgid_index);
 		prm_set(av, av, flow_label, grh->flow_label);
@@ -260,7 +263,8 @@ int path_write(struct adapter *adapter, const struct ibv_ah_attr *attr, uint32_t
 		prm_set(ads, path, rmac_31_0, mac_low(resolved.mac));
 		prm_set(ads, path, eth_prio, attr->sl & ETHERNET_PRIORITY_MASK);
 		prm_set(ads, path, udp_sport, resolved.udp_port);
-		prm_set(ads, path, dscp, resolved.udp_port ? grh->traffic_class >> ECN_BITS : 0);
+		prm_set(ads, path, dscp,
+			resolved.udp_port ? resolved.traffic_class >> ECN_BITS : 0);
 	} else {
 		prm_set(ads, path, rlid, attr->dlid);
 		prm_set(ads, path, mlid, attr->src_path_bits);
@@ -271,7 +275,7 @@ int path_write(struct adapter *adapter, const struct ibv_ah_attr *attr, uint32_t
 		prm_set(ads, path, src_addr_index, grh->sgid_index);
 		prm_set(ads, path, hop_limit,
 			max_u64(grh->hop_limit, resolved.udp_port ? ROUTE_HOP_LIMIT : 0));
-		prm_set(ads, path, tclass, grh->traffic_class);
+		prm_set(ads, path, tclass, resolved.traffic_class);
 		prm_set(ads, path, flow_label, grh->flow_label);
 		memcpy(prm_bytes(ads, path, rgid_rip), grh->dgid.raw, sizeof(grh->dgid.raw));
 	}

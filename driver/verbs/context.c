@@ -4,6 +4,7 @@
 
 #include "util/heap.h"
 #include "verbs/cq.h"
+#include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/srq.h"
 
@@ -54,6 +55,11 @@ static int attach(struct context *context, struct device *device)
 
 	if (error)
 		return error;
+	error = port_open(adapter);
+	if (error) {
+		adapter_put(adapter);
+		return error;
+	}
 	context->adapter = adapter;
 	context->hca = adapter->hca;
 	describe(context, device);

@@ -5,7 +5,7 @@
 
 #include "prm/administration.h"
 #include "util/heap.h"
-#include "util/inet.h"
+#include "verbs/roce.h"
 
 struct attachment {
 	struct object object;
@@ -48,6 +48,35 @@ static int tell_card(const struct qp *qp, enum prm_command command, const union 
 	return hca_exec(qp->object.context->hca, command, &in, sizeof(in), NULL, 0);
 }
 
+/* On Ethernet, a virtual function gets a group's frames only if it asks for their MAC. */
+static int join(const struct qp *qp, const union ibv_gid *gid)
+{
+	const struct roce *roce = qp->object.context->adapter->roce;
+	uint8_t mac[ETHERNET_LL_SIZE];
+	int error;
+
+	inet_multicast_mac(gid->raw, mac);
+	error = roce ? net_add_mac(roce_net(roce), mac) : 0;
+	if (error)
+		return error;
+	error = tell_card(qp, PRM_CMD_OP_ATTACH_TO_MCG, gid);
+	if (error && roce)
+		net_remove_mac(roce_net(roce), mac);
+	return error;
+}
+
+static int leave(const struct qp *qp, const union ibv_gid *gid)
+{
+	const struct roce *roce = qp->object.context->adapter->roce;
+	const int error = tell_card(qp, PRM_CMD_OP_DETACH_FROM_MCG, gid);
+	uint8_t mac[ETHERNET_LL_SIZE];
+
+	inet_multicast_mac(gid->raw, mac);
+	if (!error && roce)
+		net_remove_mac(roce_net(roce), mac);
+	return error;
+}
+
 static int attachment_destroy(struct object *object)
 {
 	struct attachment *attachment = container_of(object, struct attachment, object);
@@ -55,7 +84,7 @@ static int attachment_destroy(struct object *object)
 	int error = 0;
 
 	if (!find(qp, &attachment->gid, NULL, attachment))
-		error = tell_card(qp, PRM_CMD_OP_DETACH_FROM_MCG, &attachment->gid);
+		error = leave(qp, &attachment->gid);
 	if (error && !hca_dead(qp->object.context->hca))
 		return error;
 	tree_remove(&qp->attachments, &attachment->place);
@@ -92,7 +121,7 @@ static int attach(struct qp *qp, const union ibv_gid *gid, uint16_t lid)
 
 	if (!attachment)
 		return out_of_memory();
-	error = find(qp, gid, NULL, NULL) ? 0 : tell_card(qp, PRM_CMD_OP_ATTACH_TO_MCG, gid);
+	error = find(qp, gid, NULL, NULL) ? 0 : join(qp, gid);
 	if (error) {
 		heap_free(attachment);
 		return error;

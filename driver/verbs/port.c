@@ -2,10 +2,14 @@
 /* Port queries. Nothing is cached, since a subnet manager may change any of it. */
 #include "verbs/port.h"
 
+#include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "hca/cancel.h"
 #include "prm/link.h"
 #include "prm/management.h"
+#include "util/clock.h"
 #include "verbs/roce.h"
 #include "verbs/subnet.h"
 
@@ -13,8 +17,12 @@
 #define PHYSICAL_STATE_DISABLED 3
 #define PHYSICAL_STATE_LINK_UP 5
 
-/* What an Ethernet frame holds besides the payload: MAC and VLAN, IPv6, UDP and transport. */
-#define ROCE_FRAME_OVERHEAD (22 + 96)
+/* What an IP packet holds besides the payload: IPv6, UDP and the transport's headers. */
+#define ROCE_OVERHEAD 96
+
+/* An open that has waited this long for the port says so. */
+#define LONG_WAIT (2 * NS_PER_S)
+#define WAIT_POLL_US 10000
 
 enum { WIDTH_1X = 1, WIDTH_4X = 2, WIDTH_8X = 4, WIDTH_12X = 8, WIDTH_2X = 16 };
 enum { SDR = 1, DDR = 2, QDR = 4, FDR = 16, EDR = 32, HDR = 64, NDR = 128 };
@@ -46,16 +54,6 @@ static int query_infiniband_vport(struct hca *hca, struct prm_hca_vport_context 
 	return error;
 }
 
-static int query_ethernet_vport(struct hca *hca, struct prm_nic_vport_context *vport)
-{
-	struct prm_query_nic_vport_context_in in = { 0 };
-	struct prm_query_nic_vport_context_out out = { 0 };
-	int error = hca_run(hca, QUERY_NIC_VPORT_CONTEXT, &in, &out);
-
-	*vport = *prm_child(query_nic_vport_context_out, &out, nic_vport_context);
-	return error;
-}
-
 static int identify_infiniband(struct adapter *adapter)
 {
 	struct prm_hca_vport_context vport;
@@ -70,19 +68,21 @@ static int identify_infiniband(struct adapter *adapter)
 static int identify_ethernet(struct adapter *adapter)
 {
 	struct prm_nic_vport_context vport;
-	int error = query_ethernet_vport(adapter->hca, &vport);
-	const struct prm_mac_address_layout *address =
-		prm_child(nic_vport_context, &vport, permanent_address);
-	uint8_t mac[ETHERNET_LL_SIZE];
+	int error = net_query_vport(adapter->hca, &vport);
+	uint8_t link_local[16];
 
+	error = error ?: roce_create(adapter->hca, &vport, &adapter->roce);
 	if (error)
 		return error;
 	adapter->node_guid = htobe64(prm_get64(nic_vport_context, &vport, node_guid));
 	adapter->system_guid = htobe64(prm_get64(nic_vport_context, &vport, system_image_guid));
 	adapter->grh_required = true;
-	mac_join(mac, prm_get(mac_address_layout, address, mac_addr_47_32),
-		 prm_get(mac_address_layout, address, mac_addr_31_0));
-	return roce_create(adapter->hca, mac, &adapter->roce);
+
+	/* A new virtual function has no GUID, which programs take for no device. */
+	inet_link_local(roce_net(adapter->roce)->mac, link_local);
+	if (!adapter->node_guid)
+		memcpy(&adapter->node_guid, link_local + sizeof(__be64), sizeof(__be64));
+	return 0;
 }
 
 int port_identify(struct adapter *adapter)
@@ -115,15 +115,15 @@ static enum ibv_mtu mtu_within(uint32_t bytes, uint32_t overhead)
 	return mtu;
 }
 
-static int query_mtu(struct hca *hca, uint32_t overhead, struct ibv_port_attr *attr)
+static int query_infiniband_mtu(struct hca *hca, struct ibv_port_attr *attr)
 {
 	struct prm_pmtu_reg pmtu = { 0 };
 	int error;
 
 	prm_set(pmtu_reg, &pmtu, local_port, PORT_NUMBER);
 	error = hca_access_register(hca, PRM_REG_PMTU, false, &pmtu, sizeof(pmtu));
-	attr->max_mtu = mtu_within(prm_get(pmtu_reg, &pmtu, max_mtu), overhead);
-	attr->active_mtu = mtu_within(prm_get(pmtu_reg, &pmtu, oper_mtu), overhead);
+	attr->max_mtu = mtu_within(prm_get(pmtu_reg, &pmtu, max_mtu), 0);
+	attr->active_mtu = mtu_within(prm_get(pmtu_reg, &pmtu, oper_mtu), 0);
 	return error;
 }
 
@@ -171,26 +171,26 @@ static int query_infiniband(struct hca *hca, struct ibv_port_attr *attr)
 	for (size_t bit = 0; bit < ARRAY_SIZE(widths); bit++)
 		if (prm_get(ptys_reg, &ptys, ib_link_width_oper) & 1U << bit)
 			attr->active_width = widths[bit];
-	return query_mtu(hca, 0, attr);
+	return query_infiniband_mtu(hca, attr);
 }
 
 static int query_ethernet(struct hca *hca, struct ibv_port_attr *attr)
 {
 	struct prm_nic_vport_context vport;
-	struct prm_paos_reg paos = { 0 };
 	struct prm_ptys_reg ptys;
-	int error = query_ethernet_vport(hca, &vport);
+	struct net_mtu mtu;
 	bool up;
+	int error = net_query_vport(hca, &vport) ?: net_query_link(hca, &up);
 
-	prm_set(paos_reg, &paos, local_port, PORT_NUMBER);
-	if (!error)
-		error = hca_access_register(hca, PRM_REG_PAOS, false, &paos, sizeof(paos));
-	if (!error)
-		error = query_link(hca, PRM_PTYS_EN, &ptys);
+	error = error ?: net_query_mtu(hca, &mtu);
 	if (error)
 		return error;
 
-	up = prm_get(paos_reg, &paos, oper_status) == PRM_PORT_UP;
+	/* The rate is the physical port's, which a virtual function may not be told. */
+	if (query_link(hca, PRM_PTYS_EN, &ptys))
+		ptys = (struct prm_ptys_reg){ 0 };
+	attr->max_mtu = mtu_within(mtu.most, ROCE_OVERHEAD);
+	attr->active_mtu = mtu_within(mtu.now, ROCE_OVERHEAD);
 	attr->state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
 	attr->phys_state = up ? PHYSICAL_STATE_LINK_UP : PHYSICAL_STATE_DISABLED;
 	attr->port_cap_flags = IBV_PORT_IP_BASED_GIDS;
@@ -207,7 +207,7 @@ static int query_ethernet(struct hca *hca, struct ibv_port_attr *attr)
 			attr->active_speed = ethernet_rates[i].speed;
 		}
 	}
-	return query_mtu(hca, ROCE_FRAME_OVERHEAD, attr);
+	return 0;
 }
 
 int port_query(struct adapter *adapter, unsigned int port, struct ibv_port_attr *attr)
@@ -227,6 +227,51 @@ int port_query(struct adapter *adapter, unsigned int port, struct ibv_port_attr 
 		return query_ethernet(adapter->hca, attr);
 	return hca_cap(adapter->hca, ib_virt) ? query_infiniband(adapter->hca, attr)
 					      : subnet_query_port(adapter->hca, attr);
+}
+
+static const char *why_inactive(const struct ibv_port_attr *attr)
+{
+	return attr->state == IBV_PORT_DOWN ? "its link is down; check the cable and the switch"
+					    : "no subnet manager has made it active";
+}
+
+/*
+ * vfio-pci resets the function at each open, so the link has to train again, and on InfiniBand a
+ * subnet manager has to find it. Programs look at the port once, and quit if it is not active.
+ */
+static void await_link(struct adapter *adapter, uint64_t patience)
+{
+	const char *name = adapter->hca->card.name;
+	const uint64_t began = clock_now();
+	struct ibv_port_attr attr;
+	bool told = false;
+
+	for (uint64_t waited; (waited = clock_now() - began) < patience; usleep(WAIT_POLL_US)) {
+		if (port_query(adapter, PORT_NUMBER, &attr) || attr.state == IBV_PORT_ACTIVE)
+			break;
+		if (waited >= LONG_WAIT && !told)
+			log_line("%s: waiting up to %" PRIu64
+				 " ms (--link-wait-ms) for the port: %s",
+				 name, patience / NS_PER_MS, why_inactive(&attr));
+		told = waited >= LONG_WAIT;
+	}
+}
+
+int port_open(struct adapter *adapter)
+{
+	hold_cancellation();
+	uint64_t patience_ms;
+	int error = net_read_link_wait(&patience_ms);
+	bool first;
+
+	pthread_mutex_lock(&adapter->lock);
+	first = list_empty(&adapter->contexts);
+	pthread_mutex_unlock(&adapter->lock);
+	if (!error && adapter->roce)
+		error = net_open(roce_net(adapter->roce));
+	if (!error && first && !(adapter->hca->flags & HCA_OPEN_LINK_DOWN))
+		await_link(adapter, patience_ms * NS_PER_MS);
+	return error;
 }
 
 static int query_infiniband_gid(struct hca *hca, unsigned int index, union ibv_gid *gid)

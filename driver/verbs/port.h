@@ -8,6 +8,9 @@
 /* Reads the GUIDs, and on Ethernet sets up the GID table. */
 int port_identify(struct adapter *adapter);
 
+/* For each new context. The first sets the port up, and waits for a while until it is active. */
+int port_open(struct adapter *adapter);
+
 int port_query(struct adapter *adapter, unsigned int port, struct ibv_port_attr *attr);
 
 unsigned int port_gid_count(const struct adapter *adapter);

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "util/endpoint.h"
 #include "util/env.h"
 #include "util/heap.h"
 #include "util/inet.h"
@@ -18,19 +19,15 @@
 /* Where Linux has an interface's first IPv4 address for RoCE v2. Many programs assume it. */
 #define USUAL_INDEX 3
 
-/* 169.254.0.0/16 */
-#define SPARE_PREFIX_BITS (8 * INET_IPV4_OFFSET + 16)
-
 struct roce_gid {
 	struct inet_prefix prefix;
 	enum ibv_gid_type type;
 };
 
 struct roce {
-	struct bus *bus;
-	uint8_t mac[ETHERNET_LL_SIZE];
+	struct net *net;
 	bool routed; /* by the platform, which takes no notice of MACs */
-	atomic_bool listening, complained;
+	atomic_bool complained;
 	unsigned int table_size, gid_count;
 	struct roce_gid gids[MAX_GIDS];
 	size_t neighbor_count;
@@ -77,26 +74,6 @@ static void add_gid(struct roce *roce, const uint8_t gid[16], unsigned int bits,
 	entry->type = type;
 }
 
-static int read_addresses(struct roce *roce)
-{
-	const char *cursor = env_text("BAREVERBS_ADDRESS");
-	char item[INET_TEXT_MAX];
-	int more;
-
-	for (int count = 0; (more = env_next_item(&cursor, item, sizeof(item))) > 0; count++) {
-		struct inet_prefix prefix;
-		int error = inet_parse_prefix(item, &prefix);
-
-		if (error)
-			return refuse(-error, "--address (BAREVERBS_ADDRESS): %s", log_reason());
-		if (count == INET_MAX_PREFIXES)
-			return refuse(E2BIG, "--address (BAREVERBS_ADDRESS) takes at most %d",
-				      count);
-		add_gid(roce, prefix.gid, prefix.bits, IBV_GID_TYPE_ROCE_V2);
-	}
-	return more;
-}
-
 /* The first IPv4 address; or else the platform's spare one; or else the first that it routes. */
 static bool usual_address(const struct roce *roce, struct inet_prefix *prefix)
 {
@@ -109,9 +86,7 @@ static bool usual_address(const struct roce *roce, struct inet_prefix *prefix)
 		*prefix = roce->gids[0].prefix;
 		return true;
 	}
-	memcpy(prefix->gid, roce->bus->spare_address, sizeof(prefix->gid));
-	prefix->bits = SPARE_PREFIX_BITS;
-	return inet_is_ipv4(prefix->gid);
+	return net_spare_address(roce->net, prefix);
 }
 
 /* Puts the usual address at USUAL_INDEX, and in any empty place before that. */
@@ -134,19 +109,19 @@ static void add_usual_gid(struct roce *roce, bool has_version_1)
 static int choose_gids(struct roce *roce, const struct hca *hca)
 {
 	uint32_t versions = prm_get(roce_cap, &hca->caps.roce, roce_version);
+	const struct net_settings *settings = &roce->net->settings;
 	const struct bus *bus = hca->bus;
 	uint8_t link_local[16];
 	unsigned int chosen;
-	int error;
 
 	for (unsigned int i = 0; i < bus->addresses; i++)
 		add_gid(roce, bus->address[i], 128, IBV_GID_TYPE_ROCE_V2);
-	error = read_addresses(roce);
-	if (error)
-		return error;
+	for (unsigned int i = 0; i < settings->address_count; i++)
+		add_gid(roce, settings->addresses[i].gid, settings->addresses[i].bits,
+			IBV_GID_TYPE_ROCE_V2);
 
 	chosen = roce->gid_count;
-	inet_link_local(roce->mac, link_local);
+	inet_link_local(roce->net->mac, link_local);
 	if (!roce->routed && versions & 1 << PRM_ROCE_VERSION_2)
 		add_gid(roce, link_local, 64, IBV_GID_TYPE_ROCE_V2);
 	if (!roce->routed && versions & 1 << PRM_ROCE_VERSION_1)
@@ -170,8 +145,10 @@ static int write_gid(const struct roce *roce, struct hca *hca, unsigned int inde
 		prm_set(set_roce_address_in, &in, vhca_port_num, PORT_NUMBER);
 	memcpy(prm_bytes(roce_addr_layout, address, source_l3_address), gid->prefix.gid,
 	       sizeof(gid->prefix.gid));
-	prm_set(roce_addr_layout, address, source_mac_47_32, mac_high(roce->mac));
-	prm_set(roce_addr_layout, address, source_mac_31_0, mac_low(roce->mac));
+	prm_set(roce_addr_layout, address, source_mac_47_32, mac_high(roce->net->mac));
+	prm_set(roce_addr_layout, address, source_mac_31_0, mac_low(roce->net->mac));
+	prm_set(roce_addr_layout, address, vlan_valid, roce->net->settings.vlan != 0);
+	prm_set(roce_addr_layout, address, vlan_id, roce->net->settings.vlan);
 	if (gid->type == IBV_GID_TYPE_ROCE_V2) {
 		prm_set(roce_addr_layout, address, roce_version, PRM_ROCE_VERSION_2);
 		prm_set(roce_addr_layout, address, roce_l3_type,
@@ -181,7 +158,7 @@ static int write_gid(const struct roce *roce, struct hca *hca, unsigned int inde
 	return hca_exec(hca, PRM_CMD_OP_SET_ROCE_ADDRESS, &in, sizeof(in), NULL, 0);
 }
 
-int roce_create(struct hca *hca, const uint8_t mac[ETHERNET_LL_SIZE], struct roce **result)
+int roce_create(struct hca *hca, const struct prm_nic_vport_context *vport, struct roce **result)
 {
 	struct roce *roce;
 	size_t neighbors;
@@ -192,11 +169,10 @@ int roce_create(struct hca *hca, const uint8_t mac[ETHERNET_LL_SIZE], struct roc
 	roce = heap_alloc(sizeof(*roce) + neighbors * sizeof(roce->neighbors[0]));
 	if (!roce)
 		return out_of_memory();
-	memcpy(roce->mac, mac, sizeof(roce->mac));
-	roce->bus = hca->bus;
 	roce->routed = hca->bus->addresses > 0;
 	roce->neighbor_count = neighbors;
 	error = read_neighbors(roce->neighbors, &roce->neighbor_count);
+	error = error ?: net_create(hca, vport, &roce->net);
 
 	/* A card with RoCE turned off still serves DEVX. */
 	if (!error && hca_cap(hca, roce)) {
@@ -208,7 +184,7 @@ int roce_create(struct hca *hca, const uint8_t mac[ETHERNET_LL_SIZE], struct roc
 	for (unsigned int i = 0; !error && i < roce->gid_count; i++)
 		error = write_gid(roce, hca, i);
 	if (error)
-		heap_free(roce);
+		roce_destroy(roce);
 	else
 		*result = roce;
 	return error;
@@ -216,28 +192,19 @@ int roce_create(struct hca *hca, const uint8_t mac[ETHERNET_LL_SIZE], struct roc
 
 void roce_destroy(struct roce *roce)
 {
+	if (roce && roce->net)
+		net_destroy(roce->net);
 	heap_free(roce);
 }
 
-/*
- * Linux enters a physical function's MAC in the L2 table, which sorts the port's packets among its
- * functions. This waits for the first QP, since a program that uses only DEVX fills the table
- * itself. Threads that race here write the same entry.
- */
+struct net *roce_net(const struct roce *roce)
+{
+	return roce->net;
+}
+
 int roce_listen(struct roce *roce, struct hca *hca)
 {
-	struct prm_set_l2_table_entry_in in = { 0 };
-	struct prm_mac_address_layout *address = prm_child(set_l2_table_entry_in, &in, mac_address);
-	int error;
-
-	if (roce->listening || !hca_cap(hca, eswitch_manager))
-		return 0;
-	prm_set(mac_address_layout, address, mac_addr_47_32, mac_high(roce->mac));
-	prm_set(mac_address_layout, address, mac_addr_31_0, mac_low(roce->mac));
-	error = hca_exec(hca, PRM_CMD_OP_SET_L2_TABLE_ENTRY, &in, sizeof(in), NULL, 0);
-	if (!error)
-		roce->listening = true;
-	return error;
+	return net_listen(roce->net);
 }
 
 unsigned int roce_table_size(const struct roce *roce)
@@ -262,49 +229,92 @@ static const uint8_t *neighbor_mac(const struct roce *roce, const uint8_t gid[16
 	return neighbor ? neighbor->mac : NULL;
 }
 
+static bool is_link_local(const uint8_t gid[16])
+{
+	return gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80;
+}
+
+static bool is_own(const struct roce *roce, const uint8_t gid[16])
+{
+	for (unsigned int i = 0; i < roce->gid_count; i++)
+		if (!compare_gids(roce->gids[i].prefix.gid, gid))
+			return true;
+	return false;
+}
+
+static bool is_on_link(const struct roce *roce, const uint8_t gid[16])
+{
+	for (unsigned int i = 0; i < roce->gid_count; i++)
+		if (inet_in_prefix(&roce->gids[i].prefix, gid))
+			return true;
+	return is_link_local(gid);
+}
+
 /* The neighbor 0.0.0.0, or ::, is the router for all that lies outside the port's prefixes. */
 static const uint8_t *listed_mac(const struct roce *roce, const uint8_t gid[16])
 {
-	const uint8_t *mac = neighbor_mac(roce, gid);
+	const uint8_t *mac = is_own(roce, gid) ? roce->net->mac : neighbor_mac(roce, gid);
 	uint8_t anywhere[16] = { 0 };
-	bool on_link = false;
 
-	for (unsigned int i = 0; i < roce->gid_count; i++) {
-		if (!compare_gids(roce->gids[i].prefix.gid, gid))
-			return roce->mac;
-		on_link |= inet_in_prefix(&roce->gids[i].prefix, gid);
-	}
-	if (mac || on_link)
+	if (mac || is_on_link(roce, gid))
 		return mac;
 	if (inet_is_ipv4(gid))
 		inet_from_ipv4(anywhere, &(uint32_t){ 0 });
 	return neighbor_mac(roce, anywhere);
 }
 
-int roce_resolve(struct roce *roce, const union ibv_gid *gid, uint8_t mac[ETHERNET_LL_SIZE])
+/* Without a word on the wire. */
+static bool find_mac(const struct roce *roce, const uint8_t gid[16], uint8_t mac[ETHERNET_LL_SIZE])
 {
 	static const uint8_t unused[ETHERNET_LL_SIZE] = { 0x02 };
-	const uint8_t *listed = listed_mac(roce, gid->raw);
+	const uint8_t *listed = listed_mac(roce, gid);
+	struct bus *bus = roce->net->hca->bus;
+
+	if (listed || roce->routed) {
+		memcpy(mac, listed ? listed : unused, ETHERNET_LL_SIZE);
+		return true;
+	}
+	return inet_mac_of(gid, mac) ||
+	       (bus->ops->find_neighbor && bus->ops->find_neighbor(bus, gid, mac));
+}
+
+static int ask_network(const struct roce *roce, const uint8_t gid[16],
+		       uint8_t mac[ETHERNET_LL_SIZE])
+{
+	const uint8_t *gateway = roce->net->settings.gateways[net_family_of(gid)];
 	char text[INET_TEXT_MAX];
+	int error;
+
+	if (is_on_link(roce, gid))
+		return net_resolve(roce->net, gid, mac);
+	if (inet_is_wildcard(gateway))
+		return refuse(EHOSTUNREACH,
+			      "it is in the prefix of no --address, and there is no --gateway");
+	error = find_mac(roce, gateway, mac) ? 0 : net_resolve(roce->net, gateway, mac);
+	return error ? refuse(-error, "its gateway is %s, and %s", inet_format(gateway, text),
+			      log_reason())
+		     : 0;
+}
+
+int roce_resolve(struct roce *roce, const union ibv_gid *gid, uint8_t mac[ETHERNET_LL_SIZE])
+{
+	char text[INET_TEXT_MAX];
+	int error;
 
 	if (inet_is_multicast(gid->raw)) {
 		inet_multicast_mac(gid->raw, mac);
 		return 0;
 	}
-	if (listed || roce->routed) {
-		memcpy(mac, listed ? listed : unused, ETHERNET_LL_SIZE);
-		return 0;
-	}
-	if (inet_mac_of(gid->raw, mac) || (roce->bus->ops->find_neighbor &&
-					   roce->bus->ops->find_neighbor(roce->bus, gid->raw, mac)))
-		return 0;
+	error = find_mac(roce, gid->raw, mac) ? 0 : ask_network(roce, gid->raw, mac);
+	if (error != -EHOSTUNREACH)
+		return error;
 
 	/* An unmodified program can only report the errno, and the cure is outside it. */
 	inet_format(gid->raw, text);
-	log_set_reason(
-		"the MAC of %s is unknown; give it with --neighbor %s=MAC (BAREVERBS_NEIGHBOR)",
-		text, text);
+	log_set_reason("the MAC of %s is unknown: %s. It can be given with --neighbor %s=MAC "
+		       "(BAREVERBS_NEIGHBOR)",
+		       text, log_reason(), text);
 	if (!atomic_exchange(&roce->complained, true))
 		log_line("%s", log_reason());
-	return -EHOSTUNREACH;
+	return error;
 }

@@ -141,6 +141,8 @@ static void describe_port(const struct model *model, struct prm_cmd_hca_cap *cap
 	prm_set(cmd_hca_cap, caps, roce, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_local_lb_uc, ethernet);
 	prm_set(cmd_hca_cap, caps, disable_local_lb_mc, ethernet);
+	prm_set(cmd_hca_cap, caps, log_max_l2_table,
+		prm_get(cmd_hca_cap, caps, eswitch_manager) ? CARD_LOG_LIST_SIZE : 0);
 	prm_set(cmd_hca_cap, caps, log_max_current_uc_list, ethernet ? CARD_LOG_LIST_SIZE : 0);
 	prm_set(cmd_hca_cap, caps, log_max_current_mc_list, ethernet ? CARD_LOG_LIST_SIZE : 0);
 	prm_set(cmd_hca_cap, caps, log_max_vlan_list, ethernet ? CARD_LOG_LIST_SIZE : 0);

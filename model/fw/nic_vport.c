@@ -28,6 +28,15 @@ static bool is_listed(const struct card_address_list *list, const uint8_t *mac)
 	return false;
 }
 
+static bool is_in_l2_table(const struct card_port *port, const uint8_t *mac)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(port->l2_table); i++) {
+		if (!memcmp(port->l2_table[i], mac, ETH_ALEN))
+			return true;
+	}
+	return false;
+}
+
 bool card_port_accepts(const struct model *model, const uint8_t *mac)
 {
 	const struct card_vport *vport = &model->port.vport;
@@ -37,7 +46,7 @@ bool card_port_accepts(const struct model *model, const uint8_t *mac)
 								 : PRM_NVPRT_LIST_TYPE_UC],
 				 mac);
 	return !model->config.faults.l2_table || mac_is_group(mac) || vport->all_unicast ||
-	       vport->all_frames || !memcmp(mac, model->port.l2_entry, ETH_ALEN);
+	       vport->all_frames || is_in_l2_table(&model->port, mac);
 }
 
 static int check_vport(struct model *model, uint32_t vport)

@@ -191,8 +191,12 @@ static int set_roce_address(struct model *model, struct command *command)
 	if (status)
 		return status;
 	model->port.gids[index] = gid.valid ? gid : empty;
+
+	/* The fabric takes an address that it is told of to be behind the card's own MAC. */
 	if (model->ops->address_set)
-		model->ops->address_set(model->opaque, index, gid.gid);
+		model->ops->address_set(
+			model->opaque, index,
+			memcmp(gid.mac, model->config.mac, sizeof(gid.mac)) ? empty.gid : gid.gid);
 	return PRM_CMD_STAT_OK;
 }
 
@@ -223,8 +227,10 @@ static int check_l2_index(struct model *model, uint32_t index)
 {
 	if (!prm_get(cmd_hca_cap, &model->caps, eswitch_manager))
 		return card_refuse(model, PRM_CMD_STAT_BAD_OP_ERR, "the function has no L2 table");
-	if (index)
-		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "the L2 table has one entry");
+	if (index >= ARRAY_SIZE(model->port.l2_table))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "the L2 table has %zu entries",
+				   ARRAY_SIZE(model->port.l2_table));
 	return PRM_CMD_STAT_OK;
 }
 
@@ -233,13 +239,14 @@ static int set_l2_table_entry(struct model *model, struct command *command)
 	const struct prm_set_l2_table_entry_in *in = command->in;
 	const struct prm_mac_address_layout *address =
 		prm_child(set_l2_table_entry_in, in, mac_address);
-	int status = check_l2_index(model, prm_get(set_l2_table_entry_in, in, table_index));
+	const uint32_t index = prm_get(set_l2_table_entry_in, in, table_index);
+	int status = check_l2_index(model, index);
 
 	if (status)
 		return status;
 	if (prm_get(set_l2_table_entry_in, in, vlan_valid))
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "VLANs are not offered");
-	mac_join(model->port.l2_entry, prm_get(mac_address_layout, address, mac_addr_47_32),
+	mac_join(model->port.l2_table[index], prm_get(mac_address_layout, address, mac_addr_47_32),
 		 prm_get(mac_address_layout, address, mac_addr_31_0));
 	return PRM_CMD_STAT_OK;
 }
@@ -247,10 +254,11 @@ static int set_l2_table_entry(struct model *model, struct command *command)
 static int delete_l2_table_entry(struct model *model, struct command *command)
 {
 	const struct prm_delete_l2_table_entry_in *in = command->in;
-	int status = check_l2_index(model, prm_get(delete_l2_table_entry_in, in, table_index));
+	const uint32_t index = prm_get(delete_l2_table_entry_in, in, table_index);
+	int status = check_l2_index(model, index);
 
 	if (!status)
-		memset(model->port.l2_entry, 0, sizeof(model->port.l2_entry));
+		memset(model->port.l2_table[index], 0, sizeof(model->port.l2_table[index]));
 	return status;
 }
 

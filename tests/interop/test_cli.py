@@ -251,7 +251,8 @@ def test_info_asks_by_management_packet_where_it_must(bareverbs):
 
 
 def test_info_shows_a_port_that_is_down(bareverbs):
-    info = json.loads(bareverbs.cli("info", "--fault", "link-down", "--json").stdout)
+    info = json.loads(bareverbs.cli("info", "--fault", "link-down", "--link-wait-ms", "0",
+                                    "--json").stdout)
     assert info["port"]["state"] == "down"
 
 

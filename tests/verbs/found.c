@@ -137,6 +137,7 @@ static void the_state_follows_the_port(void **state)
 	assert_int_equal(number_in(PORT_FILE("state")), IBV_PORT_ACTIVE);
 	rig_close(rig);
 	must(setenv("BAREVERBS_FAULT", "link-down", 1));
+	must(setenv("BAREVERBS_LINK_WAIT_MS", "0", 1));
 	context = must_make(ibv_open_device(device));
 	assert_int_equal(number_for_child(PORT_FILE("state")), IBV_PORT_DOWN);
 	must(ibv_close_device(context));

@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: MIT */
+/* The two receive tables that net.h draws, and giving way to a program that wants its own. */
+#include "net/internal.h"
+#include "util/log.h"
+
+#define LOG_ROOT_SIZE 16
+#define LOG_LAST_SIZE 2
+#define MOST_LEVELS 64
+
+#define table_cap(state, name) prm_get(flow_table_prop_layout, &(state)->net.receive_tables, name)
+
+static int create_root(struct net_state *state)
+{
+	struct net_tables *tables = &state->tables;
+	struct hca *hca = state->net.hca;
+	int error;
+
+	tables->log_root_size = min_u64(table_cap(state, log_max_ft_size), LOG_ROOT_SIZE);
+	error = flow_table_create(hca, PRM_FLOW_TABLE_TYPE_NIC_RX, 0, tables->log_root_size, false,
+				  &tables->last, &tables->root);
+	if (error)
+		return error;
+	error = table_cap(state, modify_root) ? flow_table_set_root(hca, tables->root) : 0;
+	if (error)
+		flow_table_destroy(hca, tables->root);
+	state->has_root = !error;
+	return error;
+}
+
+int tables_create(struct net_state *state)
+{
+	struct net_tables *tables = &state->tables;
+
+	if (!table_cap(state, ft_support) || !table_cap(state, identified_miss_table_mode) ||
+	    table_cap(state, max_ft_level) < 2)
+		return refuse(EOPNOTSUPP, "the card has no receive flow tables");
+	if (state->devx_has_root && !state->has_root)
+		return refuse(EBUSY, "the program has made a root flow table of its own, by DEVX");
+	if (!state->has_last) {
+		int error;
+
+		tables->last_level = min_u64(table_cap(state, max_ft_level), MOST_LEVELS) - 1;
+		error = flow_table_create(state->net.hca, PRM_FLOW_TABLE_TYPE_NIC_RX,
+					  tables->last_level, LOG_LAST_SIZE, false, NULL,
+					  &tables->last);
+		if (error)
+			return error;
+		state->has_last = true;
+	}
+	return state->has_root ? 0 : create_root(state);
+}
+
+static void destroy_root(struct net_state *state)
+{
+	if (state->has_root && !flow_table_destroy(state->net.hca, state->tables.root))
+		state->has_root = false;
+}
+
+void tables_destroy(struct net_state *state)
+{
+	destroy_root(state);
+	if (state->has_last && !state->has_root)
+		flow_table_destroy(state->net.hca, state->tables.last);
+}
+
+int net_tables_get(struct net *net, struct net_tables *tables)
+{
+	struct net_state *state = state_of(net);
+	int error;
+
+	pthread_mutex_lock(&state->lock);
+	error = tables_create(state);
+	if (!error) {
+		state->root_users++;
+		*tables = state->tables;
+	}
+	pthread_mutex_unlock(&state->lock);
+	return error;
+}
+
+void net_tables_put(struct net *net)
+{
+	struct net_state *state = state_of(net);
+
+	if (bus_inherited(net->hca->bus))
+		return;
+	pthread_mutex_lock(&state->lock);
+	if (!--state->root_users && state->devx_has_root)
+		destroy_root(state);
+	pthread_mutex_unlock(&state->lock);
+}
+
+/* A table of level 0 is the root as soon as it exists, which Caladan relies on. */
+static bool makes_root(const struct prm_create_flow_table_in *in, size_t inlen)
+{
+	uint32_t opcode;
+
+	if (inlen < sizeof(*in) ||
+	    prm_get(create_flow_table_in, in, table_type) != PRM_FLOW_TABLE_TYPE_NIC_RX ||
+	    prm_get(create_flow_table_in, in, other_vport))
+		return false;
+	opcode = prm_get(mbox_in, (const struct prm_mbox_in *)in, opcode);
+	return opcode == PRM_CMD_OP_SET_FLOW_TABLE_ROOT ||
+	       (opcode == PRM_CMD_OP_CREATE_FLOW_TABLE &&
+		!prm_get(flow_table_context,
+			 prm_child(create_flow_table_in, in, flow_table_context), level));
+}
+
+void net_before_devx(struct net *net, const void *in, size_t inlen)
+{
+	struct net_state *state = state_of(net);
+
+	if (!makes_root(in, inlen) || hca_dead(net->hca))
+		return;
+	pthread_mutex_lock(&state->lock);
+	state->devx_has_root = true;
+	if (!state->root_users)
+		destroy_root(state);
+	pthread_mutex_unlock(&state->lock);
+}
