@@ -8,6 +8,7 @@
  */
 #include "cm/id.h"
 #include "util/heap.h"
+#include "verbs/roce.h"
 
 #define PATH_COMPONENTS \
 	(SA_PATH_DGID | SA_PATH_SGID | SA_PATH_REVERSIBLE | SA_PATH_COUNT | SA_PATH_PKEY)
@@ -30,6 +31,12 @@ void cm_address_export(const struct ibv_ah_attr *address, struct ib_uverbs_ah_at
 	form->grh.traffic_class = address->grh.traffic_class;
 }
 
+/* The program's, or else the port's. The peer learns it from the request. */
+static uint8_t traffic_class_of(const struct cm_id *id)
+{
+	return id->tos ?: roce_net(id->port->context->adapter->roce)->settings.tos;
+}
+
 /* @source is NULL for the GID by which the card knows itself. */
 static void aim(struct cm_id *id, const struct cm_address *source, const uint8_t gid[16],
 		uint16_t lid)
@@ -42,7 +49,7 @@ static void aim(struct cm_id *id, const struct cm_address *source, const uint8_t
 		.is_global = port->context->adapter->grh_required,
 		.grh = { .sgid_index = source ? source->gid_index : port->self_gid_index,
 			 .hop_limit = port->ethernet ? CM_ROCE_HOP_LIMIT : 0,
-			 .traffic_class = port->ethernet ? id->tos : 0 },
+			 .traffic_class = port->ethernet ? traffic_class_of(id) : 0 },
 		.port_num = PORT_NUMBER,
 	};
 	memcpy(address->grh.dgid.raw, gid, sizeof(address->grh.dgid.raw));
@@ -333,8 +340,8 @@ int cm_resolve_route(struct cm_id *id, uint32_t timeout_ms)
 	if (!id->port->ethernet && !id->on_this_machine)
 		return ask_for_path(id, max_u64(timeout_ms * NS_PER_MS, LEAST_QUERY_PATIENCE));
 	if (id->port->ethernet) {
-		id->path.route.address.grh.traffic_class = id->tos;
-		prm_set(av, &id->path.route.vector, tclass, id->tos);
+		id->path.route.address.grh.traffic_class = traffic_class_of(id);
+		prm_set(av, &id->path.route.vector, tclass, traffic_class_of(id));
 	}
 	route_resolved(id, cm_route_refresh(id));
 	return 0;

@@ -25,11 +25,13 @@ void neighbors_learn(struct neighbors *cache, const struct inet_neighbor *neighb
 		     bool add)
 {
 	struct neighbor_entry *set = cache->sets[inet_hash(neighbor->gid) % NEIGHBOR_SETS];
+	const uint64_t lifetime =
+		mac_is_unicast(neighbor->mac) ? NEIGHBOR_LIFETIME : SILENCE_LIFETIME;
 	struct neighbor_entry *place = set;
 
 	for (unsigned int way = 0; way < NEIGHBOR_WAYS && !holds(place, neighbor->gid); way++)
 		if (holds(&set[way], neighbor->gid) || set[way].expires < place->expires)
 			place = &set[way];
 	if (add || holds(place, neighbor->gid))
-		*place = (struct neighbor_entry){ *neighbor, now + NEIGHBOR_LIFETIME };
+		*place = (struct neighbor_entry){ *neighbor, now + lifetime };
 }

@@ -153,10 +153,11 @@ bool responder_resolve(struct responder *responder, const uint8_t ip[16], uint8_
 				       &until);
 	}
 	list_remove(&question.link);
+	if (!question.answered)
+		neighbors_learn(&responder->neighbors, &question.neighbor, clock_now(), true);
 	pthread_mutex_unlock(&responder->lock);
-	if (question.answered)
-		memcpy(mac, question.neighbor.mac, sizeof(question.neighbor.mac));
-	return question.answered;
+	memcpy(mac, question.neighbor.mac, sizeof(question.neighbor.mac));
+	return mac_is_unicast(mac);
 }
 
 static void describe_match(struct prm_fte_match_param *match, uint16_t type, uint8_t protocol)

@@ -1,0 +1,8 @@
+test('net-packets',
+  executable('test_packets', 'test_packets.c', link_with: driver_lib, dependencies: [common, cmocka]),
+  suite: 'unit',
+)
+
+if get_option('fuzz')
+  executable('fuzz_neighbors', 'fuzz_neighbors.c', link_with: driver_lib, dependencies: [common, fuzzer])
+endif
