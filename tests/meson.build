@@ -6,7 +6,7 @@ cmocka = declare_dependency(
 
 foreach folder : [
   'support', 'layout', 'unit/util', 'unit/firmware', 'unit/transport', 'unit/ethernet',
-  'unit/wire',
+  'unit/net', 'unit/wire',
   'unit/frontends', 'unit/hca', 'unit/verbs', 'verbs', 'odp', 'transports', 'direct',
   'answers', 'interop', 'guest',
 ]

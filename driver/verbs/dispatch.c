@@ -3,6 +3,7 @@
 #include "verbs/cq.h"
 #include "verbs/devx.h"
 #include "verbs/qp.h"
+#include "verbs/roce.h"
 #include "verbs/srq.h"
 
 struct translation {
@@ -88,6 +89,8 @@ static void on_port_change(struct adapter *adapter, uint32_t sub_type)
 		raise_everywhere(adapter, event->to);
 		return;
 	}
+	if (event->to == IBV_EVENT_PORT_ACTIVE && !list_empty(&adapter->contexts) && adapter->roce)
+		net_link_up(roce_net(adapter->roce));
 	list_for_each(context, &adapter->contexts, struct context, link)
 		raise_link_state(context, event->to);
 }

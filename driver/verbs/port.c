@@ -271,6 +271,10 @@ int port_open(struct adapter *adapter)
 		error = net_open(roce_net(adapter->roce));
 	if (!error && first && !(adapter->hca->flags & HCA_OPEN_LINK_DOWN))
 		await_link(adapter, patience_ms * NS_PER_MS);
+
+	/* Port events go only to contexts, and there was none during the wait. */
+	if (!error && first && adapter->roce)
+		net_link_up(roce_net(adapter->roce));
 	return error;
 }
 

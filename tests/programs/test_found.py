@@ -54,7 +54,8 @@ def test_both_find_the_card_by_themselves_and_agree(bareverbs):
 
 
 def test_ibstat_shows_a_link_that_is_down(bareverbs):
-    job = bareverbs.run("/usr/sbin/ibstat", "model0", options=["--fault=link-down", "--link-wait-ms=0"])
+    job = bareverbs.run("/usr/sbin/ibstat", "model0",
+                        options=["--fault=link-down", "--link-wait-ms=0"])
     assert fields(job.stdout)["State"] == "Down"
 
 
