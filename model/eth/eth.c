@@ -11,6 +11,7 @@ static void start(struct eth *eth)
 {
 	memset(eth->roots, 0, sizeof(eth->roots));
 	memset(eth->chosen_roots, 0, sizeof(eth->chosen_roots));
+	memset(eth->has_level_0, 0, sizeof(eth->has_level_0));
 	memset(eth->q_counters, 0, sizeof(eth->q_counters));
 	eth->rng.state = eth->engine->model->config.faults.seed;
 	eth->unsent = 0;
@@ -91,6 +92,7 @@ static void describe_table(struct prm_flow_table_prop_layout *caps)
 	OFFER(identified_miss_table_mode, 1);
 	OFFER(flow_table_modify, 1);
 	OFFER(reformat, 1);
+	OFFER(ignore_flow_level, 1);
 	OFFER(max_ft_level, ETH_MAX_LEVEL);
 	OFFER(log_max_ft_size, ETH_LOG_MAX_TABLE_SIZE);
 	OFFER(log_max_ft_num, ETH_LOG_MAX_QUEUES);

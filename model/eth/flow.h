@@ -2,7 +2,7 @@
 /*
  * Flow tables. A table is a sparse array of entries, and a group is a run of its indices with one
  * mask. An entry matches a frame whose fields equal its value under that mask, and the lowest
- * index wins. Entries and misses lead only to tables of a higher level, so no frame can circle.
+ * index wins. Misses lead only to tables of a higher level, as do entries unless told not to.
  */
 #ifndef MODEL_ETH_FLOW_H
 #define MODEL_ETH_FLOW_H
@@ -57,7 +57,7 @@ struct flow_entry {
 /* flow_table.c. Both are NULL, and have refused with BAD_RES_ERR, if there is no such table. */
 struct flow_table *flow_table_named(struct model *model, const struct command *command);
 struct flow_table *flow_table_after(struct model *model, const struct flow_table *from,
-				    uint32_t number);
+				    uint32_t number, bool any_level);
 
 /* Copies the parts of @param that @criteria enables. False if the card cannot match them all. */
 bool flow_key_read(union flow_key *key, const struct prm_fte_match_param *param,

@@ -10,7 +10,7 @@
 #define CHANGES(name) (1U << PRM_SET_FTE_MODIFY_ENABLE_MASK_##name)
 
 static int add_destination(struct model *model, const struct flow_table *table,
-			   const struct prm_dest_format_struct *destination,
+			   const struct prm_dest_format_struct *destination, bool any_level,
 			   struct flow_actions *actions)
 {
 	unsigned int type = prm_get(dest_format_struct, destination, destination_type);
@@ -18,7 +18,7 @@ static int add_destination(struct model *model, const struct flow_table *table,
 	void *found;
 
 	if (type == PRM_IFC_FLOW_DESTINATION_TYPE_FLOW_TABLE && !actions->next)
-		found = actions->next = flow_table_after(model, table, number);
+		found = actions->next = flow_table_after(model, table, number, any_level);
 	else if (type == PRM_IFC_FLOW_DESTINATION_TYPE_TIR &&
 		 table->type == PRM_FLOW_TABLE_TYPE_NIC_RX)
 		found = actions->tirs[actions->tir_count++] =
@@ -54,7 +54,9 @@ static int read_lists(struct model *model, const struct command *command,
 		actions->next = NULL;
 		actions->tir_count = 0;
 		for (uint32_t i = 0; i < destinations && !status; i++)
-			status = add_destination(model, table, &list[i], actions);
+			status = add_destination(model, table, &list[i],
+						 prm_get(set_fte_in, in, ignore_flow_level),
+						 actions);
 	}
 	if (status || !(changes & CHANGES(FLOW_COUNTERS)))
 		return status;
@@ -195,9 +197,8 @@ static int set_fte(struct model *model, struct command *command)
 
 	if (!table)
 		return PRM_CMD_STAT_BAD_RES_ERR;
-	if (command->op_mod > 1 || prm_get(set_fte_in, in, ignore_flow_level))
-		return bad_parameter(model,
-				     "an entry can be set or changed, and must respect levels");
+	if (command->op_mod > 1)
+		return bad_parameter(model, "an entry can only be set or changed");
 	entry = entry_at(table, index);
 	if (!entry != !command->op_mod)
 		return card_refuse(model, PRM_CMD_STAT_BAD_RES_STATE_ERR,

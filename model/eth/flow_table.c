@@ -46,11 +46,11 @@ static unsigned int level_of(const struct flow_table *table)
 }
 
 struct flow_table *flow_table_after(struct model *model, const struct flow_table *from,
-				    uint32_t number)
+				    uint32_t number, bool any_level)
 {
 	struct flow_table *table = find(model, from->type, number);
 
-	if (!table || level_of(table) > level_of(from))
+	if (!table || any_level || level_of(table) > level_of(from))
 		return table;
 	card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR,
 		    "a table of level %u cannot lead to table %#x, of level %u", level_of(from),
@@ -68,7 +68,7 @@ static int set_miss(struct model *model, struct flow_table *table,
 	if (action > PRM_FLOW_TABLE_MISS_ACTION_FWD)
 		return bad_parameter(model, "this card has no miss action %u", action);
 	if (action == PRM_FLOW_TABLE_MISS_ACTION_FWD) {
-		miss = flow_table_after(model, table, number);
+		miss = flow_table_after(model, table, number, false);
 		if (!miss)
 			return PRM_CMD_STAT_BAD_RES_ERR;
 		miss->object.users++;
@@ -101,6 +101,12 @@ static int create_flow_table(struct model *model, struct command *command)
 	    prm_get(flow_table_context, context, log_size) > ETH_LOG_MAX_TABLE_SIZE)
 		return bad_parameter(model, "a flow table has at most level %u, and 2^%u entries",
 				     ETH_MAX_LEVEL, ETH_LOG_MAX_TABLE_SIZE);
+
+	/* Linux's mlx5_chains_create_table() tells of this rule. */
+	if (!prm_get(flow_table_context, context, level) &&
+	    eth_of(model)->has_level_0[prm_get(create_flow_table_in, in, table_type)])
+		return card_refuse(model, PRM_CMD_STAT_RES_BUSY,
+				   "there is already a table of level 0");
 	table = eth_object_create(model, ETH_FLOW_TABLE, sizeof(*table));
 	if (!table)
 		return PRM_CMD_STAT_LIM_ERR;
@@ -113,8 +119,10 @@ static int create_flow_table(struct model *model, struct command *command)
 	}
 
 	/* It needs no SET_FLOW_TABLE_ROOT, which Caladan never sends. */
-	if (!level_of(table))
+	if (!level_of(table)) {
 		eth_of(model)->roots[table->type] = table;
+		eth_of(model)->has_level_0[table->type] = true;
+	}
 	prm_set(create_flow_table_out, out, table_id, table->object.number);
 	return PRM_CMD_STAT_OK;
 }
@@ -168,6 +176,8 @@ static int destroy_flow_table(struct model *model, struct command *command)
 
 	if (status)
 		return status;
+	if (!level_of(table))
+		eth->has_level_0[table->type] = false;
 	if (eth->chosen_roots[table->type] == table)
 		eth->chosen_roots[table->type] = NULL;
 	if (eth->roots[table->type] == table)

@@ -23,7 +23,8 @@ static void *named(struct model *model, enum eth_kind kind, const struct command
 static int create_in_domain(struct model *model, enum eth_kind kind, size_t size, uint32_t domain,
 			    void **object)
 {
-	if (!card_hold(model, CARD_TRANSPORT_DOMAIN, domain)) {
+	/* DPDK's TIR for frames that are to be dropped is in no domain. */
+	if ((domain || kind != ETH_TIR) && !card_hold(model, CARD_TRANSPORT_DOMAIN, domain)) {
 		card_refuse(model, PRM_CMD_STAT_BAD_RES_ERR, "there is no transport domain %#x",
 			    domain);
 		return PRM_CMD_STAT_BAD_RES_ERR;
@@ -209,7 +210,7 @@ void eth_tir_receive(struct eth *eth, const struct eth_tir *tir, const struct et
 					  : PRM_TIRC_SELF_LB_BLOCK_BLOCK_UNICAST;
 	struct eth_hash hash;
 
-	if (frame->domain == prm_get(tirc, context, transport_domain) &&
+	if (frame->domain && frame->domain == prm_get(tirc, context, transport_domain) &&
 	    !(prm_get(tirc, context, self_lb_block) & own_frames))
 		return;
 	hash = eth_hash(context, frame);

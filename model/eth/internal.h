@@ -15,6 +15,7 @@
 #define ETH_LOG_MAX_TABLE_SIZE 24
 #define ETH_LOG_MAX_DESTINATIONS 6
 #define ETH_MAX_LEVEL 63
+#define ETH_MAX_HOPS 128 /* tables that one frame may pass */
 #define ETH_MAX_ENCAPSULATION 128
 #define ETH_Q_COUNTERS 256
 #define ETH_TABLE_TYPES (PRM_FLOW_TABLE_TYPE_NIC_TX + 1)
@@ -38,6 +39,7 @@ struct eth {
 	struct registry objects;
 	struct flow_table *roots[ETH_TABLE_TYPES];
 	struct flow_table *chosen_roots[ETH_TABLE_TYPES]; /* by SET_FLOW_TABLE_ROOT */
+	bool has_level_0[ETH_TABLE_TYPES];
 	struct eth_q_counter q_counters[ETH_Q_COUNTERS];
 
 	struct rng rng; /* for the link's faults */

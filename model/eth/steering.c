@@ -174,9 +174,13 @@ bool eth_steer(struct eth *eth, enum prm_flow_table_type type, struct eth_frame 
 
 	if (table)
 		make_key(&key, frame);
-	while (table) {
+	for (unsigned int hops = 0; table; hops++) {
 		const struct flow_actions *actions = match(table, &key);
 
+		if (hops == ETH_MAX_HOPS) {
+			eth_drop(eth, frame, "the flow tables lead it in a circle");
+			return false;
+		}
 		if (!actions) {
 			table = table->miss;
 			continue;

@@ -404,6 +404,7 @@ int nic_entry(const struct nic_table *table, const struct entry *entry)
 	name_table(&command, table);
 	prm_set(set_fte_in, &command.in, flow_index, entry->index);
 	prm_set(set_fte_in, &command.in, modify_enable_mask, entry->changes);
+	prm_set(set_fte_in, &command.in, ignore_flow_level, entry->any_level);
 	if (entry->value)
 		memcpy(prm_child(flow_context, context, match_value), entry->value, sizeof(match));
 	for (; count < ARRAY_SIZE(entry->tirs) && entry->tirs[count]; count++)
@@ -426,9 +427,17 @@ int nic_entry(const struct nic_table *table, const struct entry *entry)
 			sizeof(command), NULL);
 }
 
+struct nic_table nic_root(struct node *node)
+{
+	struct nic_table table = nic_table(node, 1, NULL);
+
+	rig_must(nic_table_do(&table, PRM_CMD_OP_SET_FLOW_TABLE_ROOT, 0));
+	return table;
+}
+
 struct nic_table nic_catch_all(struct node *node, uint32_t tir)
 {
-	struct nic_table table = nic_table(node, 0, NULL);
+	struct nic_table table = nic_root(node);
 
 	rig_must(nic_entry(&table,
 			   &(struct entry){ nic_group(&table, 0, 0, NULL), .tirs = { tir } }));

@@ -122,12 +122,16 @@ struct entry {
 	uint32_t action; /* by default, forward; counting and reformatting follow from the rest */
 	uint32_t tirs[2], tag, counter, reformat;
 	const struct nic_table *next;
+	bool any_level;
 	uint8_t changes; /* to an entry that exists */
 };
 
 int nic_entry(const struct nic_table *table, const struct entry *entry);
 
-/* A root table that gives every frame to @tir. */
+/* A new table that is made the root. */
+struct nic_table nic_root(struct node *node);
+
+/* The same, which gives every frame to @tir. */
 struct nic_table nic_catch_all(struct node *node, uint32_t tir);
 
 /* An RQ with all its buffers posted, which gets every frame. */

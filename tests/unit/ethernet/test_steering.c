@@ -177,7 +177,7 @@ static void each_field_tells_frames_apart(void **state)
 	struct target hit = target();
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		struct nic_table root = nic_table(rig.b, 0, NULL);
+		struct nic_table root = nic_root(rig.b);
 		match mask = {}, value = {};
 
 		prm_write(&mask, cases[i].position, UINT32_MAX);
@@ -247,6 +247,7 @@ static void a_level_0_table_takes_the_root_and_gives_it_back(void **state)
 	group = nic_group(&zero, 0, 0, NULL);
 	expect_ok(nic_entry(&zero, ENTRY(group, .tirs = { newer.tir })));
 	expect_port_at(1, newer);
+	expect_status(nic_try_table(&(struct nic_table){ .node = rig.b }, 0, NULL), RES_BUSY);
 
 	/* Each goes only after what leads to it, or lies in it. */
 	expect_status(board_do(rig.b->board, DESTROY_RQ, newer.rq->number), RES_BUSY);
@@ -261,6 +262,7 @@ static void a_level_0_table_takes_the_root_and_gives_it_back(void **state)
 	expect_ok(board_do(rig.b->board, DESTROY_RQ, newer.rq->number));
 	expect_ok(board_do(rig.b->board, DESTROY_CQ, newer.rq->cq->number));
 	expect_port_at(1, chosen);
+	expect_ok(nic_try_table(&zero, 0, NULL));
 }
 
 static void tables_that_make_no_sense_are_refused(void **state)
@@ -282,6 +284,16 @@ static void tables_that_make_no_sense_are_refused(void **state)
 	expect_status(nic_entry(&table, ENTRY(group, .index = 4)), BAD_PARAM_ERR);
 	expect_ok(nic_entry(&table, ENTRY(group, 4, .tirs = { tir })));
 	expect_status(nic_entry(&table, ENTRY(group, 4, .tirs = { tir })), BAD_RES_STATE_ERR);
+}
+
+static void a_frame_that_the_tables_lead_in_a_circle_is_dropped(void **state)
+{
+	struct nic_table root = nic_root(rig.b);
+
+	expect_ok(nic_entry(&root,
+			    ENTRY(nic_group(&root, 0, 0, NULL), .next = &root, .any_level = true)));
+	nic_inject(rig.b, SAMPLE(.length = 30));
+	assert_int_equal(counter(rig.b, frames_dropped), 1);
 }
 
 static void ten_thousand_entries_each_match_their_own_frame(void **state)
@@ -343,6 +355,7 @@ int main(void)
 		TEST(an_entry_copies_counts_and_leads_on_until_it_is_changed),
 		TEST(a_level_0_table_takes_the_root_and_gives_it_back),
 		TEST(tables_that_make_no_sense_are_refused),
+		TEST(a_frame_that_the_tables_lead_in_a_circle_is_dropped),
 		TEST(ten_thousand_entries_each_match_their_own_frame),
 		TEST(a_transmit_table_puts_a_frame_into_a_tunnel),
 	};
