@@ -52,7 +52,7 @@ void completer_fit_path(struct model_qp *qp)
 	if (qp_is_paced(qp))
 		pacer_settle(qp, 0);
 	requester->account = (struct pacer_account){ 0 };
-	if (link_window && qp->transport->reliable && !link_path_loops(qp->engine, &qp->path))
+	if (link_window && qp->transport->reliable && !qp->path.own)
 		pacer_enrol(qp);
 	requester->max_window =
 		min_u64(qp_is_paced(qp) ? link_window : UINT32_MAX, 1U << LOG_MAX_WINDOW);
@@ -161,7 +161,7 @@ void completer_restart_timer(struct model_qp *qp)
 	struct requester *requester = &qp->requester;
 	unsigned int exponent =
 		prm_get(ads, prm_child(qpc, &qp->context, primary_address_path), ack_timeout);
-	bool loops = link_path_loops(qp->engine, &qp->path);
+	bool loops = qp->path.own;
 
 	if (requester->rnr_waiting || qp->state != PRM_QP_STATE_RTS)
 		return;
@@ -216,7 +216,7 @@ static bool delay_is_ours(struct model_qp *qp)
 
 	if (qp_waits_for_page(qp, FAULT_GATHER) || qp_waits_for_page(qp, FAULT_RESULT))
 		return true;
-	if (!link_path_loops(qp->engine, &qp->path))
+	if (!qp->path.own)
 		return !qp_awaits_answer(qp) && !list_empty(&qp->sq.task.link);
 	return qp->requester.next == qp->requester.acked ||
 	       (peer && peer->remote_qpn == qp->owner.number &&
@@ -234,7 +234,7 @@ static bool answer_may_come(struct model_qp *qp)
 	struct requester *requester = &qp->requester;
 	struct model_inquiry *inquiry = &requester->inquiry;
 
-	if (!model->ops->in_transit || link_path_loops(qp->engine, &qp->path))
+	if (!model->ops->in_transit || qp->path.own)
 		return false;
 	if (!inquiry->card)
 		inquiry->note = 0;

@@ -136,11 +136,6 @@ void link_path_back(struct engine *engine, struct path *path, const struct model
 	path->own = owns_address(engine->model, back);
 }
 
-bool link_path_loops(const struct engine *engine, const struct path *path)
-{
-	return path->own;
-}
-
 static bool comes_from_peer(const struct model *model, const struct model_qp *qp,
 			    const struct model_route *route)
 {
@@ -342,7 +337,7 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 	struct model *model = engine->model;
 	size_t size = packet_size(packet);
 
-	if (link_path_loops(engine, path)) {
+	if (path->own) {
 		if (unlikely(!is_readable(packet)))
 			return LINK_UNREADABLE;
 		if (model->ops->looped)
@@ -448,8 +443,7 @@ bool link_carries_trains(const struct engine *engine, const struct path *path)
 {
 	const struct model *model = engine->model;
 
-	return link_path_loops(engine, path) && is_open(model, path) && !has_faults(model) &&
-	       !model->ops->looped;
+	return path->own && is_open(model, path) && !has_faults(model) && !model->ops->looped;
 }
 
 uint32_t link_send_train(struct engine *engine, const struct path *path, const struct packet *train,

@@ -11,7 +11,7 @@
 
 struct path {
 	struct model_route route;
-	bool own; /* leads to this port */
+	bool own; /* leads to this port, so that its packets stay inside the card */
 	bool forced; /* and gets there even if the port is down */
 	enum __attribute__((packed)) { PATH_TO_PORT, PATH_TO_GROUP, PATH_TO_ADMINISTRATOR } kind;
 };
@@ -59,9 +59,6 @@ bool link_path_from_vector(struct engine *engine, struct path *path, const struc
 
 /* The way back to the sender of a packet that came by @route. */
 void link_path_back(struct engine *engine, struct path *path, const struct model_route *route);
-
-/* Whether packets on @path stay inside the card. */
-bool link_path_loops(const struct engine *engine, const struct path *path);
 
 /* A packet that loops has been received when this returns. Receiving never sends. */
 enum link_result link_send(struct engine *engine, const struct path *path,

@@ -43,7 +43,7 @@ void notes_open(struct model_qp *qp)
 {
 	const struct model *model = qp->engine->model;
 
-	if (!model->ops->note || !qp->transport->reliable || link_path_loops(qp->engine, &qp->path))
+	if (!model->ops->note || !qp->transport->reliable || qp->path.own)
 		return;
 	qp->responder.note = model->ops->note(model->opaque, qp->owner.number);
 	qp->responder.note_head =

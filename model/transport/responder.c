@@ -357,8 +357,7 @@ static void take_out_of_sequence(struct model_qp *qp, const struct packet *packe
 /* A QP that is its own peer must hear the NAK first, or its request would merely be flushed. */
 void responder_fail(struct model_qp *qp)
 {
-	if (qp->transport->reliable && qp->remote_qpn == qp->owner.number &&
-	    link_path_loops(qp->engine, &qp->path))
+	if (qp->transport->reliable && qp->remote_qpn == qp->owner.number && qp->path.own)
 		qp->responder.failed = true;
 	else
 		model_qp_fail(qp);
