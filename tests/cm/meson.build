@@ -13,7 +13,7 @@ executable('churn', 'churn.c', dependencies: [bareverbs_static, standalone, cm_c
 
 cm_wire = declare_dependency(
   sources: files('wire.c'),
-  link_args: ['-Wl,--wrap=gsi_send', '-Wl,--wrap=clock_gettime'],
+  link_args: '-Wl,--wrap=gsi_send,--wrap=clock_gettime,--wrap=heap_alloc,--wrap=heap_free',
   dependencies: driver,
 )
 test('cm-protocol', executable('protocol', 'protocol.c', dependencies: [cm_wire, cmocka]),

@@ -9,7 +9,6 @@
 #include <cmocka.h>
 
 #include "tests/cm/wire.h"
-#include "util/heap.h"
 
 #define PEER_ID 0x1000
 #define PEER_QPN 0x99
@@ -319,16 +318,16 @@ static void a_flood_holds_no_more_than_the_backlog(void **state)
 	size_t blocks;
 
 	wire_listen(RDMA_PS_TCP, IBV_QPT_RC, 10);
-	blocks = heap_blocks();
+	blocks = wire.blocks;
 	for (uint32_t i = 1; i <= 20000; i++)
 		DELIVER(wire_request(RDMA_PS_TCP, i, i));
-	assert_int_equal(heap_blocks() - blocks, 3 * 10); /* an id, a connection and an event */
+	assert_int_equal(wire.blocks - blocks, 3 * 10); /* an id, a connection and an event */
 	assert_int_equal(wire.sent, 0);
 
 	/* One that was dropped gets in when it is repeated. */
 	expect_event(CM_EVENT_CONNECT_REQUEST, 0);
 	DELIVER(wire_request(RDMA_PS_TCP, 500, 500));
-	assert_int_equal(heap_blocks() - blocks, 3 * 11 - 1);
+	assert_int_equal(wire.blocks - blocks, 3 * 11 - 1);
 }
 
 static void a_flood_of_withdrawn_requests_is_bounded_and_unseen(void **state)
@@ -343,7 +342,7 @@ static void a_flood_of_withdrawn_requests_is_bounded_and_unseen(void **state)
 		wire_deliver(&withdrawal);
 	}
 	expect_nothing();
-	assert_int_equal(heap_blocks() - wire.blocks, 1 + CM_MAX_ORPHANS);
+	assert_int_equal(wire.blocks, 1 + CM_MAX_ORPHANS);
 }
 
 static void a_burst_of_requests_is_paced_by_the_answers(void **state)

@@ -16,6 +16,23 @@ static _Thread_local uint64_t frozen;
 
 __typeof__(gsi_send) __wrap_gsi_send;
 __typeof__(clock_gettime) __wrap_clock_gettime, __real_clock_gettime;
+__typeof__(heap_alloc) __wrap_heap_alloc, __real_heap_alloc;
+__typeof__(heap_free) __wrap_heap_free, __real_heap_free;
+
+/* The card's other threads allocate too, whenever firmware wants pages. */
+void *__wrap_heap_alloc(size_t size)
+{
+	if (frozen)
+		wire.blocks++;
+	return __real_heap_alloc(size);
+}
+
+void __wrap_heap_free(void *block)
+{
+	if (frozen && block)
+		wire.blocks--;
+	__real_heap_free(block);
+}
 
 void __wrap_gsi_send(struct gsi *gsi, const struct gsi_route *route, const struct mad *mad)
 {
@@ -46,7 +63,7 @@ void wire_open(void)
 	require(wire.channel);
 	wire.peer.address = (struct ibv_ah_attr){ .dlid = PEER_LID, .port_num = PORT_NUMBER };
 	wire.sent = 0;
-	wire.blocks = heap_blocks();
+	wire.blocks = 0;
 	frozen = clock_now();
 }
 
@@ -69,9 +86,9 @@ bool wire_close(void)
 	while (!list_empty(&wire.channel->ids))
 		cm_id_destroy(list_first(&wire.channel->ids, struct cm_id, link));
 	wire_pass(FOR_EVER);
-	clean = heap_blocks() == wire.blocks && !wire.port->by_local_id.root &&
-		!wire.port->by_remote_id.root && !wire.port->by_remote_qpn.root &&
-		!wire.port->unanswered && !wire.port->orphan_count;
+	clean = !wire.blocks && !wire.port->by_local_id.root && !wire.port->by_remote_id.root &&
+		!wire.port->by_remote_qpn.root && !wire.port->unanswered &&
+		!wire.port->orphan_count;
 	cm_channel_destroy(wire.channel);
 	close(fd);
 	frozen = 0;

@@ -19,7 +19,7 @@ extern struct wire {
 	struct gsi_route peer;
 	struct mad last; /* that the port sent */
 	unsigned int sent; /* since wire_open(), or since the test cleared it */
-	size_t blocks;
+	size_t blocks; /* of the heap, that the test's thread has taken and not freed */
 } wire;
 
 void wire_open(void);
