@@ -63,5 +63,4 @@ endforeach
 alias_target('product', cli, libbareverbs, vfio_preload)
 if cmocka.found()
   subdir('tests')
-  subdir('tests/cm')
 endif

@@ -7,7 +7,7 @@ cmocka = declare_dependency(
 foreach folder : [
   'support', 'layout', 'unit/util', 'unit/firmware', 'unit/transport', 'unit/ethernet',
   'unit/net', 'unit/wire',
-  'unit/frontends', 'unit/hca', 'unit/verbs', 'verbs', 'odp', 'transports', 'direct',
+  'unit/frontends', 'unit/hca', 'unit/verbs', 'verbs', 'odp', 'cm', 'transports', 'direct',
   'answers', 'interop', 'guest',
 ]
   subdir(folder)
