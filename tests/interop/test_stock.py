@@ -26,6 +26,8 @@ DIFFERENCES = {
     "QUERY_HCA_CAP op_mod=4": (1, "the most that on-demand paging can do; stock has none"),
     "QUERY_HCA_CAP op_mod=5": (2, "its present state, before setting it and after"),
     "SET_HCA_CAP op_mod=4": (1, "turn on paging for shared receive queues"),
+    "QUERY_HCA_CAP op_mod=0x1f": (1, "how much device memory there is; stock offers none"),
+    "QUERY_HCA_CAP op_mod=0x41": (1, "the second general group, for reserved QP numbers"),
     "SET_DRIVER_VERSION": (1, "the card advertises it, and Linux then sends it"),
     "CREATE_EQ": (1, "stock has one queue, for commands and pages; we add one for other events"),
     "ALLOC_UAR": (1, "a doorbell page for verbs; stock has only DEVX, whose user brings one"),

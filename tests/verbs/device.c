@@ -36,7 +36,7 @@ static void the_device_describes_itself(void **state)
 	must(ibv_query_device_ex(rig->context, NULL, &extended));
 	assert_string_equal(extended.orig_attr.fw_ver, attr->fw_ver);
 	assert_int_equal(extended.orig_attr.max_qp_wr, attr->max_qp_wr);
-	assert_int_equal(extended.max_dm_size, 0);
+	assert_true(extended.max_dm_size >= 128 * 1024);
 }
 
 static void the_port_describes_itself(void **state)
