@@ -2,7 +2,8 @@
 /* The tree of timers, ordered by when each must next be looked at. */
 #include "model/queue/timer.h"
 
-#define TIMERS_PER_RUN 256
+/* Tasks get a turn after each run. With many more, timers that restart themselves starve them. */
+#define TIMERS_PER_RUN 4
 
 void timer_init(struct timer *timer, void (*expire)(struct engine *engine, struct timer *timer))
 {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Many QPs on one link: the card's window, time-outs, and the order of ACK and completion. */
 #include "expect.h"
+#include "model/queue/core.h"
 
 #define QPS 40
 #define WINDOW 24
@@ -121,6 +122,32 @@ static void qps_behind_a_full_link_cost_one_try_between_them(void **state)
 	assert_int_equal(tries, 1);
 }
 
+static unsigned int expiries;
+
+static void expire_and_restart(struct engine *engine, struct timer *timer)
+{
+	expiries++;
+	timer_start(&engine->timers, timer, rig_now());
+}
+
+/* Thousands of QPs with short timers leave some always due, and only sending ends that. */
+static void timers_that_are_always_due_leave_time_for_sending(void **state)
+{
+	struct timers *timers = &rig.a->model->engine->timers;
+	struct timer timer;
+
+	rig.a->capacity = 0;
+	post_on_all(PRM_OPCODE_RDMA_READ);
+	rig.a->capacity = ARRAY_SIZE(rig.a->cable);
+	timer_init(&timer, expire_and_restart);
+	timer_start(timers, &timer, rig_now());
+	while (counter(rig.a, tx_packets) < QPS)
+		model_progress(rig.a->model, rig_now());
+	timer_cancel(timers, &timer);
+	assert_in_range(expiries, 1, 8 * QPS);
+	expect_sent_from(0);
+}
+
 static unsigned int flushes;
 
 static void expect_acks_but_no_completions(void *opaque)
@@ -156,6 +183,7 @@ int main(void)
 		TEST(the_window_shrinks_to_what_a_crowded_receiver_takes),
 		TEST(no_time_out_runs_for_packets_that_have_not_left),
 		TEST(qps_behind_a_full_link_cost_one_try_between_them),
+		TEST(timers_that_are_always_due_leave_time_for_sending),
 		TEST(on_a_network_a_receive_completes_after_its_ack_has_left),
 	};
 
