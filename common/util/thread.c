@@ -2,8 +2,10 @@
 /* Starting a thread with signals blocked from its first instruction, and yielding. */
 #include "util/thread.h"
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -13,6 +15,58 @@
 
 #define STACK_LEAST (256 * KIB)
 #define REAL_TIME_NAP (30 * NS_PER_US)
+
+/*
+ * When a program's last thread ends, glibc calls exit(0). If ours counted, the process would live
+ * on, with every signal blocked. From 2.34 on glibc exports the count, for debuggers.
+ */
+static atomic_uint *libc_threads;
+
+__attribute__((constructor)) static void find_libc_threads(void)
+{
+	libc_threads = dlsym(RTLD_DEFAULT, "__nptl_nthreads");
+}
+
+struct launch {
+	void *(*body)(void *);
+	void *argument;
+	atomic_uint *count;
+	pthread_barrier_t taken;
+};
+
+static void *run_uncounted(void *given)
+{
+	struct launch *launch = given;
+	void *(*const body)(void *) = launch->body;
+	void *const argument = launch->argument;
+	atomic_uint *const count = launch->count;
+	unsigned int others = 0;
+	void *result;
+
+	pthread_barrier_wait(&launch->taken);
+	result = body(argument);
+
+	/* glibc is about to subtract one. At 0 exit() is running, and must not be called again. */
+	while (count && !atomic_compare_exchange_weak(count, &others, others ? others + 1 : 2))
+		continue;
+	return result;
+}
+
+static int create_uncounted(pthread_t *thread, const pthread_attr_t *attributes,
+			    void *(*body)(void *), void *argument)
+{
+	struct launch launch = { .body = body, .argument = argument, .count = libc_threads };
+	int error;
+
+	pthread_barrier_init(&launch.taken, NULL, 2);
+	error = pthread_create(thread, attributes, run_uncounted, &launch);
+	if (!error && launch.count)
+		atomic_fetch_sub(launch.count, 1);
+	if (!error)
+		pthread_barrier_wait(&launch.taken);
+	pthread_barrier_destroy(&launch.taken);
+	return error;
+}
 
 int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument)
 {
@@ -32,7 +86,7 @@ int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), voi
 	sigdelset(&blocked, SIGBUS);
 
 	pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-	error = error ?: pthread_create(thread, &attributes, body, argument);
+	error = error ?: create_uncounted(thread, &attributes, body, argument);
 	pthread_sigmask(SIG_SETMASK, &previous, NULL);
 	pthread_attr_destroy(&attributes);
 	if (error)

@@ -5,7 +5,10 @@
 
 #include <pthread.h>
 
-/* Starts a thread that takes none of the program's signals. @name has at most 15 characters. */
+/*
+ * Starts a thread that takes none of the program's signals, and does not keep the process alive.
+ * @name has at most 15 characters, and @body must end by returning.
+ */
 int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument);
 
 /*

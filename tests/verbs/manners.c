@@ -4,8 +4,10 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,6 +16,7 @@
 #include "util/sanitizer.h"
 
 #define FILES 48
+#define EXIT_HANDLED 42
 #define CONTENT "the program's own"
 
 /* A device of its own, with a channel, and an on-demand region where there can be one. */
@@ -221,12 +224,40 @@ static void the_smallest_stack_is_enough(void **state)
 	in_child(run_on_a_small_stack, NULL);
 }
 
+static struct stage last_stage;
+
+static void work_and_close_at_exit(void)
+{
+	stage_work(&last_stage);
+	stage_free(&last_stage);
+	_exit(EXIT_HANDLED);
+}
+
+static void the_process_ends_with_the_programs_last_thread(void **state)
+{
+	const pid_t child = fork();
+	struct wait wait = { 0 };
+	int status;
+
+	if (!child) {
+		setenv("CMOCKA_TEST_ABORT", "1", true);
+		prctl(PR_SET_PDEATHSIG, SIGKILL); /* our threads would block any other */
+		last_stage = stage_make();
+		must(atexit(work_and_close_at_exit));
+		pthread_exit(NULL);
+	}
+	while (waitpid(child, &status, WNOHANG) != child)
+		keep_waiting(&wait, "the end of the process");
+	assert_int_equal(status, W_EXITCODE(EXIT_HANDLED, 0));
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_card_and_the_programs_files_survive_a_closing_of_all),
 		cmocka_unit_test(closing_the_device_frees_its_descriptors),
 		cmocka_unit_test(the_smallest_stack_is_enough),
+		cmocka_unit_test(the_process_ends_with_the_programs_last_thread),
 	};
 
 	return run_tests_matching(argc, argv, tests, NULL, NULL);
