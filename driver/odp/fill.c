@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* Turns a demand for pages into runs, one at a time, and reads ahead of a sequential stream. */
 #include <inttypes.h>
-#include <sched.h>
 
 #include "odp/run.h"
 #include "util/clock.h"
 #include "util/log.h"
+#include "util/thread.h"
 
 /* A run is also the unit of eviction and of invalidation. None crosses a multiple of this. */
 #define LONGEST_RUN (2 * MIB)
@@ -188,7 +188,7 @@ static int sweep(struct cursor *cursor)
 		pager_unlock();
 
 		if (error == -EAGAIN && !cursor->guess && clock_now() < deadline) {
-			sched_yield();
+			thread_give_way();
 			error = 0;
 		}
 	}
