@@ -119,6 +119,26 @@ static void a_write_cannot_outgrow_its_header(void **state)
 	}
 }
 
+static void a_receive_in_use_completes_with_the_error_of_an_invalid_request(void **state)
+{
+	struct pair pair = rig_pair(rig.b, USUAL);
+	struct region *far = rig_region(rig.b, 4000, ALL_RIGHTS);
+	struct packet packet = request(pair.to, OP_SEND_FIRST, far, 1024);
+
+	rig.filter = keep_answers;
+	rig_receive(pair.to, whole(far));
+	rig_receive(pair.to, whole(far));
+	rig_inject(rig.b, &packet);
+	packet = request(pair.to, OP_WRITE_ONLY, far, 8);
+	packet.psn = 1;
+	rig_inject(rig.b, &packet);
+	expect_receive_error(pair.to, REMOTE_INVAL_REQ_ERR);
+	expect_receive_error(pair.to, WR_FLUSH_ERR);
+	assert_int_equal(last_answer.syndrome, AETH_NAK_INVALID_REQUEST);
+	assert_int_equal(state_of(pair.to), PRM_QP_STATE_ERR);
+	assert_null(rig_next_event(rig.b, &rig.b->events));
+}
+
 static void a_replay_is_answered_but_not_executed(void **state)
 {
 	struct pair pair = rig_pair(rig.b, USUAL);
@@ -200,6 +220,7 @@ int main(void)
 		TEST(every_truncation_of_every_opcode_is_malformed),
 		TEST(a_misaddressed_packet_touches_nothing),
 		TEST(a_write_cannot_outgrow_its_header),
+		TEST(a_receive_in_use_completes_with_the_error_of_an_invalid_request),
 		TEST(a_replay_is_answered_but_not_executed),
 		TEST(a_run_of_packets_ahead_gets_one_nak),
 		TEST(an_answer_must_fit_its_question),
