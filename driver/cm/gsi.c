@@ -37,13 +37,16 @@ static int enter(struct gsi *gsi, enum ibv_qp_state state, unsigned int mask)
 	return qp_modify(gsi->qp, &attr, IBV_QP_STATE | mask);
 }
 
+/* The buffers come last: until there is one, no datagram can stop the QP between two states. */
 static int start(struct gsi *gsi)
 {
 	int error = enter(gsi, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
 
+	if (!error)
+		error = enter(gsi, IBV_QPS_RTR, 0) ?: enter(gsi, IBV_QPS_RTS, IBV_QP_SQ_PSN);
 	for (unsigned int i = 0; i < GSI_RECEIVES && !error; i++)
 		error = post_buffer(gsi, i);
-	return error ?: enter(gsi, IBV_QPS_RTR, 0) ?: enter(gsi, IBV_QPS_RTS, IBV_QP_SQ_PSN);
+	return error;
 }
 
 int gsi_restart(struct gsi *gsi)
