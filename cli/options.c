@@ -193,6 +193,8 @@ static const struct option_row options[OPTION_COUNT] = {
 		"a real card, by address or interface name, or `model`", true, check_devices },
 	[OPTION_STOCK] = { "--stock", NULL, "BAREVERBS_STOCK",
 		"keep the system's rdma-core; show it the model behind /dev/vfio", false, NULL },
+	[OPTION_DIRECT] = { "--direct", NULL, "BAREVERBS_DIRECT",
+		"let UCX drive the model's queues itself, as on a real card", false, NULL },
 	[OPTION_LINK] = { "--link", "ib|roce", "BAREVERBS_LINK",
 		"the modelled port (default: ib)", false, check_model },
 	[OPTION_FABRIC] = { "--fabric", "NAME", "BAREVERBS_FABRIC",
