@@ -28,9 +28,9 @@ def test_ucx_perftest_runs_over_rc_verbs(netns, tmp_path, test):
     assert len(cards) == 2 and max(card["rx_bytes"] for card in cards) >= size * count
 
 
-def run_collectives(namespace, build, tmp_path, mpirun_options, options):
+def run_collectives(namespace, build, tmp_path, mpirun_options, options, ucx=UCX):
     stats = tmp_path / "stats"
-    settings = {**UCX, "BAREVERBS_STATS": stats, "ASAN_OPTIONS": "detect_leaks=0"}
+    settings = {**ucx, "BAREVERBS_STATS": stats, "ASAN_OPTIONS": "detect_leaks=0"}
     job = namespace.call(
         "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", RANKS,
         "--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
