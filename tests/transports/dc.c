@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* What is particular to DC: targets that many share, their keys, and reserved QP numbers. */
+#include <bareverbs.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "prm/prm.h"
 #include "tests/transports/route.h"
@@ -93,6 +95,33 @@ static void only_the_builders_can_name_a_target(void **state)
 	struct ibv_send_wr wr = { .opcode = IBV_WR_SEND }, *bad;
 
 	assert_int_equal(ibv_post_send(r.sender.qp, &wr, &bad), EINVAL);
+	route_free(&r);
+}
+
+/* The message's second half lies in a hole, which its sender finds only when it gets there. */
+static void half_a_message_gives_its_receive_back(void **state)
+{
+	struct route r = route_make(*state, false, NULL);
+	void *hole = pages_make(PAGE);
+	struct ibv_mr *mr = must_make(ibv_reg_mr(r.rig->pd, hole, PAGE, IBV_ACCESS_ON_DEMAND));
+	struct ibv_sge halves[] = { buffer_sge(&r.local, 0, 2 * PAGE),
+				    { (uintptr_t)hole, PAGE, mr->lkey } };
+	const struct ibv_send_wr wr = { .opcode = IBV_WR_SEND, .sg_list = halves, .num_sge = 2 };
+
+	must(mprotect(hole, PAGE, PROT_NONE));
+	must(bareverbs_odp_invalidate(r.rig->context, hole, PAGE));
+	inbox_post(&r.inbox, 1, buffer_sge(&r.remote, 0, LENGTH));
+	must(post_built(&r.sender, r.inbox.number, DC_KEY, &wr));
+	expect_completion(r.sender.send_cq, 0, IBV_WC_LOC_PROT_ERR);
+	pattern_check(r.remote.data, 2 * PAGE, LOCAL_SEED);
+	expect_no_completion(r.inbox.cq);
+
+	route_connect(&r);
+	assert_int_equal(route_run(&r, IBV_WR_RDMA_WRITE, 8), IBV_WC_SUCCESS);
+	expect_completion(r.inbox.cq, 1, IBV_WC_REM_ABORT_ERR);
+	route_check(&r, &r.sender, &r.inbox);
+	must(ibv_dereg_mr(mr));
+	pages_free(hole, PAGE);
 	route_free(&r);
 }
 
@@ -255,7 +284,11 @@ int main(int argc, char **argv)
 	};
 	const struct CMUnitTest with_faults[] = { cmocka_unit_test(
 		each_request_acts_once_on_a_bad_link) };
+	const struct CMUnitTest paging[] = { cmocka_unit_test(
+		half_a_message_gives_its_receive_back) };
 
+	if (argc > 1 && !strcmp(argv[1], "--odp"))
+		return run_tests_matching(1, argv, paging, rig_setup, rig_teardown);
 	if (argc > 1 && !strcmp(argv[1], "--faults"))
 		return run_tests_matching(1, argv, with_faults, NULL, NULL);
 	return run_tests_matching(argc, argv, tests, rig_setup, rig_teardown);

@@ -13,8 +13,15 @@ foreach name : ['xrc', 'dc', 'device_memory']
   test(name.replace('_', '-'), program, suite: 'verbs', timeout: 300)
   if name == 'dc'
     test('dc-faults', program, args: '--faults', suite: 'unit', timeout: 300)
+    test('odp-dc-abandoned', program, args: '--odp', suite: 'verbs', timeout: 300)
   endif
 endforeach
 
 # It links the system's libraries only, so that it runs on Linux's driver too.
 executable('exchange_transports', 'exchange.c', dependencies: [inbox, standalone, mlx5])
+
+test('transport-packets',
+  executable('packets', 'packets.c', link_with: transport_rig, dependencies: [model, cmocka]),
+  suite: 'unit',
+  timeout: 300,
+)
