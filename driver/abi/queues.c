@@ -182,6 +182,9 @@ exported struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 
 exported struct mlx5dv_qp_ex *mlx5dv_qp_ex_from_ibv_qp_ex(struct ibv_qp_ex *ex)
 {
+	/* libmlx5 reads nothing here, and perftest passes the NULL that a DC target has. */
+	if (!ex)
+		return NULL;
 	FORWARD(ex->qp_base.context, mlx5dv_qp_ex_from_ibv_qp_ex, ex);
 	return &to_qp(&ex->qp_base)->dv;
 }

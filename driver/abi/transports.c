@@ -95,13 +95,13 @@ static int free_dm(struct ibv_dm *dm)
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
 				size_t length, unsigned int access)
 {
-	int error = context_check(to_context(pd->context), dm->context, "device memory");
 	struct mr *mr;
 
-	if (!error)
-		error = ON(pd->context,
-			   mr_create_on_device(to_pd(pd), to_dm(dm), offset, length, access, &mr));
-	return as_pointer(error, &mr->ibv);
+	if (as_errno(context_check(to_context(pd->context), dm->context, "device memory")))
+		return NULL;
+	return as_pointer(ON(pd->context, mr_create_on_device(to_pd(pd), to_dm(dm), offset, length,
+							      access, &mr)),
+			  &mr->ibv);
 }
 
 void set_transport_ops(struct verbs_context *verbs)

@@ -84,7 +84,7 @@ static int block_create(struct context *context, struct qpn_block **result)
 		return error;
 	}
 	block->size = 1U << log_size;
-	list_append(&context->qpn_blocks, &block->link);
+	list_append(context->qpn_blocks.next, &block->link); /* the newest comes first */
 	object_add(&block->object, context, &block_type);
 	*result = block;
 	return 0;
@@ -92,12 +92,11 @@ static int block_create(struct context *context, struct qpn_block **result)
 
 int reserved_qpn_alloc(struct context *context, uint32_t *qpn)
 {
-	struct list *blocks = &context->qpn_blocks;
 	struct qpn_block *block;
 	int error = 0;
 
 	pthread_mutex_lock(&context->adapter->setup_lock);
-	block = list_element(blocks, blocks->prev, offsetof(struct qpn_block, link));
+	block = list_first(&context->qpn_blocks, struct qpn_block, link);
 	if (!block || block->given == block->size)
 		error = block_create(context, &block);
 	if (!error) {

@@ -201,18 +201,17 @@ int dm_read(struct dm *dm, uint64_t offset, void *to, size_t length)
 
 static int expose_locked(struct bus *bus, struct dm *dm)
 {
-	uint8_t *page = NULL;
-	uint64_t at;
-
-	for (at = dm->window.start; at < dm->window.end; at += PRM_ADAPTER_PAGE_SIZE) {
-		int error = bus_expose(bus, at, (void **)&page);
+	for (uint64_t at = dm->window.start; at < dm->window.end; at += PRM_ADAPTER_PAGE_SIZE) {
+		void *page;
+		int error = bus_expose(bus, at, &page);
 
 		if (error) {
 			conceal(bus, dm, at);
+			dm->exposed = NULL;
 			return error;
 		}
+		dm->exposed = dm->exposed ?: page;
 	}
-	dm->exposed = page - (at - PRM_ADAPTER_PAGE_SIZE - dm->window.start);
 	return 0;
 }
 

@@ -322,6 +322,17 @@ static always_inline struct cq *ex_cq(struct ibv_cq_ex *ex)
 	return container_of(ex, struct cq, ex);
 }
 
+static always_inline struct outcome current_outcome(struct cq *cq)
+{
+	return (struct outcome){ &cq->ex.wr_id, &cq->ex.status, &cq->current_opcode };
+}
+
+/* Out of line, as complete() is, so that a successful send needs few registers. */
+static never_inline int retire_current(struct cq *cq)
+{
+	return retire(cq, cq->current, current_outcome(cq));
+}
+
 static always_inline int next_poll(struct cq *cq, bool assisted)
 {
 	int result;
@@ -332,9 +343,16 @@ static always_inline int next_poll(struct cq *cq, bool assisted)
 		if (!cqe)
 			return ENOENT;
 		cq->current = cqe;
-		result = retire(
-			cq, cqe,
-			(struct outcome){ &cq->ex.wr_id, &cq->ex.status, &cq->current_opcode });
+		if (is_plain_send(cqe)) {
+			struct qp *qp = find_qp(cq, prm_get(cqe, cqe, qpn));
+
+			if (likely(qp)) {
+				cq->ex.status = IBV_WC_SUCCESS;
+				retire_send(&qp->sq, cqe, current_outcome(cq));
+				return 0;
+			}
+		}
+		result = retire_current(cq);
 	} while (unlikely(result == HIDDEN));
 	return -result;
 }

@@ -188,7 +188,7 @@ static int read_dv(const struct mlx5dv_qp_init_attr *dv, const struct transport 
 
 struct td *qp_thread_domain(const struct qp *qp)
 {
-	return qp->ibv.pd ? to_pd(qp->ibv.pd)->td : NULL;
+	return qp->xrcd ? NULL : to_pd(qp->ibv.pd)->td;
 }
 
 const struct hca_uar *qp_uar(const struct qp *qp)
@@ -223,7 +223,7 @@ static void describe(struct qp *qp, struct context *context, const struct ibv_qp
 	qp->ibv = (struct ibv_qp){
 		.context = &context->verbs.context,
 		.qp_context = attr->qp_context,
-		.pd = qp->transport->in_xrc_domain ? NULL : attr->pd,
+		.pd = attr->pd, /* even if unused: librdmacm reads it back */
 		.send_cq = attr->send_cq,
 		.recv_cq = attr->recv_cq,
 		.srq = attr->srq,
@@ -257,7 +257,7 @@ static void describe(struct qp *qp, struct context *context, const struct ibv_qp
 /* The card wants one buffer: the receive ring, then the send ring. */
 static int allocate(struct qp *qp, struct context *context)
 {
-	struct pd *pd = qp->ibv.pd ? to_pd(qp->ibv.pd) : NULL;
+	struct pd *pd = qp->xrcd ? NULL : to_pd(qp->ibv.pd);
 	size_t recv_size = (size_t)qp->rq.entries << qp->rq.log_stride;
 	size_t blocks = qp->sq.block_mask + 1;
 	int error = queue_memory_alloc(context, pd,
@@ -330,7 +330,7 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 
 	/* The card is not told of the spare memory after them. */
 	rings.size = qp->sq.ring - qp->rq.ring + (size_t)(qp->sq.block_mask + 1) * PRM_SEND_WQE_BB;
-	qp->pdn = qp->ibv.pd ? to_pd(qp->ibv.pd)->number : prm_get(qpc, qpc, pd);
+	qp->pdn = qp->xrcd ? prm_get(qpc, qpc, pd) : to_pd(qp->ibv.pd)->number;
 	qp_describe(qp, qpc);
 	if (qp->xrcd)
 		prm_set(qpc, qpc, xrcd, qp->xrcd->number);
