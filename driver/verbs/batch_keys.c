@@ -184,11 +184,10 @@ static void wr_set_dc_addr(struct mlx5dv_qp_ex *dv, struct ibv_ah *ah, uint32_t 
 	}
 }
 
+/* An initiator without streams takes any number for its only one, and perftest gives any. */
 static void wr_set_dc_addr_stream(struct mlx5dv_qp_ex *dv, struct ibv_ah *ah, uint32_t dctn,
 				  uint64_t key, uint16_t stream)
 {
-	if (stream)
-		refuse_feature(dv, "a DC stream other than 0");
 	wr_set_dc_addr(dv, ah, dctn, key);
 }
 
