@@ -15,6 +15,7 @@
 
 #define SHARED_MEMORY "/dev/shm"
 #define DEPTH_LIMIT 12
+#define TEXT_LIMIT 128 /* of a file that may change while it is read */
 
 /* In /proc/PID/stat, counted from the name. */
 #define FIELD_PARENT 2
@@ -257,22 +258,44 @@ void folder_add_link(const struct folder *folder, const char *name, const char *
 	}
 }
 
+static bool overwrite(int fd, const char *text, size_t from, size_t to)
+{
+	return lseek(fd, (off_t)from, SEEK_SET) >= 0 &&
+	       file_write(fd, text + from, to - from) == (ssize_t)(to - from);
+}
+
+/*
+ * A file's bytes and its size do not change at one instant, and a reader takes no lock. So the size
+ * changes in a step of its own, which adds or removes only empty lines. Otherwise a counter that
+ * goes from 14 to 1038 could be read as 103.
+ */
+static bool replace(int fd, const char *text)
+{
+	char bytes[TEXT_LIMIT];
+	const size_t length = strlen(text);
+	const long got = syscall(SYS_pread64, fd, bytes, sizeof(bytes), 0);
+	const size_t old_length = got > 0 ? got : 0;
+
+	if (old_length == length && !memcmp(bytes, text, length))
+		return true;
+	if (!old_length || length > sizeof(bytes))
+		return overwrite(fd, text, 0, length) && !syscall(SYS_ftruncate, fd, length);
+	memset(bytes, '\n', sizeof(bytes));
+	if (length > old_length && !overwrite(fd, bytes, old_length, length))
+		return false;
+	memcpy(bytes, text, length); /* NOLINT(bugprone-not-null-terminated-result) */
+	return overwrite(fd, bytes, 0, max_u64(length, old_length)) &&
+	       (length >= old_length || !syscall(SYS_ftruncate, fd, length));
+}
+
 void folder_put(const struct folder *folder, const char *name, const char *text)
 {
 	const int fd = folder_open(folder, name, O_RDWR | O_CREAT | O_NOFOLLOW);
-	const size_t length = strlen(text);
-	char old[128];
-	long old_length;
 
 	if (fd < 0)
 		return;
-	old_length = syscall(SYS_pread64, fd, old, sizeof(old), 0);
-	if (old_length != (long)length || memcmp(old, text, length) != 0) {
-		if (file_write(fd, text, length) != (ssize_t)length)
-			folder_unlink(folder, name);
-		else if (old_length > (long)length)
-			syscall(SYS_ftruncate, fd, length);
-	}
+	if (!replace(fd, text))
+		folder_unlink(folder, name);
 	syscall(SYS_close, fd);
 }
 

@@ -120,9 +120,10 @@ static void a_counter_that_is_kept_open_follows(void **state)
 	assert_true(pread(fd, before, sizeof(before) - 1, 0) > 0);
 	assert_int_equal(run_work(&s.a, scene_work(&s, IBV_WR_RDMA_WRITE, 0, PAGE)),
 			 IBV_WC_SUCCESS);
-	while (pread(fd, now, sizeof(now) - 1, 0) > 0 && !strcmp(now, before))
-		keep_waiting(&wait, "the counter to change");
-	assert_true(strtoull(now, NULL, 10) > strtoull(before, NULL, 10));
+	while (strtoull(now, NULL, 10) < strtoull(before, NULL, 10) + PAGE / 4) {
+		keep_waiting(&wait, "the counter to rise by what was written");
+		assert_true(pread(fd, now, sizeof(now) - 1, 0) > 0);
+	}
 	close(fd);
 	scene_free(&s);
 	rig_close(rig);
