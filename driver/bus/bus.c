@@ -10,11 +10,14 @@
 #include <unistd.h>
 
 #include "bus/dma.h"
+#include "bus/glance.h"
 #include "util/heap.h"
 #include "util/log.h"
 
 /* A stray null or small address from the card should meet the IOMMU, and no buffer. */
 #define LOWEST_IOVA (2 * MIB)
+
+_Thread_local bool bus_glancing;
 
 static atomic_uint forks;
 

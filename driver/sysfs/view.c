@@ -18,6 +18,7 @@
 #include "util/env.h"
 #include "util/heap.h"
 #include "util/thread.h"
+#include "verbs/glance.h"
 
 #define KIND "sysfs"
 #define ANCESTOR_LIMIT 64
@@ -106,18 +107,26 @@ static struct shown *shown_of(struct device *device)
 	return added;
 }
 
+struct job {
+	const struct folder *folder;
+	const struct device *device;
+	unsigned int parts;
+};
+
+static void write_job(struct adapter *adapter, void *argument)
+{
+	const struct job *job = argument;
+
+	attributes_write(job->folder, job->device, adapter, job->parts);
+}
+
 static bool write_parts(const struct folder *folder, struct device *device, unsigned int parts)
 {
-	struct adapter *adapter;
-
-	if (adapter_get(device, &adapter)) {
-		if (parts & PART_PORT)
-			attributes_write_failed(folder, device);
-		return false;
-	}
-	attributes_write(folder, device, adapter, parts);
-	adapter_put(adapter);
-	return true;
+	if (!adapter_glance(device, write_job, &(struct job){ folder, device, parts }))
+		return true;
+	if (parts & PART_PORT)
+		attributes_write_failed(folder, device);
+	return false;
 }
 
 static void update_own(struct shown *shown, unsigned int parts)
@@ -180,6 +189,14 @@ static never_inline bool learn_devices(const char *path)
 	return found;
 }
 
+/* A card that is closed may be about to be another process's, and has nothing new to count. */
+static void follow_counters(void)
+{
+	list_for_each(shown, &all_shown, struct shown, link)
+		if (shown->contexts && shown->described)
+			update_own(shown, PART_COUNTERS);
+}
+
 static void *serve(void *argument)
 {
 	struct door_call call = { 0 };
@@ -195,7 +212,7 @@ static void *serve(void *argument)
 		if (call.wanted & WANT_DESCRIPTION)
 			update(&own, "", call.wanted & ALL_PARTS);
 		else if (counters_watched)
-			update(&own, "", PART_COUNTERS);
+			follow_counters();
 		door_answer(argument, &call);
 	}
 	pthread_mutex_unlock(&lock);

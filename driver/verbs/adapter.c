@@ -4,9 +4,11 @@
 
 #include <string.h>
 
+#include "bus/glance.h"
 #include "hca/umr.h"
 #include "util/heap.h"
 #include "verbs/context.h"
+#include "verbs/glance.h"
 #include "verbs/placeholders.h"
 #include "verbs/port.h"
 #include "verbs/roce.h"
@@ -147,13 +149,46 @@ static int find_or_open(const struct device *device, struct adapter **result)
 	return adapter_open(device, result);
 }
 
-int adapter_get(struct device *device, struct adapter **adapter)
+static void lock_adapters(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	int error;
 
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&adapters_lock);
+}
+
+int adapter_glance(struct device *device, void (*look)(struct adapter *adapter, void *argument),
+		   void *argument)
+{
+	struct adapter *adapter;
+	bool was_open;
+	int error;
+
+	lock_adapters();
+	bus_glancing = true;
+	error = find_or_open(device, &adapter);
+	bus_glancing = false;
+	was_open = !error && adapter->open_contexts;
+	if (was_open) {
+		adapter->open_contexts++;
+	} else if (!error) {
+		/* Nobody may come to share a card that keeps no records. */
+		look(adapter, argument);
+		adapter_close(adapter);
+	}
+	pthread_mutex_unlock(&adapters_lock);
+	if (was_open) {
+		look(adapter, argument);
+		adapter_put(adapter);
+	}
+	return error;
+}
+
+int adapter_get(struct device *device, struct adapter **adapter)
+{
+	int error;
+
+	lock_adapters();
 	error = find_or_open(device, adapter);
 	if (!error) {
 		(*adapter)->open_contexts++;

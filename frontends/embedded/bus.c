@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "bus/bus.h"
+#include "bus/glance.h"
 #include "frontends/embedded/directory.h"
 #include "model/host/host.h"
 #include "prm/control.h"
@@ -59,6 +60,8 @@ static int embedded_open(struct bus *bus)
 		return refuse(ENODEV, "%s has no IOMMU, as the fault no-iommu asks",
 			      bus->card.name);
 	settings.quiet = settings.lasting = true;
+	if (bus_glancing)
+		settings.stats = settings.pcap = NULL;
 	error = host_open(&settings, &host);
 	if (error)
 		return error;

@@ -31,3 +31,16 @@ def test_that_of_a_killed_process_goes_when_the_next_is_made(bareverbs):
     killed.end()
     bareverbs.run("realpath", DEVICE)
     assert not os.path.exists(folder)
+
+
+def test_a_look_leaves_no_trace_in_the_users_files(bareverbs, tmp_path):
+    stats, capture = tmp_path / "stats", tmp_path / "capture"
+    options = ["--stats", stats, "--pcap", capture]
+    job = bareverbs.run("cat", f"{DEVICE}/ports/1/state", options=options)
+    assert job.stdout == "4: ACTIVE\n"
+    assert not any(file.exists() and file.read_bytes() for file in (stats, capture))
+
+    look_then_open = (f"open('{DEVICE}/node_guid').read(); import pyverbs.device as d; "
+                      "d.Context(name='model0').close()")
+    bareverbs.run("/usr/bin/python3", "-c", look_then_open, options=options)
+    assert len(stats.read_text().splitlines()) == 1
