@@ -175,7 +175,7 @@ void cm_route_cancel(struct cm_id *id);
 /* Just before a request is sent: its listener may have come, or been replaced, meanwhile. */
 int cm_route_refresh(struct cm_id *id);
 
-/* For the port's thread. It lets go of the lock for each. */
+/* For one thread at a time. It lets go of the lock for each id. */
 void cm_routes_resolve(struct cm_port *port);
 
 void cm_address_export(const struct ibv_ah_attr *address, struct ib_uverbs_ah_attr *exported_form);

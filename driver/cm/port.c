@@ -85,6 +85,7 @@ static void port_free(struct cm_port *port)
 		context_close(port->context);
 	gsi_release(&port->gsi);
 	fd_close(port->alarm_fd);
+	pthread_cond_destroy(&port->resolved);
 	heap_free(port->neighbors);
 	heap_free(port);
 }
@@ -99,12 +100,13 @@ static bool receive_messages(struct cm_port *port)
 
 		if (!found)
 			return true;
-		if (found < 0 || gsi_resolve(&port->gsi, &sender))
+		if (found < 0 || (mad.header.class != CM_CLASS && mad.header.class != SA_CLASS) ||
+		    gsi_resolve(&port->gsi, &sender))
 			continue;
 		pthread_mutex_lock(&cm_lock);
 		if (mad.header.class == CM_CLASS)
 			cm_receive(port, &mad, &sender);
-		else if (mad.header.class == SA_CLASS)
+		else
 			cm_query_receive(port, &mad, &sender);
 		pthread_mutex_unlock(&cm_lock);
 	}
@@ -129,6 +131,32 @@ static bool port_changed(struct cm_port *port)
 	return changed;
 }
 
+static void *resolve(void *argument)
+{
+	struct cm_port *port = argument;
+
+	pthread_mutex_lock(&cm_lock);
+	cm_routes_resolve(port);
+	port->resolving = false;
+	pthread_cond_signal(&port->resolved);
+	pthread_mutex_unlock(&cm_lock);
+	return NULL;
+}
+
+/* Each address that nobody has takes seconds, and the port's other connections must not wait. */
+static void start_resolving(struct cm_port *port)
+{
+	pthread_t thread;
+
+	if (port->resolving || list_empty(&port->unresolved))
+		return;
+	port->resolving = !thread_start(&thread, "bareverbs-arp", resolve, port);
+	if (port->resolving)
+		pthread_detach(thread);
+	else
+		cm_routes_resolve(port);
+}
+
 /* Returns an error once the port is of no more use. */
 static int do_due_work(struct cm_port *port, bool has_events)
 {
@@ -145,7 +173,7 @@ static int do_due_work(struct cm_port *port, bool has_events)
 		log_line("%s takes no more connections: %s", port->device->ibv.name, log_reason());
 		return -EIO;
 	}
-	cm_routes_resolve(port);
+	start_resolving(port);
 	cm_peers_probe(port, now);
 	cm_exchanges_run(port, now);
 	due = min_u64(cm_exchanges_due(port), port->peers.root ? port->next_probe : TIME_NEVER);
@@ -181,6 +209,9 @@ static void *serve(void *argument)
 			break;
 		}
 	}
+
+	while (port->resolving)
+		pthread_cond_wait(&port->resolved, &cm_lock);
 
 	/* The context is closed before anybody hears, so that the card can be opened again. */
 	card_of(port->device)->port = NULL;
@@ -239,6 +270,7 @@ static int port_open(struct card *card)
 	list_init(&port->deferred);
 	list_init(&port->orphans);
 	list_init(&port->unresolved);
+	pthread_cond_init(&port->resolved, NULL);
 
 	/* A peer must not take our connections for those of the card's last process. */
 	port->rng.state = clock_now();

@@ -59,7 +59,11 @@ struct cm_port {
 
 	struct tree peers, queries, groups;
 	uint64_t next_probe;
-	struct list unresolved; /* ids whose peer's MAC the thread must find */
+
+	/* Ids whose peer's MAC must be found, and whether a thread is at it. */
+	struct list unresolved;
+	bool resolving;
+	pthread_cond_t resolved;
 
 	int alarm_fd;
 	uint64_t alarm; /* when the thread next wakes by itself */

@@ -149,7 +149,7 @@ static void address_resolved(struct cm_id *id, int error)
 	cm_id_report(id, error ? CM_EVENT_ADDR_ERROR : CM_EVENT_ADDR_RESOLVED, error);
 }
 
-/* Returns 1 if the port's thread will finish it. */
+/* Returns 1 if another thread will finish it. */
 static int find_peer(struct cm_id *id)
 {
 	struct cm_port *port = id->port;

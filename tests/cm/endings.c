@@ -156,11 +156,55 @@ static void a_card_that_dies_is_removed_from_each_id_and_disconnected(void **sta
 	assert_int_equal(expect_disconnection("crash=QUERY_QP", lose_the_card), 0);
 }
 
+/* Each takes seconds to fail. */
+#define SILENT_PEERS 10
+
+static void call_past_silent_peers(void)
+{
+	struct rdma_event_channel *silent = must_make(rdma_create_event_channel());
+	struct rdma_cm_id *listener = id_make(channel, RDMA_PS_TCP);
+	struct rdma_cm_id *id = id_make(channel, RDMA_PS_TCP);
+	int failed = 0;
+
+	must(rdma_bind_addr(listener, SERVER));
+	must(rdma_listen(listener, 1));
+	must(rdma_resolve_addr(id, NULL, SERVER, RESOLVE_MS));
+	must(rdma_resolve_route(expect(RDMA_CM_EVENT_ADDR_RESOLVED), RESOLVE_MS));
+	with_qp(expect(RDMA_CM_EVENT_ROUTE_RESOLVED));
+	for (int i = 0; i < SILENT_PEERS; i++) {
+		char peer[32];
+
+		snprintf(peer, sizeof(peer), "198.51.100.%d", 100 + i);
+		must(rdma_resolve_addr(id_make(silent, RDMA_PS_TCP), NULL, AT(peer, 1),
+				       RESOLVE_MS));
+	}
+	must(rdma_connect(id, NULL));
+	must(rdma_accept(with_qp(expect(RDMA_CM_EVENT_CONNECT_REQUEST)), NULL));
+	expect(RDMA_CM_EVENT_ESTABLISHED);
+	for (; readable_within(silent->fd, 0); failed++)
+		must(rdma_ack_cm_event(next_event(silent)));
+	assert_true(failed < SILENT_PEERS);
+}
+
+static void addresses_that_nobody_has_hold_up_no_connection(void **state)
+{
+	pid_t child;
+
+	if (in_child(&child)) {
+		setenv("BAREVERBS_LINK", "roce", true);
+		setenv("BAREVERBS_ADDRESS", "198.51.100.1/24", true);
+		call_past_silent_peers();
+		_exit(0);
+	}
+	assert_int_equal(status_of(child), 0);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_killed_peer_is_disconnected_though_its_child_lives),
 		cmocka_unit_test(a_card_that_dies_is_removed_from_each_id_and_disconnected),
+		cmocka_unit_test(addresses_that_nobody_has_hold_up_no_connection),
 	};
 
 	setenv("BAREVERBS_DEVICE", "model", true);
