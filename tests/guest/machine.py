@@ -213,7 +213,10 @@ class Guest:
 
     def complaints(self) -> list[str]:
         """The kernel's warnings and errors since the last call, which empties its log."""
-        return self.kernel_log("--read-clear", "--level=emerg,alert,crit,err,warn").splitlines()
+        lines = self.kernel_log("--read-clear", "--level=emerg,alert,crit,err,warn").splitlines()
+
+        # This one says only that the host was busy.
+        return [line for line in lines if "hrtimer: interrupt took" not in line]
 
     def spawn(self, *command: object, env: Mapping[str, object] | None = None) -> Job:
         """Starts any command as root, in the host's current folder."""
