@@ -153,5 +153,11 @@ void datagram_receive(struct model_qp *qp, const struct model_route *route,
 	prm_set(cqe, &cqe, sl, model->config.link == MODEL_LINK_ROCE ? form_of(route) : route->sl);
 	prm_set(cqe, &cqe, grh, route->global);
 	prm_set(cqe, &cqe, rqpn, packet->source_qpn);
+
+	/* Linux's handle_responder() needs the tag to find the GID that it must answer from. */
+	if (route->vlan_id) {
+		prm_set(eth_cqe, (struct prm_eth_cqe *)&cqe, vlan_stripped, 1);
+		prm_set(eth_cqe, (struct prm_eth_cqe *)&cqe, vlan_info, route->vlan_id);
+	}
 	receive_complete(qp, &cqe, packet, length, false);
 }

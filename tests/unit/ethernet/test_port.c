@@ -110,6 +110,22 @@ static void roce_stays_within_its_vlan(void **state)
 	write_between(rig_pair(rig.b, USUAL), 100, true);
 }
 
+static void a_datagrams_cqe_tells_its_vlan(void **state)
+{
+	const struct prm_cqe *cqe;
+	struct pair pair;
+
+	set_vlan(rig.a, 100);
+	set_vlan(rig.b, 100);
+	pair = rig_pair(rig.b, OPTIONS(.service = PRM_QP_ST_UD));
+	rig_receive(pair.to, whole(rig_region(rig.b, 200, ALL_RIGHTS)));
+	rig_post(pair.from,
+		 WORK(SEND, .local = { whole(rig_region(rig.a, 100, 0)) }, .to = pair.to));
+	cqe = expect_received(pair.to, SEND);
+	assert_true(eth_get(cqe, vlan_stripped));
+	assert_int_equal(eth_get(cqe, vlan_info), 100);
+}
+
 static int access_port(struct node *node, uint16_t op_mod, unsigned int admin_status)
 {
 	struct {
@@ -256,6 +272,7 @@ int main(void)
 		TEST(the_smaller_of_the_two_mtus_holds_at_both_ends),
 		TEST(roce_keeps_to_the_mtu_too),
 		TEST(roce_stays_within_its_vlan),
+		TEST(a_datagrams_cqe_tells_its_vlan),
 		TEST(a_virtual_function_has_no_address_and_no_say_over_the_port),
 		TEST(a_virtual_function_hears_only_what_its_lists_name),
 		TEST(a_slow_link_carries_nothing_until_it_has_trained),
