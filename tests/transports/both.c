@@ -62,13 +62,16 @@ static void each_inbox_brings_its_own_protection_domain(void **state)
 	struct buffer theirs = buffer_make(pd, LENGTH, ACCESS_ALL);
 	struct buffer copy = buffer_make(r.rig->pd, LENGTH, ACCESS_ALL);
 
+	/* A send that must wait holds the two back, so that they leave together. */
 	pattern_fill(r.remote.data, LENGTH, 9);
+	post_to(&r.sender, r.inbox.number, route_work(&r, IBV_WR_SEND, 0));
 	post_to(&r.sender, r.inbox.number,
 		work_between(IBV_WR_RDMA_READ, &copy, &r.remote, 0, LENGTH));
 	post_to(&r.sender, other.number,
 		work_between(IBV_WR_RDMA_WRITE, &r.local, &theirs, 0, LENGTH));
-	expect_completion(r.sender.send_cq, 0, IBV_WC_SUCCESS);
-	expect_completion(r.sender.send_cq, 0, IBV_WC_SUCCESS);
+	inbox_post(&r.inbox, 0, buffer_sge(&r.remote, 0, 0));
+	for (int i = 0; i < 3; i++)
+		expect_completion(r.sender.send_cq, 0, IBV_WC_SUCCESS);
 	pattern_check(copy.data, LENGTH, 9);
 	pattern_check(theirs.data, LENGTH, LOCAL_SEED);
 
