@@ -254,6 +254,18 @@ static void add_umr(struct line *line, struct segments *segments)
 	}
 }
 
+/* The frame's first bytes run on from the segment, and are left out. */
+static void add_frame(struct line *line, struct segments *segments)
+{
+	const size_t length =
+		segments->left
+			? prm_get(wqe_eth, (const struct prm_wqe_eth *)segments->next, inline_size)
+			: 0;
+
+	add_next(line, segments, "eth", wqe_eth);
+	skip(segments, align_down(prm_offset(wqe_eth, inline_start) + length - 1, PRM_SEND_WQE_DS));
+}
+
 void prm_trace_send(const char *who, const void *ring, uint32_t blocks, uint32_t index,
 		    uint32_t address_size)
 {
@@ -275,7 +287,9 @@ void prm_trace_send(const char *who, const void *ring, uint32_t blocks, uint32_t
 	add_fields(&line, prm_layout_wqe_ctrl, ctrl, sizeof(*ctrl));
 	if (opcode == PRM_OPCODE_UMR)
 		add_umr(&line, &segments);
-	if (parts.address && address_size == sizeof(struct prm_wqe_xrc))
+	if (parts.address && address_size == ADDRESS_SIZE_OF_FRAME)
+		add_frame(&line, &segments);
+	else if (parts.address && address_size == sizeof(struct prm_wqe_xrc))
 		add_next(&line, &segments, "xrc", wqe_xrc);
 	else if (parts.address)
 		add_next(&line, &segments, "av", av);

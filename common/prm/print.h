@@ -24,6 +24,9 @@ void prm_trace_cqe(const char *who, const struct prm_cqe *cqe);
 /* The WQE at block @index of a send ring of @blocks basic blocks, which it may wrap around. */
 void prm_trace_send(const char *who, const void *ring, uint32_t blocks, uint32_t index,
 		    uint32_t address_size);
+/* In place of an address_size, for a WQE of an SQ. */
+#define ADDRESS_SIZE_OF_FRAME 1
+
 void prm_trace_recv(const char *who, uint32_t queue, const struct prm_wqe_data *segments,
 		    size_t count);
 

@@ -103,6 +103,7 @@ struct ibv_device **make_device_list(struct device **ours, int count, struct ibv
 /* The operations that verbs.h reaches through a context, rather than by name. */
 void set_memory_ops(struct verbs_context *verbs);
 void set_queue_ops(struct verbs_context *verbs);
+void set_packet_ops(struct verbs_context *verbs);
 void set_query_ops(struct verbs_context *verbs);
 void set_transport_ops(struct verbs_context *verbs);
 

@@ -7,6 +7,7 @@
 #include "abi/rdmacm.h"
 #include "sysfs/view.h"
 #include "verbs/cq.h"
+#include "verbs/raw.h"
 
 /*
  * A list comes from malloc, since programs such as qperf give it to free(), which rdma-core
@@ -118,6 +119,7 @@ struct ibv_context *open_context(struct ibv_device *device)
 	}
 	set_memory_ops(&context->verbs);
 	set_queue_ops(&context->verbs);
+	set_packet_ops(&context->verbs);
 	set_query_ops(&context->verbs);
 	set_transport_ops(&context->verbs);
 	if (view_opened)
@@ -151,7 +153,7 @@ exported int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event
 	if (error)
 		return as_minus_one(error);
 
-	/* The three kinds of object are all pointers in one union. */
+	/* The kinds of object are all pointers in one union. */
 	*result = (struct ibv_async_event){ .event_type = event.type, .element.cq = event.element };
 	if (!event.element && event.type != IBV_EVENT_DEVICE_FATAL)
 		result->element.port_num = PORT_NUMBER;
@@ -161,7 +163,7 @@ exported int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event
 exported void ibv_ack_async_event(struct ibv_async_event *event)
 {
 	struct ibv_context *context;
-	struct event_acks acks;
+	struct event_acks acks = { 0 };
 
 	switch (event->event_type) {
 	case IBV_EVENT_CQ_ERR:
@@ -175,6 +177,11 @@ exported void ibv_ack_async_event(struct ibv_async_event *event)
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		context = event->element.qp->context;
 		acks = event_acks_of(event->element.qp, events_completed);
+		break;
+	case IBV_EVENT_WQ_FATAL:
+		context = event->element.wq->context;
+		if (is_ours(context))
+			acks = event_acks_of(&wq_qp(event->element.wq)->ibv, events_completed);
 		break;
 	case IBV_EVENT_SRQ_ERR:
 	case IBV_EVENT_SRQ_LIMIT_REACHED:

@@ -39,13 +39,7 @@ NO_ACTION(ibv_query_ece, is_ours(qp->context), (qp, ece), struct ibv_qp *qp,
 NO_ACTION(ibv_set_ece, is_ours(qp->context), (qp, ece), struct ibv_qp *qp,
 	  struct ibv_ece *ece)
 
-/* Raw Ethernet and flow steering. */
-NO_OBJECT(ibv_wq, mlx5dv_create_wq, is_ours(context),
-	  (context, wq_init_attr, mlx5_wq_attr), struct ibv_context *context,
-	  struct ibv_wq_init_attr *wq_init_attr, struct mlx5dv_wq_init_attr *mlx5_wq_attr)
-NO_OBJECT(mlx5dv_flow_matcher, mlx5dv_create_flow_matcher, is_ours(context),
-	  (context, matcher_attr), struct ibv_context *context,
-	  struct mlx5dv_flow_matcher_attr *matcher_attr)
+/* Software steering, and the flow actions of IPsec and header rewriting. */
 NO_OBJECT(mlx5dv_steering_anchor, mlx5dv_create_steering_anchor, is_ours(context),
 	  (context, attr), struct ibv_context *context, struct mlx5dv_steering_anchor_attr *attr)
 NO_OBJECT(ibv_flow_action, mlx5dv_create_flow_action_esp, is_ours(ctx),
@@ -54,10 +48,6 @@ NO_OBJECT(ibv_flow_action, mlx5dv_create_flow_action_esp, is_ours(ctx),
 NO_OBJECT(ibv_flow_action, mlx5dv_create_flow_action_modify_header, is_ours(ctx),
 	  (ctx, actions_sz, actions, ft_type), struct ibv_context *ctx, size_t actions_sz,
 	  uint64_t actions[], enum mlx5_ib_uapi_flow_table_type ft_type)
-NO_OBJECT(ibv_flow_action, mlx5dv_create_flow_action_packet_reformat, is_ours(ctx),
-	  (ctx, data_sz, data, reformat_type, ft_type), struct ibv_context *ctx, size_t data_sz,
-	  void *data, enum mlx5_ib_uapi_flow_action_packet_reformat_type reformat_type,
-	  enum mlx5_ib_uapi_flow_table_type ft_type)
 NO_OBJECT(mlx5dv_dr_domain, mlx5dv_dr_domain_create, is_ours(ctx), (ctx, type),
 	  struct ibv_context *ctx, enum mlx5dv_dr_domain_type type)
 NO_OBJECT(mlx5dv_dr_action, mlx5dv_dr_action_create_dest_ibv_qp, is_ours(ibqp->context),

@@ -59,6 +59,7 @@ static void adapter_free(struct adapter *adapter)
 	table_release(&adapter->cqs);
 	table_release(&adapter->qps);
 	table_release(&adapter->srqs);
+	table_release(&adapter->receivers);
 
 	pthread_mutex_destroy(&adapter->setup_lock);
 	pthread_mutex_destroy(&adapter->lock);

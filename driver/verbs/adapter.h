@@ -42,6 +42,8 @@ struct adapter {
 	pthread_mutex_t lock;
 	struct list contexts; /* changed under both locks */
 	struct table cqs, qps, srqs;
+	struct table receivers; /* of frames, by their user index */
+	uint32_t receivers_made;
 	struct tree umems, subscriptions; /* of DEVX */
 
 	/* Guards the rest, which is made on first use. It is held across commands. */
@@ -49,6 +51,7 @@ struct adapter {
 	struct placeholders *placeholders;
 	struct list xrc_domains;
 	struct tree device_memory; /* the ranges of the BAR that are in use for it */
+	struct steering *steering[2]; /* by enum prm_flow_table_type */
 	struct umr *umr;
 	void *uar_page; /* once a program has asked for the doorbells of @uar */
 };

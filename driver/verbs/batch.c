@@ -217,7 +217,8 @@ static void wr_local_inv(struct ibv_qp_ex *ex, uint32_t key)
 
 static void refuse_operation(struct ibv_qp_ex *ex)
 {
-	batch_reject(batch_qp(ex), EOPNOTSUPP, "TSO and atomic writes are not supported");
+	batch_reject(batch_qp(ex), EOPNOTSUPP,
+		     "atomic writes are not supported, and TSO needs a raw-packet QP");
 }
 
 static void wr_send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)

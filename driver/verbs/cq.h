@@ -32,6 +32,7 @@ struct cq {
 	struct qp *recent_qp;
 	const struct table *qps;
 	atomic_bool serves_xrc; /* an XRC SRQ completes here, or once did */
+	const struct table *_Atomic receivers; /* the adapter's, once frames have completed here */
 
 	/* Of the extended interface: the completion that is being read. */
 	const struct prm_cqe *current;

@@ -4,7 +4,7 @@
 
 #include "hca/health.h"
 #include "verbs/cq.h"
-#include "verbs/qp.h"
+#include "verbs/raw.h"
 #include "verbs/srq.h"
 
 /* How many completions wait to be polled, up to the RESIZE_CQ entry if there is one. */
@@ -126,6 +126,10 @@ static bool from_responder(const struct prm_cqe *cqe)
 /* Whether @cqe is @qp's. If so, any SRQ entry that it names is freed. */
 static bool take_from_qp(struct cq *cq, const struct prm_cqe *cqe, const struct qp *qp)
 {
+	const struct qp *receiver = raw_receiver(cq, cqe);
+
+	if (receiver)
+		return receiver == qp;
 	if (prm_get(cqe, cqe, qpn) != qp->ibv.qp_num ||
 	    (from_responder(cqe) && srq_of_xrc_completion(cq, cqe)))
 		return false;

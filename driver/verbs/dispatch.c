@@ -2,7 +2,7 @@
 /* Turns the card's events, and its death, into verbs events on the objects that they concern. */
 #include "verbs/cq.h"
 #include "verbs/devx.h"
-#include "verbs/qp.h"
+#include "verbs/raw.h"
 #include "verbs/roce.h"
 #include "verbs/srq.h"
 
@@ -110,10 +110,14 @@ static void on_queue_event(struct adapter *adapter, uint32_t type,
 	const struct translation *srq_event = find(srq_events, ARRAY_SIZE(srq_events), type);
 	uint32_t number = prm_get(eqe_qp_srq, data, qp_srq_n);
 	struct srq *srq = table_get(&adapter->srqs, number);
-	struct qp *qp = table_get(&adapter->qps, number);
+	const uint32_t kind = prm_get(eqe_qp_srq, data, type);
+	struct qp *qp = kind == PRM_EVENT_QUEUE_TYPE_RQ ? raw_find_rq(adapter, number)
+							: table_get(&adapter->qps, number);
 
-	/* The raw queues that DEVX can make have numbers of their own. */
-	if (qp_event && qp && prm_get(eqe_qp_srq, data, type) == PRM_EVENT_QUEUE_TYPE_QP)
+	/* A work queue has only one event, which stands in the place of a QP's first. */
+	if (qp_event && qp && qp->transport == &transport_work_queue)
+		event_raise(&qp->events[0]);
+	else if (qp_event && qp && (kind == PRM_EVENT_QUEUE_TYPE_QP) == !qp->raw)
 		raise_on_each_handle(qp, qp_event->to);
 	if (srq_event && srq)
 		event_raise(events_find(srq->events, ARRAY_SIZE(srq->events), srq_event->to));

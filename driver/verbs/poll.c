@@ -4,7 +4,7 @@
 
 #include "prm/print.h"
 #include "util/clock.h"
-#include "verbs/qp.h"
+#include "verbs/raw.h"
 #include "verbs/scatter.h"
 #include "verbs/srq.h"
 
@@ -176,8 +176,10 @@ static never_inline int retire_other(struct cq *cq, struct qp *qp, const struct 
 /* Takes the request that @cqe completes off its queue. Returns 0, HIDDEN or a negative errno. */
 static always_inline int retire(struct cq *cq, const struct prm_cqe *cqe, struct outcome outcome)
 {
-	struct qp *qp = find_qp(cq, prm_get(cqe, cqe, qpn));
+	struct qp *qp = is_plain_send(cqe) ? NULL : raw_receiver(cq, cqe);
 
+	if (likely(!qp))
+		qp = find_qp(cq, prm_get(cqe, cqe, qpn));
 	*outcome.status = IBV_WC_SUCCESS;
 	if (likely(qp) && is_plain_send(cqe)) {
 		retire_send(&qp->sq, cqe, outcome);
@@ -225,7 +227,7 @@ static always_inline void fill_common(const struct prm_cqe *cqe, uint32_t qpn, s
 }
 
 /* Out of line, so that a run of successful sends needs few registers. Returns as retire(). */
-static never_inline int complete(struct cq *cq, const struct prm_cqe *cqe, struct ibv_wc *wc)
+static never_inline int complete_any(struct cq *cq, const struct prm_cqe *cqe, struct ibv_wc *wc)
 {
 	int result = retire(cq, cqe, (struct outcome){ &wc->wr_id, &wc->status, &wc->opcode });
 
@@ -242,6 +244,34 @@ static never_inline int complete(struct cq *cq, const struct prm_cqe *cqe, struc
 	wc->dlid_path_bits = prm_get(cqe, cqe, ml_path);
 	wc->pkey_index = 0;
 	return result;
+}
+
+static cold_path int complete_lost_frame(struct cq *cq, const struct qp *qp,
+					 const struct prm_cqe *cqe, struct ibv_wc *wc)
+{
+	const int result = complete_any(cq, cqe, wc);
+
+	wc->qp_num = qp->ibv.qp_num;
+	return result;
+}
+
+static never_inline int complete(struct cq *cq, const struct prm_cqe *cqe, struct ibv_wc *wc)
+{
+	struct qp *qp = raw_receiver(cq, cqe);
+	struct recv_queue *rq;
+
+	if (!qp)
+		return complete_any(cq, cqe, wc);
+	if (unlikely(prm_get(cqe, cqe, opcode) != PRM_CQE_RESP_SEND))
+		return complete_lost_frame(cq, qp, cqe, wc);
+	rq = &qp->rq;
+	*wc = (struct ibv_wc){ .wr_id = rq->wr_ids[rq->tail & (rq->entries - 1)],
+			       .opcode = IBV_WC_RECV,
+			       .byte_len = prm_get(cqe, cqe, byte_cnt),
+			       .qp_num = qp->ibv.qp_num,
+			       .wc_flags = frame_flags(cqe) };
+	__atomic_store_n(&rq->tail, rq->tail + 1, __ATOMIC_RELEASE);
+	return 0;
 }
 
 /* Handles the completion of a successful send. For any other it does nothing, and gives false. */
@@ -407,6 +437,27 @@ static void end_poll_ex(struct ibv_cq_ex *ex)
 	end_poll(ex_cq(ex), true);
 }
 
+static uint32_t qp_num_of(const struct cq *cq)
+{
+	const struct qp *qp = raw_receiver(cq, cq->current);
+
+	return qp ? qp->ibv.qp_num : prm_get(cqe, cq->current, qpn);
+}
+
+/* NULL unless the completion is that of a frame that was received. */
+static const struct prm_eth_cqe *frame_of(const struct cq *cq)
+{
+	return raw_receiver(cq, cq->current) && is_receive(cq->current) ? frame_cqe(cq->current)
+									: NULL;
+}
+
+static unsigned int flags_of(const struct cq *cq)
+{
+	if (!is_receive(cq->current))
+		return 0;
+	return frame_of(cq) ? frame_flags(cq->current) : receive_flags_of(cq->current);
+}
+
 #define READER(type, name, value)                     \
 	static type read_##name(struct ibv_cq_ex *ex) \
 	{                                             \
@@ -418,12 +469,14 @@ READER(enum ibv_wc_opcode, opcode, cq->current_opcode)
 READER(uint32_t, vendor_err, ex->status ? prm_get(cqe, cq->current, vendor_err_synd) : 0)
 READER(uint32_t, byte_len, byte_len_of(cq->current, cq->current_opcode))
 READER(__be32, imm_data, immediate_of(cq->current))
-READER(uint32_t, qp_num, prm_get(cqe, cq->current, qpn))
+READER(uint32_t, qp_num, qp_num_of(cq))
 READER(uint32_t, src_qp, prm_get(cqe, cq->current, rqpn))
-READER(unsigned int, wc_flags, is_receive(cq->current) ? receive_flags_of(cq->current) : 0)
+READER(unsigned int, wc_flags, flags_of(cq))
 READER(uint32_t, slid, prm_get(cqe, cq->current, slid))
 READER(uint8_t, sl, prm_get(cqe, cq->current, sl))
 READER(uint8_t, dlid_path_bits, prm_get(cqe, cq->current, ml_path))
+READER(uint16_t, cvlan, frame_of(cq) ? prm_get(eth_cqe, frame_cqe(cq->current), vlan_info) : 0)
+READER(uint32_t, flow_tag, frame_of(cq) ? prm_get(eth_cqe, frame_cqe(cq->current), flow_tag) : 0)
 READER(uint64_t, completion_ts, prm_get64(cqe, cq->current, timestamp))
 
 void cq_set_wall_clock(struct cq *cq, struct hca *hca)
@@ -452,17 +505,7 @@ static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
 	       (uint64_t)(ticks % per_ms * (int64_t)NS_PER_MS / per_ms);
 }
 
-/* Only raw Ethernet and tag matching fill these three in. */
-static uint16_t read_cvlan(struct ibv_cq_ex *ex)
-{
-	return 0;
-}
-
-static uint32_t read_flow_tag(struct ibv_cq_ex *ex)
-{
-	return 0;
-}
-
+/* Only tag matching would fill this in. */
 static void read_tm_info(struct ibv_cq_ex *ex, struct ibv_wc_tm_info *info)
 {
 	*info = (struct ibv_wc_tm_info){ 0 };

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* ibv_post_send(), and ibv_bind_mw() on top of it. */
+#include "verbs/raw.h"
 #include "verbs/tolerate.h"
 #include "verbs/wqe.h"
 
@@ -162,6 +163,13 @@ static never_inline int put_any(struct qp *qp, struct prm_wqe_ctrl *wqe,
 	}
 }
 
+/* A tail call either way, so that the choice costs the fast path no registers. */
+static never_inline int put_other(struct qp *qp, struct prm_wqe_ctrl *wqe,
+				  const struct ibv_send_wr *wr)
+{
+	return qp->raw ? raw_put_request(qp, wqe, wr) : put_any(qp, wqe, wr);
+}
+
 static always_inline int put_request(struct qp *qp, struct prm_wqe_ctrl *wqe,
 				     const struct ibv_send_wr *wr)
 {
@@ -176,7 +184,7 @@ static always_inline int put_request(struct qp *qp, struct prm_wqe_ctrl *wqe,
 		return put_transfer(sq, wqe, wr, IBV_WR_SEND, 0, 0);
 	if (opcode == IBV_WR_RDMA_READ && sq_has_short_opcode(sq, IBV_WR_RDMA_READ))
 		return put_transfer(sq, wqe, wr, IBV_WR_RDMA_READ, 0, 0);
-	return put_any(qp, wqe, wr);
+	return put_other(qp, wqe, wr);
 }
 
 static always_inline int post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,

@@ -6,6 +6,7 @@
 #include "verbs/dc.h"
 #include "verbs/placeholders.h"
 #include "verbs/query.h"
+#include "verbs/raw.h"
 #include "verbs/roce.h"
 #include "verbs/scatter.h"
 #include "verbs/srq.h"
@@ -27,6 +28,7 @@ static void qp_free(struct qp *qp)
 	queue_memory_free(context, &qp->record_memory);
 	pthread_cond_destroy(&qp->ibv.cond);
 	pthread_mutex_destroy(&qp->ibv.mutex);
+	heap_free(qp->raw);
 	heap_free(qp->sq.slots);
 	heap_free(qp->rq.wr_ids);
 	heap_free(qp);
@@ -50,10 +52,11 @@ static int stop(struct qp *qp)
 	return qp->ibv.state == IBV_QPS_RESET ? 0 : qp_modify(qp, &reset, IBV_QP_STATE);
 }
 
-/* Without a send queue, a QP has no ring in which a page fault could lie. */
+/* Without a send queue, a QP has no ring in which a page fault could lie. Frames never fault. */
 static int register_rings(struct adapter *adapter, struct qp *qp)
 {
-	return qp->transport->sends ? rings_register(adapter, &qp->rings, qp->number) : 0;
+	return qp->transport->sends && !qp->raw ? rings_register(adapter, &qp->rings, qp->number)
+						: 0;
 }
 
 static int qp_destroy(struct object *object)
@@ -68,9 +71,12 @@ static int qp_destroy(struct object *object)
 	if (error)
 		return error;
 	rings_unregister(adapter, &qp->rings);
-	error = adapter_destroy_object(adapter, &adapter->qps, &qp->number,
-				       qp->transport->dc_target ? PRM_CMD_OP_DESTROY_DCT
-								: PRM_CMD_OP_DESTROY_QP);
+	if (qp->raw)
+		error = raw_destroy(qp);
+	else
+		error = adapter_destroy_object(adapter, &adapter->qps, &qp->number,
+					       qp->transport->dc_target ? PRM_CMD_OP_DESTROY_DCT
+									: PRM_CMD_OP_DESTROY_QP);
 	if (error) {
 		register_rings(adapter, qp);
 		return error;
@@ -99,14 +105,16 @@ static int check_features(const struct hca *hca, const struct transport *transpo
 			  const struct ibv_qp_init_attr_ex *attr)
 {
 	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
-			       IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+			       IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS |
+			       transport->init_attributes;
 
 	if (attr->comp_mask & ~known)
 		return refuse(EOPNOTSUPP, "unsupported QP attributes %#x",
 			      attr->comp_mask & ~known);
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
-	    attr->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
-		return refuse(EINVAL, "unsupported QP flags %#x", attr->create_flags);
+	    attr->create_flags & ~(IBV_QP_CREATE_BLOCK_SELF_MCAST_LB | transport->create_flags))
+		return refuse(transport->frames ? EOPNOTSUPP : EINVAL, "unsupported QP flags %#x",
+			      attr->create_flags);
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
 	    attr->send_ops_flags & ~(uint64_t)transport_opcodes(transport, hca))
 		return refuse(EOPNOTSUPP, "%s lacks some of the send operations %#llx",
@@ -171,14 +179,14 @@ static int read_dv(const struct mlx5dv_qp_init_attr *dv, const struct transport 
 		given->dc_init_attr = dv->dc_init_attr;
 	if (dv->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_DCI_STREAMS)
 		return refuse(EOPNOTSUPP, "a DC initiator's streams are not supported");
-	if (dv->comp_mask & ~known || given->create_flags & ~scatter)
+	if (dv->comp_mask & ~known || given->create_flags & ~(scatter | transport->dv_flags))
 		return refuse(EINVAL,
 			      "of mlx5dv's QP attributes and flags, only those for DC, send "
-			      "operations and scatter to CQE are supported");
+			      "operations, scatter to CQE and loopback of frames are supported");
 	if (given->send_ops_flags & ~(uint64_t)(INDIRECT_KEY_OPS | MLX5DV_QP_EX_WITH_RAW_WQE))
 		return refuse(EOPNOTSUPP, "of mlx5dv's send operations, only raw WQEs and those on "
 					  "indirect keys are supported");
-	if (given->create_flags == scatter)
+	if ((given->create_flags & scatter) == scatter)
 		return refuse(EINVAL, "scatter to CQE cannot be both allowed and disabled");
 	if (given->send_ops_flags & INDIRECT_KEY_OPS && !transport_changes_keys(transport))
 		return refuse(EOPNOTSUPP, "a %s QP cannot configure indirect keys",
@@ -254,11 +262,12 @@ static void describe(struct qp *qp, struct context *context, const struct ibv_qp
 	prepare_control(&qp->sq, qp->signal_all);
 }
 
-/* The card wants one buffer: the receive ring, then the send ring. */
+/* The card wants one buffer: the receive ring, then the send ring. An SQ's starts on a page. */
 static int allocate(struct qp *qp, struct context *context)
 {
 	struct pd *pd = qp->xrcd ? NULL : to_pd(qp->ibv.pd);
-	size_t recv_size = (size_t)qp->rq.entries << qp->rq.log_stride;
+	size_t recv_size =
+		align_up((size_t)qp->rq.entries << qp->rq.log_stride, qp->raw ? 4 * KIB : 1);
 	size_t blocks = qp->sq.block_mask + 1;
 	int error = queue_memory_alloc(context, pd,
 				       recv_size + blocks * PRM_SEND_WQE_BB + qp->sq.wqe_size,
@@ -412,13 +421,16 @@ static int create(struct context *context, const struct transport *transport,
 	}
 	scatter_choose(qp, context->hca, given.create_flags);
 
-	error = qp_size(qp, context->hca, attr, given.send_ops_flags & INDIRECT_KEY_OPS);
+	error = transport->frames ? raw_prepare(qp, attr) : 0;
+	if (!error)
+		error = qp_size(qp, context->hca, attr, given.send_ops_flags & INDIRECT_KEY_OPS);
 	if (!error)
 		error = allocate(qp, context);
 	if (transport->dc_target)
 		prm_set64(dctc, &qp->target, dc_access_key, given.dc_init_attr.dct_access_key);
 	else if (!error)
-		error = create_in_card(qp, context->adapter);
+		error = qp->raw ? raw_create(qp, attr, given.create_flags)
+				: create_in_card(qp, context->adapter);
 	if (error) {
 		qp_free(qp);
 		return error;
@@ -437,6 +449,8 @@ int qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr,
 	const struct transport *transport;
 	int error = transport_find(context->hca, attr->qp_type, dv, &transport);
 
+	if (!error && transport->frames && attr->comp_mask & IBV_QP_INIT_ATTR_RX_HASH)
+		transport = &transport_rss;
 	return error ? error : create(context, transport, attr, dv, qp);
 }
 

@@ -106,6 +106,7 @@ struct qp {
 	unsigned int access; /* as last set; what the card allows also depends on the next field */
 	uint8_t max_dest_rd_atomic;
 	uint32_t pdn; /* its protection domain's number, or a placeholder's */
+	struct raw *raw; /* of a queue of frames */
 	struct prm_dctc target; /* of a DC target: the context so far */
 
 	/* Of an XRC receive QP. The last two are under the adapter's lock. */

@@ -11,7 +11,9 @@
  */
 #define MAX_READ_WQE_SIZE 512
 
-#define SENDS (1U << IBV_WR_SEND | 1U << IBV_WR_SEND_WITH_IMM | 1U << IBV_WR_SEND_WITH_INV)
+#define SENDS                                                                          \
+	(1U << IBV_WR_SEND | 1U << IBV_WR_SEND_WITH_IMM | 1U << IBV_WR_SEND_WITH_INV | \
+	 1U << IBV_WR_TSO)
 #define ATOMICS (1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD)
 #define KEY_CHANGES (1U << IBV_WR_BIND_MW | 1U << IBV_WR_LOCAL_INV)
 

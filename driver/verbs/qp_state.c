@@ -9,6 +9,7 @@
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/query.h"
+#include "verbs/raw.h"
 #include "verbs/tolerate.h"
 #include "verbs/xrc.h"
 
@@ -228,6 +229,8 @@ static int run_transition(struct qp *qp, const struct transition *transition,
 
 	if (qp->transport->dc_target)
 		return dct_modify(qp, transition - transitions, attr);
+	if (qp->raw)
+		return raw_modify(qp, transition - transitions);
 
 	/* 2RST and 2ERR take only the number. Like a destroy, they succeed on a dead card. */
 	if (transition->from == IBV_QPS_UNKNOWN)
@@ -321,7 +324,8 @@ static int query_context(struct qp *qp, struct prm_qpc *qpc)
 	int error;
 
 	prm_set(query_qp_in, &in, qpn, qp->number);
-	error = hca_run(hca, QUERY_QP, &in, &out);
+	error = qp->raw ? raw_query_context(qp, prm_child(query_qp_out, &out, qpc))
+			: hca_run(hca, QUERY_QP, &in, &out);
 	if (error)
 		return error;
 	*qpc = *prm_child(query_qp_out, &out, qpc);

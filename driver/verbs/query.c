@@ -7,7 +7,7 @@
 
 #include "verbs/dm.h"
 #include "verbs/port.h"
-#include "verbs/qp.h"
+#include "verbs/raw.h"
 #include "verbs/srq.h"
 
 /* The IEEE's number for Mellanox, which verbs give in place of the PCI vendor. */
@@ -79,7 +79,7 @@ void device_query(struct adapter *adapter, struct ibv_device_attr *attr)
 		.vendor_id = VENDOR_OUI,
 		.vendor_part_id = hca->bus->device_id,
 		.hw_ver = hca->bus->revision,
-		.device_cap_flags = feature_flags(hca),
+		.device_cap_flags = feature_flags(hca) | raw_device_flags(adapter),
 		.max_qp = qps,
 		.max_qp_wr = (int)qp.max_wr,
 		.max_sge = (int)qp.max_sge,
@@ -124,6 +124,7 @@ void device_query_ex(struct adapter *adapter, struct ibv_device_attr_ex *attr)
 		.phys_port_cnt_ex = 1,
 	};
 	device_query(adapter, &attr->orig_attr);
+	raw_query_device(adapter, attr);
 	odp_query_caps(adapter->odp, &attr->odp_caps);
 	if (hca_cap(hca, cq_moderation)) {
 		attr->cq_mod_caps.max_cq_count = prm_max(cqc, cq_max_count);

@@ -89,6 +89,21 @@ static const struct transition_masks dct_masks[QP_TRANSITIONS] = {
 	[QP_RTR_TO_RTS] = { .refused = true },
 };
 
+static const struct transition_masks raw_masks[QP_TRANSITIONS] = {
+	[QP_RESET_TO_INIT] = { .required = IBV_QP_PORT },
+};
+
+static const struct transition_masks work_queue_masks[QP_TRANSITIONS];
+
+static const struct transition_masks rss_masks[QP_TRANSITIONS] = {
+	[QP_TO_RESET] = { .refused = true },
+	[QP_TO_ERR] = { .refused = true },
+	[QP_RESET_TO_INIT] = { .refused = true },
+};
+
+#define SELF_LOOPBACK \
+	(MLX5DV_QP_CREATE_TIR_ALLOW_SELF_LOOPBACK_UC | MLX5DV_QP_CREATE_TIR_ALLOW_SELF_LOOPBACK_MC)
+
 static const struct transport transports[] = {
 	{
 		.name = "RC",
@@ -175,6 +190,37 @@ static const struct transport transports[] = {
 		.dc_target = true,
 		.masks = dct_masks,
 	},
+	{
+		.name = "raw-packet",
+		.type = IBV_QPT_RAW_PACKET,
+		.capability = prm_field_cmd_hca_cap__eth_net_offloads,
+		.opcodes = 1U << IBV_WR_SEND | 1U << IBV_WR_TSO,
+		.sends = true,
+		.receives = true,
+		.frames = true,
+		.init_attributes = IBV_QP_INIT_ATTR_MAX_TSO_HEADER,
+		.create_flags = IBV_QP_CREATE_CVLAN_STRIPPING,
+		.dv_flags = SELF_LOOPBACK,
+		.masks = raw_masks,
+	},
+};
+
+const struct transport transport_rss = {
+	.name = "RSS",
+	.type = IBV_QPT_RAW_PACKET,
+	.frames = true,
+	.init_attributes = IBV_QP_INIT_ATTR_RX_HASH | IBV_QP_INIT_ATTR_IND_TABLE,
+	.dv_flags = SELF_LOOPBACK,
+	.masks = rss_masks,
+};
+
+const struct transport transport_work_queue = {
+	.name = "work queue",
+	.type = IBV_QPT_RAW_PACKET,
+	.receives = true,
+	.frames = true,
+	.create_flags = IBV_QP_CREATE_CVLAN_STRIPPING,
+	.masks = work_queue_masks,
 };
 
 /* Verbs have no type for it. Linux's __mlx5_ib_modify_qp() gives it the MTU of one MAD. */
@@ -209,8 +255,7 @@ int transport_find(const struct hca *hca, enum ibv_qp_type type,
 	if (type == IBV_QPT_DRIVER || dc_type)
 		return refuse(EINVAL,
 			      "a DC QP has IBV_QPT_DRIVER, and is an initiator or a target");
-	return refuse(type == IBV_QPT_RAW_PACKET ? EOPNOTSUPP : EINVAL,
-		      "QP type %d is not one of RC, UC, UD, XRC and DC", type);
+	return refuse(EINVAL, "QP type %d is not one of RC, UC, UD, XRC, DC and raw packet", type);
 }
 
 uint32_t transport_opcodes(const struct transport *transport, const struct hca *hca)

@@ -52,10 +52,15 @@ struct transport {
 	bool reliable; /* it acknowledges and retries, and so can serve reads and atomics */
 	bool xrc; /* its context names an XRC SRQ and a receive CQ that it does not use */
 	bool in_xrc_domain; /* and in no protection domain; it can have many handles */
+	bool frames; /* it carries Ethernet frames, and is no QP to the card: see raw.h */
 	bool dc_target; /* it is no QP to the card: see dc.h */
 
 	/* Where a message is one packet, and no path MTU is set: the size of that packet. */
 	enum ibv_mtu fixed_mtu;
+
+	/* The attributes, flags and mlx5dv flags that it can be made with, beyond those of any QP.
+	 */
+	uint32_t init_attributes, create_flags, dv_flags;
 
 	const struct transition_masks *masks; /* one for each enum qp_transition */
 	unsigned int ignored; /* attributes that any transition takes, to no effect */
@@ -63,6 +68,9 @@ struct transport {
 
 /* QP1, which carries management datagrams. Only the driver itself may make one. */
 extern const struct transport transport_gsi;
+
+/* A raw-packet QP that is given a hash, and a work queue. */
+extern const struct transport transport_rss, transport_work_queue;
 
 /* The row for a type that a program asks for. @dv may be NULL. */
 int transport_find(const struct hca *hca, enum ibv_qp_type type,

@@ -107,7 +107,8 @@ static cold_path void trace_requests(const struct qp *qp)
 
 	for (; block != (uint16_t)sq->block; block = sq->slots[block & sq->block_mask].end.block)
 		prm_trace_send(qp->ibv.context->device->name, sq->ring, sq->block_mask + 1,
-			       block & sq->block_mask, sq->address_size);
+			       block & sq->block_mask,
+			       qp->raw ? ADDRESS_SIZE_OF_FRAME : sq->address_size);
 }
 
 void sq_ring_assisted(struct qp *qp, const struct prm_wqe_ctrl *last)

@@ -224,16 +224,18 @@ static void features_that_are_lacking_say_so(void **state)
 	struct ibv_ece ece;
 
 	attr.qp_type = IBV_QPT_RAW_PACKET;
-	assert_refused(ibv_create_qp_ex(context, &attr), EOPNOTSUPP);
+	if (!rig->roce) {
+		assert_refused(ibv_create_qp_ex(context, &attr), EOPNOTSUPP);
+		assert_refused(ibv_create_wq(context, &(struct ibv_wq_init_attr){ .pd = rig->pd }),
+			       EOPNOTSUPP);
+		assert_refused(ibv_create_counters(context, &(struct ibv_counters_init_attr){ 0 }),
+			       EOPNOTSUPP);
+	}
 	attr.qp_type = IBV_QPT_DRIVER;
 	assert_refused(mlx5dv_create_qp(context, &attr, &dc), EOPNOTSUPP);
 	assert_refused(ibv_reg_dmabuf_mr(rig->pd, 0, PAGE, 0, -1, IBV_ACCESS_LOCAL_WRITE),
 		       EOPNOTSUPP);
 	assert_refused(ibv_create_flow(end.qp, &(struct ibv_flow_attr){ .port = PORT }),
-		       EOPNOTSUPP);
-	assert_refused(ibv_create_wq(context, &(struct ibv_wq_init_attr){ .pd = rig->pd }),
-		       EOPNOTSUPP);
-	assert_refused(ibv_create_counters(context, &(struct ibv_counters_init_attr){ 0 }),
 		       EOPNOTSUPP);
 	assert_refused(ibv_import_pd(context, 1), EOPNOTSUPP);
 	assert_refused(ibv_import_mr(rig->pd, 1), EOPNOTSUPP);
