@@ -217,6 +217,7 @@ static int query_hca_cap(struct model *model, struct command *command)
 	unsigned int group = command->op_mod >> 1;
 	int status = check_request(model, prm_get(query_hca_cap_in, in, function_id));
 	const void *page = fixed_page(model, group);
+	size_t size = sizeof(union caps_page);
 
 	/* A group that the card lacks reads as zeros, and programs probe for features that way. */
 	if (status || !(page || current_page(model, group)))
@@ -224,7 +225,10 @@ static int query_hca_cap(struct model *model, struct command *command)
 	if (!page)
 		page = command->op_mod & 1 ? current_page(model, group)
 					   : &model->firmware->max_caps[group];
-	memcpy(prm_bytes(query_hca_cap_out, out, capability), page, sizeof(union caps_page));
+	if (group == PRM_CAP_FLOW_TABLE)
+		size = min_u64(sizeof(model->firmware->table_caps),
+			       command->outlen - prm_offset(query_hca_cap_out, capability));
+	memcpy(prm_bytes(query_hca_cap_out, out, capability), page, size);
 	return PRM_CMD_STAT_OK;
 }
 
