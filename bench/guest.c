@@ -46,6 +46,13 @@ static double instructions(uint64_t how)
 					     how & BATCHED ? "32" : "1", NULL });
 }
 
+static double frame_instructions(uint64_t how)
+{
+	return number_from((const char *[]){ GUEST, "--driver", how & STOCK ? "kernel" : "vfio",
+					     "--link", "roce", "--", INSTRUCTIONS,
+					     bench_build_folder(), "raw", "1", NULL });
+}
+
 static double perftest(const char *provider, uint64_t size)
 {
 	return number_from((const char *[]){ GUEST, "--no-card", "--", PERFTEST,
@@ -86,6 +93,17 @@ static const struct bench_row rows[] = {
 	INSTRUCTION_ROW("post-32", "ibv_post_send, 32 at once", BATCHED),
 	INSTRUCTION_ROW("wr-1", "ibv_wr_*, singly", NEW_INTERFACE),
 	INSTRUCTION_ROW("wr-32", "ibv_wr_*, 32 at once", NEW_INTERFACE | BATCHED),
+	{
+		.name = "hardware-raw",
+		.title = "Send and receive a 64-byte frame, with both polls",
+		.unit = "instructions",
+		.ours = { "bareverbs on vfio-pci", .measure = frame_instructions, 0 },
+		.peer = { "libmlx5 on mlx5_ib", .measure = frame_instructions, STOCK },
+		.bound = BENCH_AT_MOST,
+		.goal = 0.6,
+		.samples = 1,
+		.guest = true,
+	},
 	PERFTEST_ROW("rate", "8 bytes", "thousand/s", 8),
 	PERFTEST_ROW("bandwidth", "64 KiB", "MiB/s", 64 * KIB),
 };

@@ -34,3 +34,6 @@ bench = executable('bench', bench_sources,
   dependencies: [standalone, common, cm_calls, mlx5],
 )
 executable('hotpath', 'hotpath.c', dependencies: standalone)
+executable('hotpath_raw', 'hotpath_raw.c', '../tests/packets/port.c',
+  dependencies: [standalone, mlx5],
+)

@@ -55,8 +55,7 @@ enum { TO_TABLE = 1, TO_TIR = 2 };
 #define LOG_BUFFERS 4
 #define LOG_STRIDES 6 /* in a buffer */
 #define LOG_STRIDE_SIZE 8
-#define LOG_CQ (LOG_BUFFERS + LOG_STRIDES + 1) /* a completion for each stride, and room to spare \
-						*/
+#define LOG_CQ (LOG_BUFFERS + LOG_STRIDES + 1) /* two completions for each stride */
 #define LOG_SENDS 6
 #define SHIFT 2 /* the card puts two bytes before a frame, which aligns its IP header */
 #define INLINE_HEADER 18 /* of a frame that is sent: what the most demanding cards need */

@@ -160,6 +160,9 @@ enum {
 	PRM_VPORT_STATE_UP = 1,
 };
 
+/* rts2rts_qp_in.opt_param_mask_95_32 */
+enum { PRM_QPC_OPT_MASK_32_UDP_SPORT = 1 << 2 };
+
 /* ppcnt_reg.grp */
 enum { PRM_IEEE_802_3_COUNTERS_GROUP = 0 };
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Packet I/O: work queues, indirection tables, flows, and what flows act with. */
+/* Packet I/O: work queues, indirection tables, flows and what they act with, UDP source ports. */
 #include "abi/abi.h"
 #include "verbs/flow.h"
 #include "verbs/raw.h"
@@ -147,6 +147,12 @@ static int read_counters(struct ibv_counters *counters, uint64_t *values, uint32
 static int destroy_counters(struct ibv_counters *counters)
 {
 	return destroy(&to_counters(counters)->object);
+}
+
+exported int mlx5dv_modify_qp_udp_sport(struct ibv_qp *qp, uint16_t port)
+{
+	FORWARD(qp->context, mlx5dv_modify_qp_udp_sport, qp, port);
+	return as_errno(ON(qp->context, qp_set_udp_port(to_qp(qp), port)));
 }
 
 void set_packet_ops(struct verbs_context *verbs)

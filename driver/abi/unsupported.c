@@ -86,8 +86,6 @@ NO_ACTION(mlx5dv_query_qp_lag_port, is_ours(qp->context), (qp, port_num, active_
 	  struct ibv_qp *qp, uint8_t *port_num, uint8_t *active_port_num)
 NO_ACTION(mlx5dv_modify_qp_lag_port, is_ours(qp->context), (qp, port_num),
 	  struct ibv_qp *qp, uint8_t port_num)
-NO_ACTION(mlx5dv_modify_qp_udp_sport, is_ours(qp->context), (qp, udp_sport),
-	  struct ibv_qp *qp, uint16_t udp_sport)
 NO_ACTION(mlx5dv_dci_stream_id_reset, is_ours(qp->context), (qp, stream_id),
 	  struct ibv_qp *qp, uint16_t stream_id)
 

@@ -164,6 +164,7 @@ const struct hca_uar *qp_uar(const struct qp *qp);
 void qp_describe(const struct qp *qp, struct prm_qpc *qpc);
 
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask);
+int qp_set_udp_port(struct qp *qp, uint16_t port);
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr);
 
 /* Also updates ibv.state, since a failure or a DEVX command may have changed the card's. */

@@ -385,6 +385,23 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
 	return error;
 }
 
+/* As libmlx5's mlx5dv_modify_qp_udp_sport(). The port picks a path through the switches. */
+int qp_set_udp_port(struct qp *qp, uint16_t port)
+{
+	const struct adapter *adapter = qp->object.context->adapter;
+	struct prm_rts2rts_qp_in in = { 0 };
+
+	if (!adapter->roce || !hca_cap(adapter->hca, rts2rts_qp_udp_sport) ||
+	    !qp->transport->connected || qp->transport->xrc || qp->ibv.state != IBV_QPS_RTS)
+		return refuse(EOPNOTSUPP, "the UDP source port can change only for an RC or UC QP "
+					  "in RTS, on a RoCE card that allows it");
+	prm_set(rts2rts_qp_in, &in, qpn, qp->number);
+	prm_set64(rts2rts_qp_in, &in, opt_param_mask_95_32, PRM_QPC_OPT_MASK_32_UDP_SPORT);
+	prm_set(ads, prm_child(qpc, prm_child(rts2rts_qp_in, &in, qpc), primary_address_path),
+		udp_sport, port);
+	return hca_exec(adapter->hca, PRM_CMD_OP_RTS2RTS_QP, &in, sizeof(in), NULL, 0);
+}
+
 int qp_read_context(struct qp *qp, struct prm_qpc *qpc)
 {
 	int error;

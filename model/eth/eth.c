@@ -51,6 +51,7 @@ static void describe_queues(struct prm_cmd_hca_cap *caps)
 {
 	prm_set(cmd_hca_cap, caps, eth_net_offloads, 1);
 	prm_set(cmd_hca_cap, caps, nic_flow_table, 1);
+	prm_set(cmd_hca_cap, caps, rts2rts_qp_udp_sport, 1);
 	prm_set(cmd_hca_cap, caps, pad_tx_eth_packet, 1);
 	prm_set(cmd_hca_cap, caps, log_max_sq, ETH_LOG_MAX_QUEUES);
 	prm_set(cmd_hca_cap, caps, log_max_rq, ETH_LOG_MAX_QUEUES);

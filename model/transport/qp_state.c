@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "model/transport/xrc.h"
+#include "prm/ethernet.h"
 #include "util/log.h"
 
 #define LOG_MTU_BASE 7
@@ -159,6 +160,28 @@ static bool prepare(struct model_qp *qp, uint16_t opcode, const struct prm_qpc *
 	return opcode != PRM_CMD_OP_INIT2RTR_QP || connect_path(qp, context);
 }
 
+/* Of the optional parameters above the first 32, the card has only RoCE v2's UDP source port. */
+static bool change_source_port(struct model_qp *qp, const struct prm_rts2rts_qp_in *in,
+			       struct prm_qpc *context)
+{
+	const uint64_t options = prm_get64(rts2rts_qp_in, in, opt_param_mask_95_32);
+	struct path path;
+
+	if (!options)
+		return true;
+	if (options != PRM_QPC_OPT_MASK_32_UDP_SPORT || !qp->transport->connected ||
+	    qp->engine->model->config.link != MODEL_LINK_ROCE)
+		return explain(qp->engine, "it has no further optional parameters %#llx",
+			       (unsigned long long)options);
+	prm_write(context, PATH(udp_sport),
+		  prm_read(prm_child(rts2rts_qp_in, in, qpc), PATH(udp_sport)));
+	if (!link_path_from_context(qp->engine, &path,
+				    prm_child(qpc, context, primary_address_path)))
+		return false;
+	qp->path.route.udp_sport = path.route.udp_sport;
+	return true;
+}
+
 int handle_modify_qp(struct model *model, struct command *command)
 {
 	const struct prm_rst2init_qp_in *in = command->in;
@@ -183,7 +206,9 @@ int handle_modify_qp(struct model *model, struct command *command)
 				   state_name(transition->from), state_name(transition->to),
 				   qp->owner.number, options & ~allowed);
 	merge(&context, &qp->context, given, command->opcode, options);
-	if (!prepare(qp, command->opcode, &context, given))
+	if (!prepare(qp, command->opcode, &context, given) ||
+	    (command->opcode == PRM_CMD_OP_RTS2RTS_QP &&
+	     !change_source_port(qp, command->in, &context)))
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR, "QP %#x: %s",
 				   qp->owner.number, qp->engine->mmu.why);
 

@@ -39,3 +39,8 @@ VALUE(FLOW_TABLE_TYPE_NIC_TX, 1)
 
 /* get_cqe_l3_hdr_type() in rdma-core's cq.c */
 PART(eth_cqe, l3_hdr_type, mlx5_cqe64, l4_l3_hdr_type, 0x0c)
+
+/* rdma-core's providers/mlx5/mlx5_ifc.h, which is not installed */
+AT(cmd_hca_cap, rts2rts_qp_udp_sport, 0x151, 1)
+AT(rts2rts_qp_in, opt_param_mask_95_32, 0x840, 0x40)
+VALUE(QPC_OPT_MASK_32_UDP_SPORT, 1 << 2)
