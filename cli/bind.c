@@ -167,8 +167,8 @@ static int bind_card(struct move *move)
 {
 	int err;
 
-	if (!strcmp(move->card.driver, SYSFS_VFIO_DRIVER)) {
-		printf("%s is already bound to " SYSFS_VFIO_DRIVER "\n", move->card.pci.text);
+	if (sysfs_bound_to(&move->card, SYSFS_VFIO_DRIVER)) {
+		printf("%s is already bound to %s\n", move->card.pci.text, move->card.driver);
 		return 0;
 	}
 	if (move->card.group < 0)
@@ -191,7 +191,7 @@ static int unbind_card(struct move *move)
 	int holder = move->force ? 0 : diagnose_holder(card->group), err;
 	bool loaded;
 
-	if (card->driver[0] && strcmp(card->driver, SYSFS_VFIO_DRIVER) != 0) {
+	if (card->driver[0] && !sysfs_bound_to(card, SYSFS_VFIO_DRIVER)) {
 		printf("%s is already bound to %s\n", card->pci.text, card->driver);
 		return 0;
 	}

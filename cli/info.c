@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* `bareverbs info`: brings a card up, and reports what it says of itself. */
 #include <ctype.h>
-#include <linux/if_ether.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +12,7 @@
 #include "prm/print.h"
 #include "util/log.h"
 #include "verbs/port.h"
+#include "verbs/roce.h"
 
 static void add_field(const struct prm_value *value, void *context)
 {
@@ -67,62 +67,68 @@ static int add_firmware(struct hca *hca, struct json_object *firmware)
 	return err;
 }
 
-/* The queries of verbs need no more of an adapter than this, and know the card's ways to ask. */
-static int add_infiniband(struct hca *hca, struct json_object *port)
+static int add_infiniband(struct adapter *adapter, const struct ibv_port_attr *attr,
+			  struct json_object *port)
 {
-	static const char *const states[] = { "unknown", "down", "init", "armed", "active" };
-	struct adapter adapter = { .hca = hca };
-	struct ibv_port_attr attr;
 	struct ibv_gid_entry first;
-	int err = port_identify(&adapter);
+	int err = port_query_gid(adapter, PORT_NUMBER, 0, &first);
 
-	if (!err)
-		err = port_query(&adapter, PORT_NUMBER, &attr);
-	if (!err)
-		err = port_query_gid(&adapter, PORT_NUMBER, 0, &first);
 	if (err)
 		return err;
-	report_text(port, "state", "%s", states[attr.state < ARRAY_SIZE(states) ? attr.state : 0]);
-	report_number(port, "lid", attr.lid);
-	report_number(port, "sm_lid", attr.sm_lid);
-	add_guid(port, "node_guid", be64toh(adapter.node_guid));
+	report_number(port, "lid", attr->lid);
+	report_number(port, "sm_lid", attr->sm_lid);
+	add_guid(port, "node_guid", be64toh(adapter->node_guid));
 	add_guid(port, "port_guid", be64toh(first.gid.global.interface_id));
 	return 0;
 }
 
-static int add_ethernet(struct hca *hca, struct json_object *port)
+static int add_ethernet(struct adapter *adapter, struct json_object *port)
 {
-	struct prm_query_nic_vport_context_in in = { 0 };
-	struct prm_query_nic_vport_context_out out;
-	const struct prm_nic_vport_context *vport =
-		prm_child(query_nic_vport_context_out, &out, nic_vport_context);
-	const uint8_t *mac =
-		(const uint8_t *)prm_bytes(nic_vport_context, vport, permanent_address) +
-		sizeof(struct prm_mac_address_layout) - ETH_ALEN;
-	int err = hca_run(hca, QUERY_NIC_VPORT_CONTEXT, &in, &out);
-	struct prm_paos_reg paos = { 0 };
+	const struct net *net = roce_net(adapter->roce);
+	const uint8_t *mac = net->mac;
+	struct prm_nic_vport_context vport;
+	struct net_mtu mtu;
+	int err = net_query_vport(adapter->hca, &vport) ?: net_query_mtu(adapter->hca, &mtu);
 
 	if (err)
 		return err;
-	prm_set(paos_reg, &paos, local_port, 1);
-	err = hca_access_register(hca, PRM_REG_PAOS, false, &paos, sizeof(paos));
-	if (!err)
-		report_text(port, "state", "%s",
-			    prm_get(paos_reg, &paos, oper_status) == PRM_PORT_UP ? "active"
-										 : "down");
 	report_text(port, "mac", "%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3],
 		    mac[4], mac[5]);
-	report_flag(port, "roce", prm_get(nic_vport_context, vport, roce_en));
-	add_guid(port, "node_guid", prm_get64(nic_vport_context, vport, node_guid));
-	return err;
+	if (net->invented_mac)
+		report_text(port, "mac_source", "invented");
+	else
+		report_text(port, "mac_source",
+			    mac_is_unicast(net->settings.mac) ? "--mac" : "card");
+	report_number(port, "mtu", mtu.now);
+	report_number(port, "max_mtu", mtu.most);
+	report_flag(port, "roce", prm_get(nic_vport_context, &vport, roce_en));
+	add_guid(port, "node_guid", be64toh(adapter->node_guid));
+	return 0;
 }
 
+/* The queries of verbs need no more of an adapter than this, and know the card's ways to ask. */
 static int add_port(struct hca *hca, struct json_object *port)
 {
+	static const char *const states[] = { "unknown", "down", "init", "armed", "active" };
+	struct adapter adapter = { .hca = hca,
+				   .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .contexts = LIST_INITIALIZER(adapter.contexts) };
 	bool ethernet = hca_cap(hca, port_type) == PRM_CAP_PORT_TYPE_ETH;
+	struct ibv_port_attr attr;
+	int err = port_identify(&adapter) ?: port_open(&adapter);
 
 	report_text(port, "link", "%s", ethernet ? "Ethernet" : "InfiniBand");
-	return ethernet ? add_ethernet(hca, port) : add_infiniband(hca, port);
+	err = err ?: port_query(&adapter, PORT_NUMBER, &attr);
+	if (!err) {
+		report_text(port, "state", "%s",
+			    states[attr.state < ARRAY_SIZE(states) ? attr.state : 0]);
+		err = ethernet ? add_ethernet(&adapter, port)
+			       : add_infiniband(&adapter, &attr, port);
+	}
+	if (adapter.roce)
+		net_stop(roce_net(adapter.roce));
+	roce_destroy(adapter.roce);
+	return err;
 }
 
 static int add_health(struct hca *hca, struct json_object *health)

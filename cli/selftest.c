@@ -8,7 +8,10 @@
 #include "cli/trials.h"
 #include "hca/hca.h"
 #include "util/clock.h"
+#include "util/endpoint.h"
 #include "util/log.h"
+#include "verbs/context.h"
+#include "verbs/roce.h"
 
 /* One per process, since the observer of steps takes no argument. */
 static struct {
@@ -82,6 +85,23 @@ static void note_card(const struct endpoint *endpoint)
 	note("firmware", endpoint->device.orig_attr.fw_ver);
 }
 
+/* Where the platform routes, as with --netdev, the port has no frames of its own. */
+static void try_network(const struct adapter *adapter)
+{
+	struct net *net;
+	uint8_t mac[ETHERNET_LL_SIZE];
+
+	if (!adapter->roce || adapter->hca->bus->addresses)
+		return;
+	net = roce_net(adapter->roce);
+	begin_phase("network");
+	record_outcome("announce the port's addresses", net_announce(net));
+	for (enum net_family family = 0; family < NET_FAMILIES; family++)
+		if (!inet_is_wildcard(net->settings.gateways[family]))
+			record_outcome("find the gateway",
+				       net_resolve(net, net->settings.gateways[family], mac));
+}
+
 static void run_trials(struct endpoint *endpoint)
 {
 	int err = endpoint_prepare(endpoint);
@@ -103,6 +123,8 @@ static void run_trials(struct endpoint *endpoint)
 			journal.not_offered++;
 		}
 	}
+	if (!hca_dead(to_context(endpoint->context)->hca))
+		try_network(to_context(endpoint->context)->adapter);
 }
 
 static void run_phases(const struct cli_args *args)

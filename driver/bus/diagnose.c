@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,7 +37,7 @@ static void warn(struct finding *finding, const char *cure)
 
 static bool on_vfio(const struct sysfs_function *function)
 {
-	return !strcmp(function->driver, SYSFS_VFIO_DRIVER);
+	return sysfs_bound_to(function, SYSFS_VFIO_DRIVER);
 }
 
 static bool in_group(const struct sysfs_function *function)
@@ -96,6 +97,39 @@ static void check_binding(const struct sysfs_function *function, struct finding 
 	    function->driver[0] ? function->driver : "no driver");
 	if (!on_vfio(function))
 		fail(finding, ENODEV, "run `sudo bareverbs bind %s`", function->pci.text);
+}
+
+static bool is_virtual(const struct sysfs_function *function)
+{
+	return sysfs_exists(SYSFS_DEVICES "/%s/physfn", function->pci.text);
+}
+
+static int copy_interface(const char *name, void *context)
+{
+	return snprintf(context, IF_NAMESIZE, "%s", name) < IF_NAMESIZE;
+}
+
+/* The physical function's driver has the link, and the largest MTU, in its hands. */
+static void check_virtual(const struct sysfs_function *function, struct finding *finding)
+{
+	const char *pci = function->pci.text;
+	char parent[sizeof(function->pci.text)], interface[IF_NAMESIZE], flags[16], mtu[16];
+
+	sysfs_link(parent, sizeof(parent), SYSFS_DEVICES "/%s/physfn", pci);
+	if (!sysfs_each(copy_interface, interface, SYSFS_DEVICES "/%s/physfn/net", pci)) {
+		say(finding, "%s is a virtual function of %s", pci, parent);
+		return;
+	}
+	sysfs_read(flags, sizeof(flags), SYSFS_DEVICES "/%s/physfn/net/%s/flags", pci, interface);
+	sysfs_read(mtu, sizeof(mtu), SYSFS_DEVICES "/%s/physfn/net/%s/mtu", pci, interface);
+	if (strtoul(flags, NULL, 0) & IFF_UP) {
+		say(finding, "%s is a virtual function of %s, which is up with an MTU of %s", pci,
+		    interface, mtu);
+		return;
+	}
+	say(finding, "%s is a virtual function of %s, which is down", pci, interface);
+	finding->verdict = VERDICT_WARNING;
+	snprintf(finding->cure, sizeof(finding->cure), "run `sudo ip link set %s up`", interface);
 }
 
 struct group_search {
@@ -263,7 +297,7 @@ static const struct {
 	{ "card", check_card, NULL },	      { "iommu", check_iommu, NULL },
 	{ "module", check_module, NULL },     { "binding", check_binding, NULL },
 	{ "group", check_group, in_group },   { "permissions", check_permissions, has_node },
-	{ "holder", check_holder, has_node },
+	{ "holder", check_holder, has_node }, { "vf", check_virtual, is_virtual },
 };
 
 static const struct {

@@ -150,6 +150,12 @@ const char *sysfs_product(const struct sysfs_function *function)
 	return NULL;
 }
 
+bool sysfs_bound_to(const struct sysfs_function *function, const char *driver)
+{
+	return !strcmp(function->driver, driver) ||
+	       (!strcmp(driver, SYSFS_VFIO_DRIVER) && !strcmp(function->driver, "mlx5_vfio_pci"));
+}
+
 struct listing {
 	const char *driver;
 	struct sysfs_function *functions;
@@ -165,7 +171,7 @@ static int list_function(const char *name, void *context)
 
 	if (pci_parse(name, &pci) || read_number(&pci, "vendor") != PCI_VENDOR_MELLANOX ||
 	    sysfs_function(&pci, &function) || !sysfs_product(&function) ||
-	    (listing->driver && strcmp(function.driver, listing->driver) != 0))
+	    (listing->driver && !sysfs_bound_to(&function, listing->driver)))
 		return 0;
 
 	for (at = listing->count; at && strcmp(listing->functions[at - 1].pci.text, pci.text) > 0;

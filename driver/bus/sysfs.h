@@ -27,6 +27,9 @@ int sysfs_function(const struct pci_address *pci, struct sysfs_function *functio
 /* The product, such as "ConnectX-6 Dx", or NULL if this is no ConnectX-4 or later. */
 const char *sysfs_product(const struct sysfs_function *function);
 
+/* Whether it is bound to @driver. For VFIO, its variant for virtual functions counts too. */
+bool sysfs_bound_to(const struct sysfs_function *function, const char *driver);
+
 /*
  * The ConnectX functions that are bound to @driver, or all of them if it is NULL, by address.
  * Returns how many it stored: the lowest @room, if there are more.

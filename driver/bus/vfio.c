@@ -1,8 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* The bus to a real card: a VFIO container with the type1v2 IOMMU, one group, one device. */
+/*
+ * The bus to a real card: a VFIO container with the type1v2 IOMMU, one group, one device.
+ *
+ * A group can be opened only once, and may hold both ports of a card. Functions of one group then
+ * share its container, and each has an equal slice of every range of addresses.
+ */
 #include <fcntl.h>
 #include <linux/vfio.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -12,7 +18,9 @@
 #include "bus/bus.h"
 #include "bus/diagnose.h"
 #include "bus/sysfs.h"
+#include "bus/windows.h"
 #include "util/fd.h"
+#include "util/list.h"
 #include "util/log.h"
 
 #define CONTAINER_PATH "/dev/vfio/vfio"
@@ -22,12 +30,25 @@
 #define DEFAULT_LAST_IOVA ((UINT64_C(1) << 39) - 1)
 #define DEFAULT_MAPPING_LIMIT 65535
 
+/* A kernel reports a handful. Any more are left unused. */
+#define MOST_RANGES 32
+
 struct vfio {
 	struct bus bus;
 	int container, group, device;
 	uint64_t config_offset;
 	bool resettable;
+
+	struct list link; /* in open_buses, while it has its group */
+	int group_number;
+	unsigned int slice, slices;
+	struct pci_windows windows;
+	struct pci_window ranges[MOST_RANGES]; /* of its slice, with the windows still in them */
+	unsigned int range_count;
 };
+
+/* Only the thread that opens or closes a card uses it, and the caller lets one do so at a time. */
+static struct list open_buses = LIST_INITIALIZER(open_buses);
 
 static struct vfio *vfio_of(struct bus *bus)
 {
@@ -63,15 +84,40 @@ static int open_container(struct vfio *vfio)
 	return 0;
 }
 
-static int open_group(struct vfio *vfio)
+/* Its place among the ConnectX functions of its group, which is the same in every process. */
+static int count_member(const char *name, void *context)
+{
+	struct vfio *vfio = context;
+	struct sysfs_function member;
+	struct pci_address pci;
+
+	if (!strcmp(name, vfio->bus.card.pci.text) || pci_parse(name, &pci) ||
+	    sysfs_function(&pci, &member) || !sysfs_product(&member))
+		return 0;
+	vfio->slices++;
+	vfio->slice += strcmp(name, vfio->bus.card.pci.text) < 0;
+	return 0;
+}
+
+static int find_group(struct vfio *vfio)
 {
 	const char *address = vfio->bus.card.pci.text;
-	char number[16], path[32];
+	char number[16];
 	int error = sysfs_link(number, sizeof(number), SYSFS_DEVICES "/%s/iommu_group", address);
 
 	if (error)
 		return refuse_to(vfio, error, "find its IOMMU group");
-	snprintf(path, sizeof(path), "/dev/vfio/%s", number);
+	vfio->group_number = (int)strtol(number, NULL, 10);
+	vfio->slices = 1;
+	return sysfs_each(count_member, vfio, SYSFS_DEVICES "/%s/iommu_group/devices", address);
+}
+
+static int open_group(struct vfio *vfio)
+{
+	const char *address = vfio->bus.card.pci.text;
+	char path[32];
+
+	snprintf(path, sizeof(path), "/dev/vfio/%d", vfio->group_number);
 	vfio->group = fd_keep(open(path, O_RDWR | O_CLOEXEC));
 	if (vfio->group < 0 && errno == EBUSY)
 		return refuse(EBUSY, "%s: %s is in use; an IOMMU group has one owner at a time",
@@ -102,8 +148,43 @@ static int attach_group(struct vfio *vfio)
 	return error ? refuse_to(vfio, error, "attach it to the IOMMU") : 0;
 }
 
+static int join_group(struct vfio *vfio)
+{
+	list_for_each(sibling, &open_buses, struct vfio, link) {
+		if (sibling->group_number != vfio->group_number || bus_inherited(&sibling->bus) ||
+		    sibling->slice == vfio->slice)
+			continue;
+		vfio->container = fd_keep(fcntl(sibling->container, F_DUPFD_CLOEXEC, 0));
+		if (vfio->container >= 0)
+			vfio->group = fd_keep(fcntl(sibling->group, F_DUPFD_CLOEXEC, 0));
+		return vfio->group < 0 ? refuse_to(vfio, -errno, "share its group") : 0;
+	}
+	return open_container(vfio) ?: open_group(vfio) ?: attach_group(vfio);
+}
+
+static int add_range(struct vfio *vfio, uint64_t first, uint64_t last)
+{
+	const uint64_t size = align_down((last - first) / vfio->slices, vfio->bus.page_size);
+	struct pci_window gap;
+	int error = 0;
+
+	if (first > last || !size || vfio->range_count == MOST_RANGES)
+		return 0;
+	first += vfio->slice * size;
+	if (vfio->slice + 1 < vfio->slices)
+		last = first + size - 1;
+	gap = vfio->ranges[vfio->range_count++] = (struct pci_window){ first, last };
+	while (!error && windows_find_gap(&vfio->windows, &gap)) {
+		error = bus_add_iova_range(&vfio->bus, gap.first, gap.last);
+		if (gap.last == last)
+			break;
+		gap = (struct pci_window){ gap.last + 1, last };
+	}
+	return error;
+}
+
 /* The kernel aligns these to four bytes only. */
-static int add_ranges(struct bus *bus, const uint8_t *capability, size_t room)
+static int add_ranges(struct vfio *vfio, const uint8_t *capability, size_t room)
 {
 	struct vfio_iommu_type1_info_cap_iova_range header;
 	struct vfio_iova_range range;
@@ -114,7 +195,7 @@ static int add_ranges(struct bus *bus, const uint8_t *capability, size_t room)
 	for (; header.nr_iovas-- && offset + sizeof(range) <= room && !error;
 	     offset += sizeof(range)) {
 		memcpy(&range, capability + offset, sizeof(range));
-		error = bus_add_iova_range(bus, range.start, range.end);
+		error = add_range(vfio, range.start, range.end);
 	}
 	return error;
 }
@@ -131,6 +212,7 @@ static int read_iommu(struct vfio *vfio)
 	size_t offset;
 	int error;
 
+	windows_read(&bus->card.pci, &vfio->windows);
 	reply.info.argsz = sizeof(reply);
 	error = control(vfio->container, VFIO_IOMMU_GET_INFO, &reply);
 	if (error)
@@ -146,12 +228,12 @@ static int read_iommu(struct vfio *vfio)
 		if (capability.header.id == VFIO_IOMMU_TYPE1_INFO_DMA_AVAIL)
 			bus->mapping_limit = capability.avail;
 		if (capability.header.id == VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE)
-			error = add_ranges(bus, reply.bytes + offset, sizeof(reply) - offset);
+			error = add_ranges(vfio, reply.bytes + offset, sizeof(reply) - offset);
 		offset = capability.header.next > offset ? capability.header.next : 0;
 	}
 	if (error || bus->iova.areas)
 		return error;
-	return bus_add_iova_range(bus, DEFAULT_FIRST_IOVA, DEFAULT_LAST_IOVA);
+	return add_range(vfio, DEFAULT_FIRST_IOVA, DEFAULT_LAST_IOVA);
 }
 
 static int open_device(struct vfio *vfio)
@@ -275,6 +357,7 @@ static void vfio_abandon(struct bus *bus)
 {
 	struct vfio *vfio = vfio_of(bus);
 
+	list_remove(&vfio->link);
 	close_once(&vfio->device);
 	close_once(&vfio->group);
 	close_once(&vfio->container);
@@ -282,8 +365,35 @@ static void vfio_abandon(struct bus *bus)
 	close_once(&bus->request_fd);
 }
 
+static int vfio_unmap(struct bus *bus, uint64_t iova, uint64_t length, uint64_t *unmapped)
+{
+	struct vfio_iommu_type1_dma_unmap request = {
+		.argsz = sizeof(request),
+		.iova = iova,
+		.size = length,
+	};
+	int error = control(vfio_of(bus)->container, VFIO_IOMMU_UNMAP_DMA, &request);
+
+	*unmapped = request.size;
+	return error;
+}
+
+/* A container that is shared outlives the bus, and would keep whatever is still mapped. */
+static void empty_slice(struct vfio *vfio)
+{
+	for (uint64_t unmapped; vfio->range_count; vfio->range_count--) {
+		const struct pci_window *range = &vfio->ranges[vfio->range_count - 1];
+		const uint64_t first = align_up(range->first, vfio->bus.page_size);
+
+		vfio_unmap(&vfio->bus, first,
+			   align_down(range->last - first + 1, vfio->bus.page_size), &unmapped);
+	}
+}
+
 static void vfio_close(struct bus *bus)
 {
+	if (vfio_of(bus)->slices > 1)
+		empty_slice(vfio_of(bus));
 	if (bus->bar)
 		munmap(bus->bar, bus->bar_size);
 	bus->bar = NULL;
@@ -305,16 +415,20 @@ static int explain(struct bus *bus, int error)
 static int vfio_open(struct bus *bus)
 {
 	static int (*const steps[])(struct vfio *) = {
-		open_container, open_group, attach_group,   read_iommu,
-		open_device,	map_bar,    enable_vectors, connect_notices,
+		find_group, join_group,	    read_iommu,	     open_device,
+		map_bar,    enable_vectors, connect_notices,
 	};
 	struct vfio *vfio = vfio_of(bus);
 	int error = 0;
 
 	vfio->container = vfio->group = vfio->device = -1;
+	list_init(&vfio->link);
 	for (size_t i = 0; i < ARRAY_SIZE(steps) && !error; i++)
 		error = steps[i](vfio);
-	return error ? explain(bus, error) : 0;
+	if (error)
+		return explain(bus, error);
+	list_append(&open_buses, &vfio->link);
+	return 0;
 }
 
 static int vfio_reset(struct bus *bus)
@@ -366,19 +480,6 @@ static int vfio_map(struct bus *bus, uint64_t iova, void *memory, uint64_t lengt
 	};
 
 	return control(vfio_of(bus)->container, VFIO_IOMMU_MAP_DMA, &request);
-}
-
-static int vfio_unmap(struct bus *bus, uint64_t iova, uint64_t length, uint64_t *unmapped)
-{
-	struct vfio_iommu_type1_dma_unmap request = {
-		.argsz = sizeof(request),
-		.iova = iova,
-		.size = length,
-	};
-	int error = control(vfio_of(bus)->container, VFIO_IOMMU_UNMAP_DMA, &request);
-
-	*unmapped = request.size;
-	return error;
 }
 
 const struct bus_ops bus_vfio = {

@@ -5,6 +5,7 @@
  */
 #include "hca/caps.h"
 
+#include <linux/pci_regs.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -197,7 +198,30 @@ int caps_negotiate(struct hca *hca)
 	return for_each_group(hca, negotiate);
 }
 
+/* What cannot be read is taken to be off. The count ends a list that loops. */
+static bool pcie_allows_relaxed_ordering(struct bus *bus)
+{
+	uint8_t at = 0, header[2];
+	uint16_t control = 0;
+
+	bus->ops->config_read(bus, PCI_CAPABILITY_LIST, &at, sizeof(at));
+	for (unsigned int i = 0; at && i < PCI_CFG_SPACE_SIZE / sizeof(uint32_t); i++) {
+		if (bus->ops->config_read(bus, at, header, sizeof(header)))
+			break;
+		if (header[PCI_CAP_LIST_ID] == PCI_CAP_ID_EXP)
+			bus->ops->config_read(bus, at + PCI_EXP_DEVCTL, &control, sizeof(control));
+		at = header[PCI_CAP_LIST_NEXT];
+	}
+	return le16toh(control) & PCI_EXP_DEVCTL_RELAX_EN;
+}
+
 int caps_read(struct hca *hca)
 {
-	return for_each_group(hca, read_current);
+	const int error = for_each_group(hca, read_current);
+
+	/* As in mlx5e_mkey_set_relaxed_ordering(). Linux turns it off under faulty root ports. */
+	if (!error && hca_cap(hca, relaxed_ordering_read) &&
+	    !pcie_allows_relaxed_ordering(hca->bus))
+		prm_set(cmd_hca_cap, &hca->caps.general, relaxed_ordering_read, 0);
+	return error;
 }

@@ -11,6 +11,7 @@
 
 #include "hca/cancel.h"
 #include "prm/print.h"
+#include "util/env.h"
 #include "util/fd.h"
 #include "util/heap.h"
 #include "util/log.h"
@@ -23,6 +24,10 @@
 
 #define BOOT_POLL_US 1000
 #define BOOT_TIMEOUTS 2 /* how long booting may take, in command deadlines */
+
+/* A time-out in the init segment is a count and a unit: see tout_convert_iseg_to_ms() in Linux. */
+#define TIMEOUT_COUNT_MASK 0xfffff
+#define TIMEOUT_UNIT_SHIFT 29
 
 #define health_get(hca, name)                                                                \
 	prm_from(health_buffer,                                                              \
@@ -148,6 +153,10 @@ void health_set_in_service(struct hca *hca, bool in_service)
 	pthread_mutex_unlock(&hca->health->lock);
 }
 
+/*
+ * Linux only logs a counter that has stopped, since busy firmware may not count. So the card is
+ * given as long as it would have for a command.
+ */
 static bool counter_is_frozen(struct hca *hca)
 {
 	struct health *health = hca->health;
@@ -160,7 +169,12 @@ static bool counter_is_frozen(struct hca *hca)
 	counter = init_seg_get(hca, health_counter);
 	health->frozen = counter == health->counter ? health->frozen + 1 : 0;
 	health->counter = counter;
-	return health->frozen >= FROZEN_SAMPLES;
+	if (health->frozen >= max_u64(FROZEN_SAMPLES, hca->timeout / HEALTH_PERIOD))
+		return true;
+	if (health->frozen == FROZEN_SAMPLES)
+		log_line("%s (%s): firmware's health counter has stalled", hca->card.name,
+			 hca->card.pci.text);
+	return false;
 }
 
 static bool interface_is_down(struct hca *hca)
@@ -193,9 +207,31 @@ void health_check(struct hca *hca)
 	pthread_mutex_unlock(&hca->health->lock);
 }
 
+static uint64_t decode_timeout(uint32_t word)
+{
+	static const uint64_t units[] = { NS_PER_MS, NS_PER_S, 60 * NS_PER_S, 3600 * NS_PER_S };
+
+	return (word & TIMEOUT_COUNT_MASK) *
+	       units[(word >> TIMEOUT_UNIT_SHIFT) % ARRAY_SIZE(units)];
+}
+
+/*
+ * Newer firmware says how long it may take, as mlx5_tout_query_iseg() reads; but the user knows
+ * best. Returns the time for booting.
+ */
+static uint64_t choose_timeouts(struct hca *hca)
+{
+	const uint32_t boot = init_seg_get(hca, cmd_q_init_to);
+
+	if (!boot || boot == UINT32_MAX || env_text("BAREVERBS_CMD_TIMEOUT_MS"))
+		return BOOT_TIMEOUTS * hca->timeout;
+	hca->timeout = decode_timeout(init_seg_get(hca, cmd_exec_to)) ?: hca->timeout;
+	return max_u64(decode_timeout(boot), BOOT_TIMEOUTS * hca->timeout);
+}
+
 int health_await_firmware(struct hca *hca)
 {
-	uint64_t patience = BOOT_TIMEOUTS * hca->timeout, deadline = clock_now() + patience;
+	const uint64_t patience = choose_timeouts(hca), deadline = clock_now() + patience;
 
 	for (;;) {
 		bool late = clock_now() >= deadline;

@@ -22,6 +22,8 @@
 
 #define LOG_SEND_BLOCKS 6
 #define LOG_CQ_ENTRIES 6
+#define LOG_SRQ_ENTRIES 1
+#define LOG_SRQ_STRIDE 5
 #define LIST_SIZE (64 * KIB)
 #define ATTEMPTS 2
 #define SPIN_NS (50 * NS_PER_US)
@@ -41,14 +43,14 @@ struct request {
 	struct prm_wqe_data list;
 };
 
-enum { UAR, PD, LIST_KEY, CQ, QP };
+enum { UAR, PD, XRCD, SRQ, LIST_KEY, CQ, QP };
 
 struct umr {
 	struct hca *hca;
 	unsigned int made; /* a bit for each of the card's objects that exists */
 	struct hca_uar uar;
-	uint32_t pd, list_key, cqn, qpn;
-	struct dma_buffer send_ring, cq_ring, qp_record, cq_record;
+	uint32_t pd, xrcd, srqn, list_key, cqn, qpn;
+	struct dma_buffer send_ring, cq_ring, srq_ring, qp_record, cq_record;
 
 	pthread_mutex_t lock; /* guards the rings, and all below */
 	struct dma_buffer list;
@@ -93,6 +95,28 @@ static int create_cq(struct umr *umr)
 	return error;
 }
 
+/* The context names an XRC domain and an SRQ that the QP never uses, as each of Linux's does. */
+static int create_srq(struct umr *umr)
+{
+	struct prm_create_rmp_in in = { 0 };
+	struct prm_create_rmp_out out = { 0 };
+	struct prm_rmpc *rmpc = prm_child(create_rmp_in, &in, ctx);
+	struct prm_wq *wq = prm_child(rmpc, rmpc, wq);
+	int error;
+
+	prm_set(rmpc, rmpc, state, PRM_RMPC_STATE_RDY);
+	prm_set(wq, wq, wq_type, PRM_WQ_TYPE_LINKED_LIST);
+	prm_set(wq, wq, pd, umr->pd);
+	prm_set(wq, wq, log_wq_sz, LOG_SRQ_ENTRIES);
+	prm_set(wq, wq, log_wq_stride, LOG_SRQ_STRIDE);
+	prm_set64(wq, wq, dbr_addr,
+		  umr->srq_ring.iova + (1U << (LOG_SRQ_ENTRIES + LOG_SRQ_STRIDE)));
+	error = hca_exec_ring(umr->hca, PRM_CMD_OP_CREATE_RMP, &in, sizeof(in), &umr->srq_ring,
+			      &out, sizeof(out));
+	umr->srqn = prm_get(create_rmp_out, &out, rmpn);
+	return error;
+}
+
 static void describe_qp(const struct umr *umr, struct prm_qpc *qpc)
 {
 	prm_set(qpc, qpc, st, PRM_QP_ST_REG_UMR);
@@ -119,6 +143,8 @@ static int create_qp(struct umr *umr)
 	int error;
 
 	describe_qp(umr, qpc);
+	prm_set(qpc, qpc, xrcd, umr->xrcd);
+	prm_set(qpc, qpc, srqn_rmpn_xrqn, umr->srqn);
 	prm_set(qpc, qpc, latency_sensitive, 1);
 	prm_set(qpc, qpc, fre, 1);
 	prm_set(qpc, qpc, rq_type, PRM_ZERO_LEN_RQ);
@@ -164,6 +190,7 @@ static int alloc_buffers(struct umr *umr)
 	int error = dma_alloc(bus, PRM_SEND_WQE_BB << LOG_SEND_BLOCKS, &umr->send_ring);
 
 	error = error ?: dma_alloc(bus, sizeof(struct prm_cqe) << LOG_CQ_ENTRIES, &umr->cq_ring);
+	error = error ?: dma_alloc(bus, PRM_ADAPTER_PAGE_SIZE, &umr->srq_ring);
 	error = error ?: dma_alloc(bus, sizeof(struct prm_qp_record), &umr->qp_record);
 	error = error ?: dma_alloc(bus, sizeof(struct prm_cq_record), &umr->cq_record);
 	return error ?: dma_alloc(bus, LIST_SIZE, &umr->list);
@@ -189,6 +216,9 @@ int umr_create(struct hca *hca, struct umr **result)
 	error = alloc_buffers(umr);
 	error = error ?: note(umr, UAR, hca_uar_alloc(hca, &umr->uar));
 	error = error ?: note(umr, PD, hca_alloc(hca, PRM_CMD_OP_ALLOC_PD, &umr->pd));
+	if (!error && hca_cap(hca, xrc))
+		error = note(umr, XRCD, hca_alloc(hca, PRM_CMD_OP_ALLOC_XRCD, &umr->xrcd));
+	error = error ?: note(umr, SRQ, create_srq(umr));
 	error = error ?: note(umr, LIST_KEY, create_list_key(umr));
 	error = error ?: note(umr, CQ, create_cq(umr));
 	error = error ?: note(umr, QP, create_qp(umr));
@@ -209,6 +239,10 @@ void umr_destroy(struct umr *umr)
 		error = hca_destroy(hca, PRM_CMD_OP_DESTROY_QP, umr->qpn);
 	if (umr->made & 1U << CQ)
 		error = error ?: hca_destroy(hca, PRM_CMD_OP_DESTROY_CQ, umr->cqn);
+	if (umr->made & 1U << SRQ)
+		error = error ?: hca_destroy(hca, PRM_CMD_OP_DESTROY_RMP, umr->srqn);
+	if (umr->made & 1U << XRCD)
+		hca_destroy(hca, PRM_CMD_OP_DEALLOC_XRCD, umr->xrcd);
 	if (umr->made & 1U << LIST_KEY)
 		mkey_destroy(hca, umr->list_key);
 	if (umr->made & 1U << PD)
@@ -221,6 +255,7 @@ void umr_destroy(struct umr *umr)
 		dma_free(hca->bus, &umr->list);
 		dma_free(hca->bus, &umr->cq_record);
 		dma_free(hca->bus, &umr->qp_record);
+		dma_free(hca->bus, &umr->srq_ring);
 		dma_free(hca->bus, &umr->cq_ring);
 		dma_free(hca->bus, &umr->send_ring);
 	}

@@ -51,6 +51,7 @@ struct frames {
 	uint32_t number[OBJECTS];
 
 	uint32_t sent, completed; /* in WQEs */
+	uint64_t total_completed; /* which a restart leaves alone */
 	uint32_t received, consumed, arm_sequence;
 };
 
@@ -294,6 +295,11 @@ int frames_descriptor(const struct frames *frames)
 	return frames->interrupt;
 }
 
+uint64_t frames_sent(const struct frames *frames)
+{
+	return frames->total_completed;
+}
+
 bool frames_send(struct frames *frames, const uint8_t *frame, size_t length)
 {
 	const unsigned int slot = frames->sent % SENDS;
@@ -363,12 +369,14 @@ void frames_poll(struct frames *frames, void (*receive)(void *, const uint8_t *,
 {
 	struct prm_eqe eqe;
 	struct prm_cqe cqe;
+	const uint32_t events = frames->eq.consumed, completions = frames->consumed;
 	eventfd_t count;
+	const bool interrupted = !eventfd_read(frames->interrupt, &count);
 
-	eventfd_read(frames->interrupt, &count);
 	for (uint32_t i = 0; i < frames->eq.entries && eq_pop(&frames->eq, &eqe); i++)
 		frames->arm_sequence++;
-	eq_arm(&frames->eq);
+	if (interrupted || frames->eq.consumed != events)
+		eq_arm(&frames->eq);
 
 	/* One lap at most. Arming a CQ that holds more raises the next event at once. */
 	for (unsigned int i = 0; i < CQ_ENTRIES && pop_completion(frames, &cqe); i++) {
@@ -376,6 +384,7 @@ void frames_poll(struct frames *frames, void (*receive)(void *, const uint8_t *,
 
 		if (opcode == PRM_CQE_REQ) {
 			frames->completed++;
+			frames->total_completed++;
 		} else if (opcode == PRM_CQE_RESP_SEND) {
 			receive(argument, buffer_at(frames, frames->received++ % RECEIVES),
 				min_u64(prm_get(cqe, &cqe, byte_cnt), frames->buffer_size));
@@ -387,6 +396,8 @@ void frames_poll(struct frames *frames, void (*receive)(void *, const uint8_t *,
 				  frames->hca->card.name, log_reason());
 		}
 	}
+	if (frames->eq.consumed == events && frames->consumed == completions)
+		return;
 	post_receives(frames);
 	arm(frames);
 }

@@ -21,6 +21,9 @@ int frames_descriptor(const struct frames *frames);
 void frames_poll(struct frames *frames, void (*receive)(void *, const uint8_t *, size_t),
 		 void *argument);
 
+/* How many the card has finished sending. */
+uint64_t frames_sent(const struct frames *frames);
+
 /* At least ETH_ZLEN bytes. False if the queue is full, or the frame too long. */
 bool frames_send(struct frames *frames, const uint8_t *frame, size_t length);
 

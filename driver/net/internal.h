@@ -56,7 +56,8 @@ void tables_destroy(struct net_state *state);
 int responder_start(struct net_state *state);
 void responder_stop(struct responder *responder);
 
-/* Needs no lock. False if nobody answered in time. */
+/* These need no lock. Each gives false if it waited in vain. */
+bool responder_announce(struct responder *responder);
 bool responder_resolve(struct responder *responder, const uint8_t ip[16], uint8_t mac[6]);
 
 #endif

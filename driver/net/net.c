@@ -266,19 +266,39 @@ void net_remove_mac(struct net *net, const uint8_t mac[6])
 	pthread_mutex_unlock(&state->lock);
 }
 
-int net_resolve(struct net *net, const uint8_t ip[16], uint8_t mac[6])
+static int get_responder(struct net *net, struct responder **responder)
 {
-	hold_cancellation();
 	struct net_state *state = state_of(net);
-	struct responder *responder;
 	int error;
 
 	if (hca_dead(net->hca))
 		return refuse(EIO, "%s has failed, or is another process's", net->hca->card.name);
 	pthread_mutex_lock(&state->lock);
 	error = tables_create(state) ?: respond_locked(state);
-	responder = state->responder;
+	*responder = state->responder;
 	pthread_mutex_unlock(&state->lock);
+	return error;
+}
+
+int net_announce(struct net *net)
+{
+	hold_cancellation();
+	struct responder *responder;
+	const int error = get_responder(net, &responder);
+
+	if (!error && !responder_announce(responder))
+		return refuse(ETIMEDOUT, "the card did not report that it had sent the frames");
+	return error;
+}
+
+int net_resolve(struct net *net, const uint8_t ip[16], uint8_t mac[6])
+{
+	hold_cancellation();
+	struct responder *responder;
+	const int error = get_responder(net, &responder);
+
+	if (error == -EIO)
+		return error;
 	if (error)
 		return refuse(EHOSTUNREACH, "the port cannot ask, since %s", log_reason());
 	if (!responder_resolve(responder, ip, mac))

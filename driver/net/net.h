@@ -73,6 +73,9 @@ void net_before_devx(struct net *net, const void *in, size_t inlen);
 /* Asks the network for the MAC of @ip, which is on the link. -EHOSTUNREACH if nobody answers. */
 int net_resolve(struct net *net, const uint8_t ip[16], uint8_t mac[6]);
 
+/* For the self-test: announces the port's addresses, and waits for the card to have sent them. */
+int net_announce(struct net *net);
+
 /* The link has come up. This neither waits nor runs a command. */
 void net_link_up(struct net *net);
 

@@ -50,7 +50,7 @@ struct responder {
 	atomic_bool stopping;
 
 	pthread_mutex_t lock; /* guards the rest */
-	pthread_cond_t answered;
+	pthread_cond_t polled;
 	struct frames *frames;
 	struct list questions;
 	unsigned int announced; /* frames, each round having one for each address */
@@ -72,8 +72,6 @@ static void learn(struct responder *responder, const struct packet_news *news)
 	}
 	neighbors_learn(&responder->neighbors, &news->neighbor, clock_now(),
 			wanted || news->kind == NEWS_ASKED);
-	if (wanted)
-		pthread_cond_broadcast(&responder->answered);
 }
 
 static void receive(void *argument, const uint8_t *frame, size_t length)
@@ -119,6 +117,7 @@ static void *respond(void *argument)
 		pthread_mutex_lock(&responder->lock);
 		frames_poll(responder->frames, receive, responder);
 		announce(responder);
+		pthread_cond_broadcast(&responder->polled);
 		pthread_mutex_unlock(&responder->lock);
 		if (atomic_load(&responder->stopping))
 			break;
@@ -149,7 +148,7 @@ bool responder_resolve(struct responder *responder, const uint8_t ip[16], uint8_
 			next_ask = now + ASK_INTERVAL;
 		}
 		until = clock_timespec(min_u64(next_ask, deadline));
-		pthread_cond_clockwait(&responder->answered, &responder->lock, CLOCK_MONOTONIC,
+		pthread_cond_clockwait(&responder->polled, &responder->lock, CLOCK_MONOTONIC,
 				       &until);
 	}
 	list_remove(&question.link);
@@ -158,6 +157,26 @@ bool responder_resolve(struct responder *responder, const uint8_t ip[16], uint8_
 	pthread_mutex_unlock(&responder->lock);
 	memcpy(mac, question.neighbor.mac, sizeof(question.neighbor.mac));
 	return mac_is_unicast(mac);
+}
+
+bool responder_announce(struct responder *responder)
+{
+	const struct timespec until =
+		clock_timespec(clock_now() + responder->port->net.hca->timeout);
+	uint64_t wanted;
+	bool sent;
+
+	pthread_mutex_lock(&responder->lock);
+	wanted = frames_sent(responder->frames) + responder->port->host.address_count;
+	atomic_store(&responder->port->link_came_up, true);
+	announce(responder);
+	while (!(sent = frames_sent(responder->frames) >= wanted) &&
+	       !hca_dead(responder->port->net.hca) &&
+	       !pthread_cond_clockwait(&responder->polled, &responder->lock, CLOCK_MONOTONIC,
+				       &until))
+		;
+	pthread_mutex_unlock(&responder->lock);
+	return sent;
 }
 
 static void describe_match(struct prm_fte_match_param *match, uint16_t type, uint8_t protocol)
@@ -209,7 +228,7 @@ static void release(struct responder *responder)
 		flow_group_destroy(hca, table, responder->groups[--responder->group_count]);
 	if (responder->frames)
 		frames_destroy(responder->frames);
-	pthread_cond_destroy(&responder->answered);
+	pthread_cond_destroy(&responder->polled);
 	pthread_mutex_destroy(&responder->lock);
 	heap_free(responder);
 }
@@ -245,7 +264,7 @@ int responder_start(struct net_state *state)
 		return refuse(ENOMEM, "out of memory");
 	responder->port = state;
 	pthread_mutex_init(&responder->lock, NULL);
-	pthread_cond_init(&responder->answered, NULL);
+	pthread_cond_init(&responder->polled, NULL);
 	list_init(&responder->questions);
 	error = frames_create(&state->net, size, &responder->frames);
 	error = error ?: add_rules(responder) ?: join_groups(state);

@@ -18,6 +18,7 @@
 
 /* As many entries as a window has. Most keys are thus read in one command. */
 #define FEWEST_ENTRIES 4
+#define MORE_ENTRIES 64 /* times as many */
 #define MOST_ENTRIES (1U << 20)
 
 /* What one entry of a key stands for. */
@@ -95,6 +96,11 @@ static int load(struct walk *walk, struct frame *frame, uint32_t key)
 		return 0;
 	frame->index = key >> MKEY_TAG_BITS;
 	error = query(walk, frame, FEWEST_ENTRIES);
+
+	/* Linux always leaves room for all of a key's entries, and firmware may insist on that. */
+	for (entries = FEWEST_ENTRIES * MORE_ENTRIES; error == -EIO && entries <= MOST_ENTRIES;
+	     entries *= MORE_ENTRIES)
+		error = query(walk, frame, entries);
 	if (error || !is_indirect(frame))
 		return error;
 	entries = prm_get(mkc, context_of(frame), translations_octword_size);

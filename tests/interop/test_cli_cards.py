@@ -140,6 +140,20 @@ def test_a_failed_open_gives_the_doctors_diagnosis(machine):
     assert devinfo.returncode and machine.failures()["binding"] in devinfo.stderr
 
 
+@pytest.mark.parametrize("flags, verdict, words", [("0x1003", "ok", "up with an MTU of 9000"),
+                                                   ("0x1002", "warning", "ip link set eth5 up")])
+def test_doctor_knows_a_virtual_function_and_its_own_driver(machine, flags, verdict, words):
+    machine.add(CARD, driver="mlx5_core")
+    machine.name(CARD, "net", "eth5", flags)
+    machine.write(machine.pci / "devices" / CARD / "net/eth5/mtu", "9000\n")
+    folder = machine.add(SIBLING, driver="mlx5_vfio_pci", group=8, ids=(0x15b3, 0x101e))
+    (folder / "physfn").symlink_to(f"../{CARD}")
+    report = json.loads(machine.cli("doctor", "--json", SIBLING, check=False).stdout)
+    checks = {check["check"]: check for check in report["checks"]}
+    assert checks["binding"]["verdict"] == "ok"
+    assert checks["vf"]["verdict"] == verdict and words in str(checks["vf"])
+
+
 def test_doctor_names_a_missing_iommu(machine):
     machine.add(CARD, group=None)
     machine.add(SIBLING, group=0)

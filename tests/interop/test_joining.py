@@ -3,6 +3,7 @@
 
 Behind the emulated /dev/vfio, as on a real card, the driver cannot ask the fabric's directory.
 """
+import json
 import re
 import subprocess
 
@@ -107,3 +108,21 @@ def test_a_mistyped_option_is_quoted(bareverbs, option, value):
 def test_an_mtu_beyond_the_port_fails_the_open(bareverbs):
     job = bareverbs.run("ibv_devinfo", options=["--link=roce", "--mtu=20000"], check=False)
     assert job.returncode and "the port takes at most" in job.stderr
+
+
+def test_info_shows_the_mac_that_a_virtual_function_was_given(bareverbs):
+    port = json.loads(bareverbs.cli("info", *VFIO, "--fault=vf,link-delay-ms=100", "--mtu=9000",
+                                    "--json").stdout)["port"]
+    assert (port["state"], port["mac_source"], port["mtu"]) == ("active", "invented", 9000)
+    assert int(port["mac"][:2], 16) & 3 == 2 and port["node_guid"] != "0000:0000:0000:0000"
+
+
+def test_the_selftest_sends_a_frame_and_finds_the_gateway(bareverbs):
+    bareverbs.start("stdbuf", "-oL", "ibv_asyncwatch", options=[
+        "--link=roce", "--address=192.0.2.1"]).wait_until("async event FD")
+    report = json.loads(bareverbs.cli(
+        "selftest", *VFIO, "--fabric", bareverbs.fabric, "--fault=vf", "--address=192.0.2.2",
+        "--gateway=192.0.2.1", "--json").stdout)
+    assert [(step["name"], step["result"]) for step in report["steps"]
+            if step["phase"] == "network"] == [("announce the port's addresses", "ok"),
+                                               ("find the gateway", "ok")]

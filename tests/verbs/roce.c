@@ -5,6 +5,7 @@
 #include <infiniband/mlx5dv.h>
 #include <stdlib.h>
 
+#include "prm/ethernet.h"
 #include "tests/verbs/scene.h"
 
 #define MAC_SIZE 6
@@ -247,6 +248,40 @@ static void an_address_vector_is_as_libmlx5_writes_it(void **state)
 	rig_close(rig);
 }
 
+/* The card takes only one table of level 0, and the driver's was there first. */
+static void a_devx_program_gets_the_root_flow_table(void **state)
+{
+	struct rig *rig = open_roce("192.0.2.1/24", "");
+	struct prm_create_flow_table_in in = { 0 };
+	struct prm_create_flow_table_out out;
+	struct mlx5dv_devx_obj *table;
+
+	prm_set(mbox_in, (struct prm_mbox_in *)&in, opcode, PRM_CMD_OP_CREATE_FLOW_TABLE);
+	table = must_make(mlx5dv_devx_obj_create(rig->context, &in, sizeof(in), &out, sizeof(out)));
+	assert_refused(handle_to(rig, "::ffff:192.0.2.8"), EHOSTUNREACH);
+	assert_non_null(strstr(bareverbs_last_error(), "root flow table of its own"));
+	must(mlx5dv_devx_obj_destroy(table));
+	rig_close(rig);
+}
+
+static void an_open_that_keeps_the_link_down_does_not_wait_for_it(void **state)
+{
+	struct mlx5dv_vfio_context_attr attr = { .flags = MLX5DV_VFIO_CTX_FLAGS_INIT_LINK_DOWN };
+	struct ibv_context *context;
+	struct ibv_device **list;
+	struct ibv_port_attr port;
+
+	rig_close(open_roce("", ""));
+	must(setenv("BAREVERBS_LINK_WAIT_MS", "86400000", 1));
+	list = must_make(mlx5dv_get_vfio_device_list(&attr));
+	context = must_make(ibv_open_device(list[0]));
+	must(ibv_query_port(context, PORT, &port));
+	assert_int_equal(port.state, IBV_PORT_DOWN);
+	must(ibv_close_device(context));
+	ibv_free_device_list(list);
+	must(unsetenv("BAREVERBS_LINK_WAIT_MS"));
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -260,6 +295,8 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_path_needs_a_grh_and_a_gid_of_its_own_family),
 		cmocka_unit_test(a_mistyped_setting_fails_the_open_and_is_quoted),
 		cmocka_unit_test(a_connection_crosses_routers_whatever_its_hop_limit),
+		cmocka_unit_test(a_devx_program_gets_the_root_flow_table),
+		cmocka_unit_test(an_open_that_keeps_the_link_down_does_not_wait_for_it),
 		cmocka_unit_test(an_address_vector_is_as_libmlx5_writes_it),
 	};
 

@@ -65,3 +65,8 @@ if get_option('fuzz')
     )
   endforeach
 endif
+
+test('bus-windows',
+  executable('test_windows', 'test_windows.c', link_with: driver_lib, dependencies: [common, cmocka]),
+  suite: 'unit',
+)

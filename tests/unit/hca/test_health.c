@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Events, and each way in which a card can die. */
+#include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "hca/health.h"
@@ -73,7 +74,29 @@ static void a_frozen_health_counter_is_noticed_with_no_help_from_the_program(voi
 
 	lab_capture_begin();
 	must(lab_ping(hca));
+	lab_lose_patience();
 	check_death(hca, "health counter has stopped");
+}
+
+static uint32_t ask_for_time(size_t offset, uint32_t value)
+{
+	const uint32_t seconds = 1 << 29, minutes = 2 << 29;
+
+	if (offset == prm_offset(init_seg, cmd_exec_to))
+		return minutes | 3;
+	return offset == prm_offset(init_seg, cmd_q_init_to) ? seconds | 2 : value;
+}
+
+static void firmware_sets_the_deadline_of_commands_unless_the_user_has(void **state)
+{
+	struct hca *hca = lab_open("");
+
+	spy.forge_register = ask_for_time;
+	must(health_await_firmware(hca));
+	assert_int_equal(hca->timeout, 60 * NS_PER_S);
+	must(unsetenv("BAREVERBS_CMD_TIMEOUT_MS"));
+	must(health_await_firmware(hca));
+	assert_int_equal(hca->timeout, 180 * NS_PER_S);
 }
 
 static atomic_uint samples;
@@ -219,6 +242,7 @@ int main(int argc, char **argv)
 	};
 	const struct CMUnitTest vfio_tests[] = {
 		lab_test(a_frozen_health_counter_is_noticed_with_no_help_from_the_program),
+		lab_test(firmware_sets_the_deadline_of_commands_unless_the_user_has),
 		lab_test(the_kernels_wish_to_unbind_the_card_ends_its_use),
 		lab_test(a_pci_error_ends_its_use),
 	};
