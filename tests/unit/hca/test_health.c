@@ -206,6 +206,8 @@ static void events_of_unknown_types_are_dropped(void **state)
 	hca_flush_events(lab_open("link-down"));
 	before = heard.events;
 	for (unsigned int type = PRM_EVENT_TYPE_SRQ_RQ_LIMIT + 1; type <= UINT8_MAX; type++) {
+		if (type == PRM_EVENT_TYPE_DCT_DRAINED || type == PRM_EVENT_TYPE_DCT_KEY_VIOLATION)
+			continue;
 		prm_set(eqe, &eqe, type, type);
 		spy_forge_event(&eqe);
 	}
