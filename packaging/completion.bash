@@ -14,6 +14,7 @@ _bareverbs_choices() {
 	--netdev | --tap) ls /sys/class/net ;;
 	--fault) "$1" run --fault help | sed -n 's/^  \([a-z][a-z0-9-]*\).*/\1/p' ;;
 	--pcap | --stats | --socket | --fabric | --address | --neighbor | --cmd-timeout-ms) ;;
+	--gateway | --mac | --mtu | --vlan | --tos | --link-wait-ms) ;;
 	*)
 		if [[ $4 != -* && $2 =~ ^(doctor|bind|unbind)$ ]]; then
 			_bareverbs_cards "$1"
