@@ -324,7 +324,7 @@ def test_the_trace_decodes_each_kind_of_structure(bareverbs):
 
 @pytest.mark.parametrize("words, expected", [
     ("se", {"selftest", "serve"}),
-    ("run --li", {"--link"}),
+    ("run --li", {"--link", "--link-wait-ms"}),
     ("run --link r", {"roce"}),
     ("run --fault cmd-laten", {"cmd-latency-us"}),
     ("run --link = r", {"roce"}),

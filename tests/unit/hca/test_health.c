@@ -92,6 +92,7 @@ static void firmware_sets_the_deadline_of_commands_unless_the_user_has(void **st
 	struct hca *hca = lab_open("");
 
 	spy.forge_register = ask_for_time;
+	must(setenv("BAREVERBS_CMD_TIMEOUT_MS", "60000", 1));
 	must(health_await_firmware(hca));
 	assert_int_equal(hca->timeout, 60 * NS_PER_S);
 	must(unsetenv("BAREVERBS_CMD_TIMEOUT_MS"));
