@@ -8,7 +8,6 @@
 #include "cli/trials.h"
 #include "hca/hca.h"
 #include "util/clock.h"
-#include "util/endpoint.h"
 #include "util/log.h"
 #include "verbs/context.h"
 #include "verbs/roce.h"
@@ -88,6 +87,7 @@ static void note_card(const struct endpoint *endpoint)
 /* Where the platform routes, as with --netdev, the port has no frames of its own. */
 static void try_network(const struct adapter *adapter)
 {
+	static const uint8_t none[16];
 	struct net *net;
 	uint8_t mac[ETHERNET_LL_SIZE];
 
@@ -97,7 +97,7 @@ static void try_network(const struct adapter *adapter)
 	begin_phase("network");
 	record_outcome("announce the port's addresses", net_announce(net));
 	for (enum net_family family = 0; family < NET_FAMILIES; family++)
-		if (!inet_is_wildcard(net->settings.gateways[family]))
+		if (memcmp(net->settings.gateways[family], none, sizeof(none)) != 0)
 			record_outcome("find the gateway",
 				       net_resolve(net, net->settings.gateways[family], mac));
 }

@@ -91,7 +91,8 @@ def test_the_mtu_sets_that_of_roce(bareverbs, fault, mtu, roce):
 def test_each_card_takes_the_settings_that_name_it(bareverbs, device, address, mtu):
     job = bareverbs.run("ibv_devinfo", "-v", options=[
         "--device", device, "--link=roce", "--address=192.0.2.1@model0",
-        "--address=192.0.2.2@ff:00.0", "--address=2001:db8::3", "--mtu=9000@vfio0,1500"])
+        "--address=192.0.2.2@vfio0,2001:db8::3@ff:00.0,192.0.2.4@3b:00.0",
+        "--mtu=9000@vfio0,1500"])
     assert set(re.findall(r"192\.0\.2\.\d|2001:db8::3", job.stdout)) == {address, "2001:db8::3"}
     assert re.search(rf"active_mtu:\s+{mtu} ", job.stdout)
 
