@@ -31,18 +31,24 @@ DIFFERENCES = {
     "SET_DRIVER_VERSION": (1, "the card advertises it, and Linux then sends it"),
     "CREATE_EQ": (1, "stock has one queue, for commands and pages; we add one for other events"),
     "ALLOC_UAR": (1, "a doorbell page for verbs; stock has only DEVX, whose user brings one"),
+    "ACCESS_REG op_mod=1 register_id=0x5003": (1, "the MTU, as an open waits for the port"),
+    "ACCESS_REG op_mod=1 register_id=0x5004": (1, "the link's rate, in that same look"),
     "TEARDOWN_HCA profile=2": (1, "fast teardown, whose capability bit stock looks for elsewhere"),
     "TEARDOWN_HCA": (-1, "so stock falls back to the graceful one"),
     "DESTROY_EQ": (-1, "fast teardown drops the event queues; a graceful one needs them gone"),
 }
 LINK_DIFFERENCES = {
     "ib": {
-        "QUERY_HCA_VPORT_CONTEXT": (1, "the node GUID, for ibv_query_device()"),
+        "QUERY_HCA_VPORT_CONTEXT": (2, "the node GUID; and whether the port is active yet"),
+        "ACCESS_REG op_mod=1 register_id=0x500f": (1, "its lanes, in that same look at the port"),
     },
     "roce": {
         "QUERY_HCA_CAP op_mod=9": (1, "read back the RoCE capabilities that firmware accepted"),
         "MODIFY_NIC_VPORT_CONTEXT disable_uc_local_lb=1": (1, "let the port reach itself"),
-        "QUERY_NIC_VPORT_CONTEXT": (1, "the MAC address and the node GUID"),
+        "QUERY_NIC_VPORT_CONTEXT": (3, "the MAC and GUID; the port's counters; its MTU"),
+        "QUERY_VPORT_STATE": (1, "whether the link is up yet"),
+        "QUERY_HCA_CAP op_mod=3": (1, "what Ethernet queues can do"),
+        "QUERY_HCA_CAP op_mod=0xf": (1, "what flow tables can do"),
         "SET_ROCE_ADDRESS": (2, "the link-local GID, for each version of RoCE"),
     },
 }
