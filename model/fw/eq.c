@@ -129,12 +129,15 @@ bool fw_eq_subscribed(struct model *model, enum prm_event type)
 	return false;
 }
 
+/* A long ring is for the events of many objects, and is no reason to let more others pile up. */
+#define CROWD 512
+
 bool fw_eq_crowded(struct model *model, enum prm_event type)
 {
 	for_each_eq(object, model) {
 		const struct model_eq *eq = object->data;
 
-		if (takes(eq, type) && backlog(eq) >= div_round_up(eq->size, 4))
+		if (takes(eq, type) && backlog(eq) >= min_u64(div_round_up(eq->size, 4), CROWD))
 			return true;
 	}
 	return false;
