@@ -272,7 +272,8 @@ def test_the_selftest_takes_the_options_of_run(bareverbs, tmp_path):
     sent = json.loads((tmp_path / "stats").read_text())["tx_bytes"]
     assert (tmp_path / "pcap").stat().st_size > sent > 1 << 20
     for verb in ("info", "selftest"):
-        assert set(options_of(bareverbs, "run")) - set(options_of(bareverbs, verb)) == {"--stock"}
+        assert set(options_of(bareverbs, "run")) - set(options_of(bareverbs, verb)) == {
+            "--direct", "--stock"}
 
 
 @pytest.mark.parametrize("kib", [64, 2048])
