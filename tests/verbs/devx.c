@@ -2,6 +2,7 @@
 /* DEVX: a program's own firmware commands, beside verbs on the same context. */
 #include <bareverbs.h>
 #include <infiniband/mlx5dv.h>
+#include <stdlib.h>
 
 #include "prm/prm.h"
 #include "tests/verbs/scene.h"
@@ -465,6 +466,37 @@ static void moderation_reaches_the_context_of_a_cq(void **state)
 	must(ibv_destroy_cq(cq));
 }
 
+static void a_virtual_function_cannot_take_the_port_down(void **state)
+{
+	struct rig *rig = *state;
+	struct scene s = scene_make(rig, NULL, PAGE);
+	struct ibv_port_attr port;
+
+	set_port(rig->context, PRM_PORT_DOWN);
+	must(ibv_query_port(rig->context, PORT, &port));
+	assert_int_equal(port.state, IBV_PORT_ACTIVE);
+	scene_check_alive(&s);
+	scene_free(&s);
+}
+
+/* Only a physical function has a say over the port. */
+static int run_port_tests(int argc, char **argv)
+{
+	const struct CMUnitTest physical[] = {
+		cmocka_unit_test(every_context_hears_the_port_go_down_and_come_up),
+		cmocka_unit_test(an_event_queue_of_its_own_interrupts_the_program),
+		cmocka_unit_test(the_last_event_of_the_port_tells_its_state),
+	};
+	const struct CMUnitTest virtual[] = {
+		cmocka_unit_test(a_virtual_function_cannot_take_the_port_down),
+	};
+	const char *faults = getenv("BAREVERBS_FAULT");
+
+	if (faults && strstr(faults, "vf"))
+		return run_tests_matching(argc, argv, virtual, rig_setup, rig_teardown);
+	return run_tests_matching(argc, argv, physical, rig_setup, rig_teardown);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -477,9 +509,6 @@ int main(int argc, char **argv)
 		cmocka_unit_test(each_completion_vector_has_an_event_queue),
 		cmocka_unit_test(the_rings_of_verbs_objects_are_laid_open),
 		cmocka_unit_test(a_program_may_drive_the_rings_itself),
-		cmocka_unit_test(every_context_hears_the_port_go_down_and_come_up),
-		cmocka_unit_test(an_event_queue_of_its_own_interrupts_the_program),
-		cmocka_unit_test(the_last_event_of_the_port_tells_its_state),
 		cmocka_unit_test(a_devx_object_has_no_handle_of_the_kernel),
 		cmocka_unit_test(a_cq_that_the_program_polls_itself_is_not_resized),
 		cmocka_unit_test(a_queue_pair_names_a_real_srq_that_it_does_not_use),
@@ -487,5 +516,6 @@ int main(int argc, char **argv)
 		cmocka_unit_test(moderation_reaches_the_context_of_a_cq),
 	};
 
-	return run_tests_matching(argc, argv, tests, rig_setup, rig_teardown);
+	return run_tests_matching(argc, argv, tests, rig_setup, rig_teardown) +
+	       run_port_tests(argc, argv);
 }
