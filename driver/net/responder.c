@@ -77,7 +77,7 @@ static void learn(struct responder *responder, const struct packet_news *news)
 static void receive(void *argument, const uint8_t *frame, size_t length)
 {
 	struct responder *responder = argument;
-	struct packet_news news;
+	struct packet_news news = { 0 };
 
 	length = packet_answer(&responder->port->host, frame, length, responder->reply, &news);
 	if (news.kind != NEWS_NONE)
