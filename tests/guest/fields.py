@@ -86,6 +86,7 @@ def of_the_tour(trace: str) -> Iterator[Record]:
     records = read(trace)
     made = {item for record, fields in records if re.match("reply CREATE_[QC]", record)
             for item in fields.items()}
+    made -= {("cqn", fields["cqn"]) for record, fields in records if record == "command CREATE_SQ"}
     for record, fields in records:
         kind, name = record.split()
         if kind == "reply" or (kind == "command" and not COMMANDS.fullmatch(name)):
