@@ -2,6 +2,8 @@
 """ucx_perftest on UCX's own mlx5 transports, for any build of UCX."""
 import json
 import re
+from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -19,7 +21,8 @@ every_way = pytest.mark.parametrize("transport, devx, link", [
     for link in ("ib", "roce")])
 
 
-def run_pair(netns, tmp_path, program, env, options, tests):
+def run_pair(netns: Any, tmp_path: Path, program: str | Path, env: dict[str, str],
+             options: list[str], tests: dict[str, str]) -> tuple[str, list[dict[str, Any]]]:
     """Gives the client's output, in which UCX names its transports, and both cards' counters."""
     batch, stats = tmp_path / "batch", tmp_path / "stats"
     batch.write_text("".join(f"{name} -t {test} -n {COUNT} -w 1\n" for name, test in tests.items()))
@@ -34,7 +37,8 @@ def run_pair(netns, tmp_path, program, env, options, tests):
     return output, [json.loads(line) for line in stats.read_text().splitlines()]
 
 
-def check_direct(netns, tmp_path, program, env, transport, devx, link):
+def check_direct(netns: Any, tmp_path: Path, program: str | Path, env: dict[str, str],
+                 transport: str, devx: str, link: str) -> None:
     env = {**env, "UCX_TLS": f"{transport}_x", "UCX_IB_MLX5_DEVX": devx}
     output, cards = run_pair(netns, tmp_path, program, env, ["--direct", "--link", link], TESTS)
     assert f"{transport}_mlx5/model0:1" in output and "_verbs/model0" not in output
@@ -42,7 +46,8 @@ def check_direct(netns, tmp_path, program, env, transport, devx, link):
     assert sum(card["rx_bytes"] for card in cards) >= 3 * SIZE * COUNT
 
 
-def check_choice(netns, tmp_path, program, env, direct):
+def check_choice(netns: Any, tmp_path: Path, program: str | Path, env: dict[str, str],
+                 direct: bool) -> None:
     """Left to itself, UCX drives the model's queues only if it is invited to."""
     output, _ = run_pair(netns, tmp_path, program, {**env, "UCX_TLS": "ib"},
                          ["--direct"] if direct else [], {"tag": TESTS["tag_long"]})
