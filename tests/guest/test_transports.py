@@ -20,7 +20,9 @@ def shared(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def guest(boot, shared):
-    guest = boot(driver="none", shares=[shared])
+    # Releasing a region of device memory makes some 6.1 kernels unmap a DMA address that they never
+    # mapped (mlx5_free_priv_descs). Behind a translating IOMMU that is a warning, on any card.
+    guest = boot(driver="none", shares=[shared], kernel_options=["iommu=pt"])
     guest.shell("dmesg --clear; modprobe -a mlx5_core mlx5_ib ib_uverbs")
     return guest
 

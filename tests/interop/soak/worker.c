@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "tests/interop/soak/soak.h"
+#include "util/barrier.h"
 #include "util/rng.h"
 
 #define SMALL_MESSAGE (12 * KIB)
@@ -153,7 +154,7 @@ static void accept_offer(struct connection *connection)
 		return;
 	for (unsigned int i = 0; i < LANES; i++)
 		connection->lanes[i].far = offer->lanes[i];
-	atomic_thread_fence(memory_order_seq_cst);
+	dma_rmb();
 	if (offer->key != key)
 		return;
 	for (struct lane *lane = connection->lanes; lane < connection->lanes + LANES; lane++) {
