@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -31,7 +32,7 @@ struct launch {
 	void *(*body)(void *);
 	void *argument;
 	atomic_uint *count;
-	pthread_barrier_t taken;
+	sem_t taken;
 };
 
 static void *run_uncounted(void *given)
@@ -43,7 +44,7 @@ static void *run_uncounted(void *given)
 	unsigned int others = 0;
 	void *result;
 
-	pthread_barrier_wait(&launch->taken);
+	sem_post(&launch->taken);
 	result = body(argument);
 
 	/* glibc is about to subtract one. At 0 exit() is running, and must not be called again. */
@@ -56,15 +57,17 @@ static int create_uncounted(pthread_t *thread, const pthread_attr_t *attributes,
 			    void *(*body)(void *), void *argument)
 {
 	struct launch launch = { .body = body, .argument = argument, .count = libc_threads };
-	int error;
+	int error, cancellation;
 
-	pthread_barrier_init(&launch.taken, NULL, 2);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+	sem_init(&launch.taken, 0, 0);
 	error = pthread_create(thread, attributes, run_uncounted, &launch);
 	if (!error && launch.count)
 		atomic_fetch_sub(launch.count, 1);
-	if (!error)
-		pthread_barrier_wait(&launch.taken);
-	pthread_barrier_destroy(&launch.taken);
+	while (!error && sem_wait(&launch.taken))
+		continue;
+	sem_destroy(&launch.taken);
+	pthread_setcancelstate(cancellation, NULL);
 	return error;
 }
 

@@ -299,10 +299,14 @@ int cm_port_get(unsigned int index, struct cm_port **port)
 /* Peers hear of an exit as they would from Linux, which ends the connections of a closed file. */
 static void say_goodbye(int status, void *unused)
 {
-	const struct timespec deadline = clock_timespec(clock_now() + EXIT_PATIENCE);
+	struct timespec deadline;
 	hold_cancellation();
 
-	if (pthread_mutex_clocklock(&cm_lock, CLOCK_MONOTONIC, &deadline))
+	/* A program's ThreadSanitizer may not know pthread_mutex_clocklock(), and would complain.
+	 */
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline = clock_timespec(deadline.tv_sec * NS_PER_S + deadline.tv_nsec + EXIT_PATIENCE);
+	if (pthread_mutex_timedlock(&cm_lock, &deadline))
 		return;
 	for (unsigned int i = 0; i < card_count; i++) {
 		struct cm_port *port = cards[i].port;
