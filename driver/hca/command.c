@@ -248,7 +248,7 @@ int command_exec_urgent(struct hca *hca, enum prm_command opcode, void *in, size
 static void settle_late(struct hca *hca, const struct request *late)
 {
 	struct undo undo = { 0 };
-	struct prm_mbox_out reply;
+	struct prm_mbox_out reply = { 0 };
 	struct request destroy = { .out = &reply, .outlen = sizeof(reply), .urgent = true };
 
 	if (undo_frees_number(late->opcode))

@@ -108,6 +108,13 @@ static struct network_headers under_grh(const struct model_route *route, size_t 
 	};
 }
 
+/* A route without a UDP port is one of RoCE v1. */
+static struct network_headers roce_headers(const struct model_route *route, uint16_t id,
+					   size_t length)
+{
+	return route->udp_sport ? over_udp(route, id, length) : under_grh(route, length);
+}
+
 /* The CRC takes all ones in place of whatever a switch or a router may change. */
 static void mask_variant_fields(struct network_headers *headers)
 {
@@ -150,7 +157,7 @@ static void store_icrc(uint8_t *place, uint32_t crc)
 
 void frame_seal(const struct model_route *route, uint16_t ip_id, uint8_t *packet, size_t length)
 {
-	store_icrc(packet + length, icrc(NULL, over_udp(route, ip_id, length), packet, length));
+	store_icrc(packet + length, icrc(NULL, roce_headers(route, ip_id, length), packet, length));
 }
 
 static uint32_t crc_multiply(uint32_t a, uint32_t b)
@@ -185,8 +192,7 @@ static uint32_t crc_rewind_factor(size_t words)
 
 bool frame_sealed(const struct model_route *route, const uint8_t *packet, size_t length)
 {
-	const struct network_headers headers =
-		route->udp_sport ? over_udp(route, 0, length) : under_grh(route, length);
+	const struct network_headers headers = roce_headers(route, 0, length);
 	const size_t from_id = headers.size - offsetof(struct iphdr, id) + length;
 	uint32_t error;
 
