@@ -84,7 +84,7 @@ static int block_create(struct context *context, struct qpn_block **result)
 		return error;
 	}
 	block->size = 1U << log_size;
-	list_append(context->qpn_blocks.next, &block->link); /* the newest comes first */
+	list_append(&context->qpn_blocks, &block->link);
 	object_add(&block->object, context, &block_type);
 	*result = block;
 	return 0;
@@ -96,8 +96,8 @@ int reserved_qpn_alloc(struct context *context, uint32_t *qpn)
 	int error = 0;
 
 	pthread_mutex_lock(&context->adapter->setup_lock);
-	block = list_first(&context->qpn_blocks, struct qpn_block, link);
-	if (!block || block->given == block->size)
+	block = container_of(context->qpn_blocks.prev, struct qpn_block, link); /* the newest */
+	if (list_empty(&context->qpn_blocks) || block->given == block->size)
 		error = block_create(context, &block);
 	if (!error) {
 		*qpn = block->first + block->given;

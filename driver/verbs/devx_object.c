@@ -21,7 +21,7 @@ static int prepare_undo(const struct devx_command *command, struct undo *undo)
 	int error = undo_prepare(command->in, command->in ? command->inlen : 0, command->out,
 				 command->out ? command->outlen : 0, undo);
 
-	if (error == -ENOENT || is_reserved(command->in))
+	if (error == -ENOENT || !command->in || is_reserved(command->in))
 		return refuse(EINVAL, "the command is not one that creates an object");
 	return error ? refuse(EINVAL, "the command, or the room for its reply, is too short") : 0;
 }

@@ -156,7 +156,7 @@ static never_inline int put_any_frame(struct qp *qp, struct prm_wqe_ctrl *wqe,
 {
 	const bool segmented = wr->opcode == IBV_WR_TSO;
 	struct pieces pieces = { .sges = wr->sg_list,
-				 .count = wr->num_sge < 0 ? 0 : wr->num_sge,
+				 .count = wr->num_sge < 0 || !wr->sg_list ? 0 : wr->num_sge,
 				 .copied = wr->send_flags & IBV_SEND_INLINE };
 	int segments = PLAIN_HEADERS, error = check_flags(qp->raw, wr->send_flags);
 

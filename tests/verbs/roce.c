@@ -266,7 +266,8 @@ static void a_devx_program_gets_the_root_flow_table(void **state)
 
 static void an_open_that_keeps_the_link_down_does_not_wait_for_it(void **state)
 {
-	struct mlx5dv_vfio_context_attr attr = { .flags = MLX5DV_VFIO_CTX_FLAGS_INIT_LINK_DOWN };
+	struct mlx5dv_vfio_context_attr attr = { .pci_name = "0000:ff:00.0",
+						 .flags = MLX5DV_VFIO_CTX_FLAGS_INIT_LINK_DOWN };
 	struct ibv_context *context;
 	struct ibv_device **list;
 	struct ibv_port_attr port;
