@@ -5,8 +5,8 @@
 #include <fcntl.h>
 
 #include "util/clock.h"
-#include "util/heap.h"
 #include "verbs/ah.h"
+#include "verbs/buffer.h"
 #include "verbs/mr.h"
 #include "verbs/qp.h"
 
@@ -85,24 +85,20 @@ static int create_queues(struct gsi *gsi)
 int gsi_open(struct gsi *gsi, struct context *context)
 {
 	const size_t size = GSI_RECEIVES * sizeof(*gsi->buffers);
+	struct buffer *buffer;
 	int error;
 
 	gsi->context = context;
-	gsi->buffers = heap_alloc(size);
-	if (!gsi->buffers)
-		return out_of_memory();
 	error = pd_create(context, &gsi->pd) ?: channel_create(context, &gsi->channel);
+	if (!error)
+		error = buffer_create(gsi->pd, size, &buffer);
 	if (error)
 		return error;
+	gsi->buffers = buffer->memory;
 	fcntl(gsi_descriptor(gsi), F_SETFL, O_NONBLOCK);
 	error = mr_create(gsi->pd, gsi->buffers, size, (uintptr_t)gsi->buffers,
 			  IBV_ACCESS_LOCAL_WRITE, &gsi->mr);
 	return error ?: create_queues(gsi) ?: start(gsi);
-}
-
-void gsi_release(struct gsi *gsi)
-{
-	heap_free(gsi->buffers);
 }
 
 int gsi_resolve(struct gsi *gsi, struct gsi_route *route)

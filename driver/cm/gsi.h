@@ -27,9 +27,8 @@ struct gsi_route {
 	struct prm_av vector;
 };
 
-/* After a failure too, closing the context destroys what was made, and gsi_release() follows. */
+/* After a failure too, closing the context destroys what was made. */
 int gsi_open(struct gsi *gsi, struct context *context);
-void gsi_release(struct gsi *gsi);
 
 /*
  * Fills in the vector from the address. On Ethernet this is where an address becomes a MAC, which

@@ -83,7 +83,6 @@ static void port_free(struct cm_port *port)
 		port->directory->leave(port->bus);
 	if (port->context)
 		context_close(port->context);
-	gsi_release(&port->gsi);
 	fd_close(port->alarm_fd);
 	pthread_cond_destroy(&port->resolved);
 	heap_free(port->neighbors);
