@@ -76,8 +76,12 @@ int device_list(unsigned int open_flags, struct device *found[BUS_MAX_CARDS])
 	struct bus_card *cards = heap_array(BUS_MAX_CARDS, sizeof(*cards));
 	int count = cards ? bus_list(cards) : refuse(ENOMEM, "out of memory");
 
-	for (int i = 0; i < count; i++)
-		count = intern(&cards[i], open_flags, &found[i]) ?: count;
+	for (int i = 0; i < count; i++) {
+		int error = intern(&cards[i], open_flags, &found[i]);
+
+		if (error)
+			count = error;
+	}
 	heap_free(cards);
 	return count;
 }
