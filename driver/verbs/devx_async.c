@@ -131,7 +131,7 @@ int devx_replies_create(struct context *context, struct mlx5dv_devx_cmd_comp **r
 
 static int check_query(const struct devx_command *command)
 {
-	struct undo undo;
+	struct undo undo = { 0 };
 
 	if (!command->in || command->inlen < sizeof(struct prm_mbox_in) ||
 	    command->outlen < sizeof(struct prm_mbox_out) || command->inlen > LONGEST_COMMAND ||
