@@ -75,6 +75,12 @@ void bench_join(void);
 /* Gives each of two processes a CPU of its own. Threads that already run keep their freedom. */
 void bench_take_cpu(unsigned int side);
 
+/* Moves the process into a new network, which has only the loopback interface. */
+void bench_enter_network(void);
+
+/* A peer: the microseconds that one process takes to wake another. Each has a CPU if @pinned. */
+double bench_eventfd_wakeup(uint64_t pinned);
+
 /* The folder that the project was built in. */
 const char *bench_build_folder(void);
 

@@ -5,12 +5,14 @@
 #include <sys/mman.h>
 
 #include "bench/bench.h"
+#include "util/guard.h"
 
 #define MESSAGE (64 * KIB)
 #define PIECE (4 * KIB)
 #define DEPTH 16
 #define RUN_S 0.4
 #define RING_PIECES 256
+#define MOST_THREADS 4
 #define TRIPS 200000
 #define CACHE_LINE 128 /* with its neighbour, which processors fetch too */
 
@@ -29,10 +31,11 @@ static int poll_successes(struct ibv_cq *cq)
 	return polled;
 }
 
-static double stream_writes(struct end *end, struct work work)
+/* Gives the number of writes that it completed in RUN_S from @start. */
+static uint64_t repeat_write(struct end *end, struct work work, uint64_t start)
 {
 	struct ibv_send_wr wr = work_request(end, &work), *bad;
-	uint64_t start = clock_now(), posted = 0, completed = 0;
+	uint64_t posted = 0, completed = 0;
 
 	do {
 		for (uint64_t last = posted + 256; completed < last;) {
@@ -41,7 +44,14 @@ static double stream_writes(struct end *end, struct work work)
 			completed += poll_successes(end->send_cq);
 		}
 	} while (seconds_since(start) < RUN_S);
-	return gigabytes_per_second(completed, start);
+	return completed;
+}
+
+static double stream_writes(struct end *end, struct work work)
+{
+	const uint64_t start = clock_now();
+
+	return gigabytes_per_second(repeat_write(end, work, start), start);
 }
 
 static double write_in_process(uint64_t unused)
@@ -57,6 +67,49 @@ static double write_in_process(uint64_t unused)
 			     work_between(IBV_WR_RDMA_WRITE, &source, &target, 0, MESSAGE));
 	pattern_check(target.data, MESSAGE, 1);
 	return rate;
+}
+
+struct writer {
+	pthread_t thread;
+	struct pair pair;
+	struct buffer source, target;
+	uint64_t start, writes;
+};
+
+static void *run_writer(void *argument)
+{
+	struct writer *writer = argument;
+
+	writer->writes = repeat_write(
+		&writer->pair.a,
+		work_between(IBV_WR_RDMA_WRITE, &writer->source, &writer->target, 0, 8),
+		writer->start);
+	return NULL;
+}
+
+static double write_from_threads(uint64_t count)
+{
+	struct writer writers[MOST_THREADS];
+	struct rig *rig = rig_open();
+	uint64_t start, writes = 0;
+
+	for (struct writer *writer = writers; writer < writers + count; writer++) {
+		writer->pair = pair_make(rig, NULL);
+		writer->source = buffer_make(rig->pd, 8, ACCESS_ALL);
+		writer->target = buffer_make(rig->pd, 8, ACCESS_ALL);
+		pattern_fill(writer->source.data, 8, 1);
+	}
+	start = clock_now();
+	for (struct writer *writer = writers; writer < writers + count; writer++) {
+		writer->start = start;
+		must(pthread_create(&writer->thread, NULL, run_writer, writer));
+	}
+	for (struct writer *writer = writers; writer < writers + count; writer++) {
+		must(pthread_join(writer->thread, NULL));
+		pattern_check(writer->target.data, 8, 1);
+		writes += writer->writes;
+	}
+	return (double)writes / seconds_since(start) / 1e6;
 }
 
 /* Through a pointer, so that it is the C library's copy, and each one happens. */
@@ -88,11 +141,12 @@ struct half {
 	} peer;
 };
 
-static struct half join_peer(struct rendezvous *meeting)
+static struct half join_peer(struct rendezvous *meeting, enum ibv_mtu mtu)
 {
 	struct rig *rig = rig_open();
-	struct half half = { .end = end_make(rig,
-					     &(struct qp_options){ .sges = 1, .inline_size = 8 }),
+	struct half half = { .end = end_make(rig, &(struct qp_options){ .sges = 1,
+									.inline_size = 8,
+									.mtu = mtu }),
 			     .buffer = buffer_make(rig->pd, MESSAGE, ACCESS_ALL) };
 	struct greeting mine = { end_address(&half.end), (uintptr_t)half.buffer.data,
 				 half.buffer.mr->rkey };
@@ -104,24 +158,24 @@ static struct half join_peer(struct rendezvous *meeting)
 }
 
 /* As in the bare ring, each process keeps to one CPU, with all its threads. */
-static struct half join_peer_from_own_cpu(struct rendezvous *meeting)
+static struct half join_peer_from_own_cpu(struct rendezvous *meeting, enum ibv_mtu mtu)
 {
 	bench_take_cpu(meeting->side);
-	return join_peer(meeting);
+	return join_peer(meeting, mtu);
 }
 
-static void be_passive_target(struct rendezvous *meeting, uint64_t unused)
+static void be_passive_target(struct rendezvous *meeting, uint64_t mtu)
 {
-	struct half half = join_peer_from_own_cpu(meeting);
+	struct half half = join_peer_from_own_cpu(meeting, mtu);
 
 	rendezvous_barrier(meeting);
 	pattern_check(half.buffer.data, MESSAGE, 1);
 }
 
-static double write_between_processes(uint64_t unused)
+static double write_between_processes(uint64_t mtu)
 {
-	struct rendezvous meeting = bench_fork(be_passive_target, 0);
-	struct half half = join_peer_from_own_cpu(&meeting);
+	struct rendezvous meeting = bench_fork(be_passive_target, mtu);
+	struct half half = join_peer_from_own_cpu(&meeting, mtu);
 	double rate;
 
 	pattern_fill(half.buffer.data, MESSAGE, 1);
@@ -172,7 +226,8 @@ static void drain_ring(struct rendezvous *meeting, uint64_t unused)
 	rendezvous_barrier(meeting);
 	for (uint64_t n = 0, produced; (produced = wait_for_count(&ring->produced, n + 1)) > n;) {
 		for (; n < produced; n++) {
-			copy(target + n * PIECE % MESSAGE, ring->pieces[n % RING_PIECES], PIECE);
+			guard_copy(target + n * PIECE % MESSAGE, ring->pieces[n % RING_PIECES],
+				   PIECE);
 			atomic_store_explicit(&ring->consumed, n + 1, memory_order_release);
 		}
 	}
@@ -192,7 +247,8 @@ static double fill_ring(uint64_t unused)
 		for (uint64_t last = n + 256 * MESSAGE / PIECE; n < last; n++) {
 			if (n - consumed == RING_PIECES)
 				consumed = wait_for_count(&ring->consumed, consumed + 1);
-			copy(ring->pieces[n % RING_PIECES], source + n * PIECE % MESSAGE, PIECE);
+			guard_copy(ring->pieces[n % RING_PIECES], source + n * PIECE % MESSAGE,
+				   PIECE);
 			atomic_store_explicit(&ring->produced, n + 1, memory_order_release);
 		}
 	} while (seconds_since(start) < RUN_S);
@@ -211,7 +267,7 @@ static double nanoseconds_one_way(uint64_t start)
 /* As ib_send_lat does, it sends inline and keeps receives posted ahead. */
 static double bounce_sends(struct rendezvous *meeting)
 {
-	struct half half = join_peer(meeting);
+	struct half half = join_peer(meeting, IBV_MTU_4096);
 	struct work work = work_between(IBV_WR_SEND, &half.buffer, NULL, 0, 8);
 	struct ibv_send_wr wr = work_request(&half.end, &work), *bad;
 	struct ibv_sge inbox = buffer_sge(&half.buffer, PIECE, 8);
@@ -294,11 +350,34 @@ static const struct bench_row rows[] = {
 		.name = "write-remote",
 		.title = "64 KiB writes between processes, to a passive target",
 		.unit = "GB/s",
-		.ours = { "bareverbs", BENCH_DRIVER, .measure = write_between_processes },
+		.ours = { "bareverbs", BENCH_DRIVER, .measure = write_between_processes,
+			  IBV_MTU_4096 },
 		.peer = { "a bare two-copy ring", BENCH_PLAIN, .measure = fill_ring },
 		.bound = BENCH_AT_LEAST,
-		.goal = 0.7,
+		.goal = 0.9,
 		.samples = 9,
+	},
+	{
+		.name = "write-mtu",
+		.title = "The same with smaller packets",
+		.unit = "GB/s",
+		.ours = { "an MTU of 1,024", BENCH_DRIVER, .measure = write_between_processes,
+			  IBV_MTU_1024 },
+		.peer = { "an MTU of 4,096", BENCH_DRIVER, .measure = write_between_processes,
+			  IBV_MTU_4096 },
+		.bound = BENCH_AT_LEAST,
+		.goal = 0.8,
+		.samples = 9,
+	},
+	{
+		.name = "write-threads",
+		.title = "8-byte writes within a process, each thread on its own QP and CQ",
+		.unit = "million/s",
+		.ours = { "four threads", BENCH_DRIVER, .measure = write_from_threads,
+			  MOST_THREADS },
+		.peer = { "one thread", BENCH_DRIVER, .measure = write_from_threads, 1 },
+		.bound = BENCH_AT_LEAST,
+		.goal = 0.7,
 	},
 	{
 		.name = "send-latency",

@@ -6,7 +6,7 @@
 
 #include "bench/harness.h"
 
-#define MOST_ROWS 64
+#define MOST_ROWS 128
 #define USUAL_SAMPLES 5
 
 static const char usage[] =

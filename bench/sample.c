@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <math.h>
+#include <net/if.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -95,6 +97,17 @@ void bench_take_cpu(unsigned int side)
 		if (CPU_ISSET(cpu, &allowed) && !side--)
 			CPU_SET(cpu, &chosen);
 	must(sched_setaffinity(0, sizeof(chosen), &chosen));
+}
+
+void bench_enter_network(void)
+{
+	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
+	int fd;
+
+	must(unshare(CLONE_NEWNET) && unshare(CLONE_NEWUSER | CLONE_NEWNET));
+	fd = socket(AF_INET, SOCK_DGRAM, 0);
+	must(ioctl(fd, SIOCSIFFLAGS, &loopback));
+	close(fd);
 }
 
 static void enter_stack(const struct bench_side *side)

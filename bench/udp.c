@@ -1,11 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* RoCE v2 over UDP, beside a bare socket. Each sample makes a network namespace of its own. */
 #include <arpa/inet.h>
-#include <net/if.h>
 #include <netinet/udp.h>
-#include <sched.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "bench/bench.h"
@@ -22,17 +19,6 @@
 
 static const char *const addresses[] = { "127.0.0.1", "127.0.0.2" };
 enum { SENDER, RECEIVER };
-
-static void enter_namespace(void)
-{
-	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
-	int fd;
-
-	must(unshare(CLONE_NEWNET) && unshare(CLONE_NEWUSER | CLONE_NEWNET));
-	fd = socket(AF_INET, SOCK_DGRAM, 0);
-	must(ioctl(fd, SIOCSIFFLAGS, &loopback));
-	close(fd);
-}
 
 struct card {
 	struct end end;
@@ -79,7 +65,7 @@ static double write_bandwidth(uint64_t unused)
 	uint64_t start;
 	double seconds;
 
-	enter_namespace();
+	bench_enter_network();
 	meeting = bench_fork(be_written_to, 0);
 	card = connect_card(&meeting, SENDER);
 	pattern_fill(card.buffer.data, MESSAGE, 1);
@@ -173,7 +159,7 @@ static double socket_bandwidth(uint64_t unused)
 	double seconds;
 	int fd;
 
-	enter_namespace();
+	bench_enter_network();
 	meeting = bench_fork(receive_datagrams, 0);
 	fd = open_socket(&meeting, SENDER, &room);
 	start = clock_now();
