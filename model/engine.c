@@ -26,6 +26,11 @@ static void start(struct engine *engine)
 	link_init(engine);
 }
 
+static unsigned int log_max_qps(const struct model_config *config)
+{
+	return config->shares_address ? MODEL_PLACE_SHIFT : LOG_MAX_QPS;
+}
+
 int engine_create(struct model *model)
 {
 	struct engine *engine = heap_alloc(sizeof(*engine));
@@ -39,7 +44,8 @@ int engine_create(struct model *model)
 	engine->link = link;
 	engine->model = model;
 	mmu_init(&engine->mmu, model);
-	registry_init(&engine->owners, FIRST_QPN, LOG_MAX_QPS);
+	registry_init(&engine->owners, FIRST_QPN, log_max_qps(&model->config));
+	registry_move(&engine->owners, model->config.place << MODEL_PLACE_SHIFT);
 	registry_init(&engine->cqs, FIRST_CQN, LOG_MAX_CQS);
 	registry_init(&engine->srqs, FIRST_SRQN, LOG_MAX_SRQS);
 	start(engine);
@@ -80,14 +86,14 @@ void engine_destroy(struct model *model)
 	model->engine = NULL;
 }
 
-static void describe_queues(struct prm_cmd_hca_cap *caps)
+static void describe_queues(const struct model_config *config, struct prm_cmd_hca_cap *caps)
 {
 	prm_set(cmd_hca_cap, caps, rc, 1);
 	prm_set(cmd_hca_cap, caps, uc, 1);
 	prm_set(cmd_hca_cap, caps, ud, 1);
 	prm_set(cmd_hca_cap, caps, xrc, 1);
 	prm_set(cmd_hca_cap, caps, dct, 1);
-	prm_set(cmd_hca_cap, caps, log_max_qp, LOG_MAX_QPS);
+	prm_set(cmd_hca_cap, caps, log_max_qp, log_max_qps(config));
 	prm_set(cmd_hca_cap, caps, log_max_qp_sz, LOG_MAX_QUEUE_SIZE);
 	prm_set(cmd_hca_cap, caps, max_wqe_sz_sq, MAX_SEND_WQE);
 	prm_set(cmd_hca_cap, caps, max_wqe_sz_sq_dc, MAX_SEND_WQE);
@@ -121,11 +127,11 @@ static void describe_queues(struct prm_cmd_hca_cap *caps)
 	prm_set(cmd_hca_cap, caps, cq_moderation, 1);
 }
 
-void engine_describe(struct prm_cmd_hca_cap *general, struct prm_atomic_caps *atomic,
-		     struct prm_odp_cap *odp)
+void engine_describe(const struct model_config *config, struct prm_cmd_hca_cap *general,
+		     struct prm_atomic_caps *atomic, struct prm_odp_cap *odp)
 {
 	mmu_describe(general);
-	describe_queues(general);
+	describe_queues(config, general);
 	page_fault_describe(general, odp);
 
 	prm_set(cmd_hca_cap, general, atomic, 1);

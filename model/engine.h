@@ -13,8 +13,8 @@ void engine_destroy(struct model *model);
 void engine_reset(struct model *model);
 
 /* Adds the engine's features and limits to the capability pages. */
-void engine_describe(struct prm_cmd_hca_cap *general, struct prm_atomic_caps *atomic,
-		     struct prm_odp_cap *odp);
+void engine_describe(const struct model_config *config, struct prm_cmd_hca_cap *general,
+		     struct prm_atomic_caps *atomic, struct prm_odp_cap *odp);
 
 /* The handler of a key, CQ, QP, SRQ or page-fault command; NULL for any other opcode. */
 const struct command_handler *engine_command(uint16_t opcode);

@@ -25,6 +25,18 @@
 
 enum model_link { MODEL_LINK_IB, MODEL_LINK_ROCE };
 
+/*
+ * Cards that share an address look like one port, so they divide its QP numbers. Each has a place,
+ * which the top bits of its numbers name. QP1 is at place 0.
+ */
+#define MODEL_PLACES 257
+#define MODEL_PLACE_SHIFT 15
+
+static inline unsigned int model_place_of(uint32_t qpn)
+{
+	return qpn >> MODEL_PLACE_SHIFT;
+}
+
 struct model_config {
 	enum model_link link;
 	uint16_t lid, sm_lid; /* the second is that of the subnet administrator, or 0 */
@@ -35,6 +47,8 @@ struct model_config {
 		window; /* the most packets in flight from all QPs; 0 if the link pushes back */
 	bool roce_only; /* the wire carries no other frames, and no VLAN tags */
 	bool quiet; /* the driver traces commands and events, so the model need not */
+	bool shares_address;
+	unsigned int place; /* 0 unless it does */
 	struct faults faults;
 };
 

@@ -175,7 +175,8 @@ void fw_caps_reset(struct model *model)
 	struct prm_atomic_caps *atomic = &max[PRM_CAP_ATOMIC].atomic;
 
 	memset(max, 0, sizeof(model->firmware->max_caps));
-	engine_describe(&max[PRM_CAP_GENERAL].general, atomic, &max[PRM_CAP_ODP].odp);
+	engine_describe(&model->config, &max[PRM_CAP_GENERAL].general, atomic,
+			&max[PRM_CAP_ODP].odp);
 	prm_set(atomic_caps, atomic, atomic_req_8B_endianness_mode,
 		prm_get(atomic_caps, atomic, supported_atomic_req_8B_endianness_mode_1));
 	describe_function(model, &max[PRM_CAP_GENERAL].general);

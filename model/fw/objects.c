@@ -13,6 +13,10 @@
 /* Reserved QP numbers are the upper half of all that there are, which no QP reaches. */
 #define FIRST_RESERVED_QPN (TABLE_LIMIT / 2)
 
+/* Cards that share an address reserve theirs above all the places, each in a range of its own. */
+#define FIRST_SHARED_RESERVED_QPN (MODEL_PLACES << MODEL_PLACE_SHIFT)
+#define SHARED_RESERVED_QPNS (1U << (MODEL_PLACE_SHIFT - 1))
+
 /* Has no factor in common with the number of UAR pages, whatever their size. */
 #define UAR_STRIDE 37
 
@@ -49,6 +53,8 @@ static uint32_t capacity(const struct model *model, unsigned int kind)
 {
 	if (kind == CARD_UAR)
 		return (BAR_DEVICE_MEMORY - BAR_FIRST_UAR) / BAR_PAGE >> uar_shift(model);
+	if (kind == FW_RESERVED_QPNS && model->config.shares_address)
+		return SHARED_RESERVED_QPNS >> FW_LOG_RESERVED_QPNS;
 	if (kind == FW_RESERVED_QPNS)
 		return (TABLE_LIMIT - FIRST_RESERVED_QPN) >> FW_LOG_RESERVED_QPNS;
 	if (kind == FW_USER_CONTEXT)
@@ -60,6 +66,9 @@ static uint32_t nth_id(const struct model *model, unsigned int kind, uint32_t n)
 {
 	uint32_t first_page = BAR_FIRST_UAR / BAR_PAGE >> uar_shift(model);
 
+	if (kind == FW_RESERVED_QPNS && model->config.shares_address)
+		return FIRST_SHARED_RESERVED_QPN + model->config.place * SHARED_RESERVED_QPNS +
+		       (n << FW_LOG_RESERVED_QPNS);
 	if (kind == FW_RESERVED_QPNS)
 		return FIRST_RESERVED_QPN + (n << FW_LOG_RESERVED_QPNS);
 	if (kind != CARD_UAR)

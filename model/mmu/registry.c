@@ -14,6 +14,13 @@ void registry_init(struct registry *registry, uint32_t first, unsigned int log_l
 	registry->limit = 1U << log_limit;
 }
 
+void registry_move(struct registry *registry, uint32_t offset)
+{
+	registry->first += offset;
+	registry->next += offset;
+	registry->limit += offset;
+}
+
 void registry_clear(struct registry *registry, void (*forget)(void *object))
 {
 	void *object;

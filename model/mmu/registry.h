@@ -13,6 +13,9 @@ struct registry {
 
 void registry_init(struct registry *registry, uint32_t first, unsigned int log_limit);
 
+/* Before the first object: raises all the numbers by @offset. */
+void registry_move(struct registry *registry, uint32_t offset);
+
 /* Calls @forget on each object, and starts again. */
 void registry_clear(struct registry *registry, void (*forget)(void *object));
 

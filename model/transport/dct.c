@@ -221,6 +221,7 @@ static void begin_session(struct dct *dct, struct model_qp *qp, const struct mod
 	end_session(qp);
 
 	link_path_back(dct->engine, &qp->path, route);
+	link_path_aim(dct->engine, &qp->path, qp->remote_qpn);
 	if (route->global) {
 		qp->path.route.traffic_class = prm_get(dctc, &dct->context, tclass);
 		qp->path.route.hop_limit = prm_get(dctc, &dct->context, hop_limit) ?: UINT8_MAX;

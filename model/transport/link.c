@@ -85,6 +85,14 @@ static bool finish_path(struct engine *engine, struct path *path, unsigned int g
 	return true;
 }
 
+void link_path_aim(const struct engine *engine, struct path *path, uint32_t qpn)
+{
+	const struct model_config *config = &engine->model->config;
+
+	if (unlikely(config->shares_address) && model_place_of(qpn) != config->place)
+		path->own = path->forced;
+}
+
 bool link_path_from_context(struct engine *engine, struct path *path, const struct prm_ads *ads)
 {
 	*path = (struct path){ .forced = prm_get(ads, ads, fl),
@@ -115,6 +123,7 @@ bool link_path_from_vector(struct engine *engine, struct path *path, const struc
 	memcpy(path->route.dmac, prm_bytes(av, av, rmac), sizeof(path->route.dmac));
 	if (!finish_path(engine, path, prm_get(av, av, src_addr_index)))
 		return false;
+	link_path_aim(engine, path, prm_get(av, av, dqp));
 	if (unlikely(route_is_multicast(engine->model, &path->route)))
 		path->kind = PATH_TO_GROUP;
 	else if (unlikely(path->route.dlid && path->route.dlid == engine->model->config.sm_lid))

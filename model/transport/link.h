@@ -60,6 +60,9 @@ bool link_path_from_vector(struct engine *engine, struct path *path, const struc
 /* The way back to the sender of a packet that came by @route. */
 void link_path_back(struct engine *engine, struct path *path, const struct model_route *route);
 
+/* @path leads to QP @qpn. That is beyond the wire if another card on the same address has it. */
+void link_path_aim(const struct engine *engine, struct path *path, uint32_t qpn);
+
 /* A packet that loops has been received when this returns. Receiving never sends. */
 enum link_result link_send(struct engine *engine, const struct path *path,
 			   const struct packet *packet);

@@ -106,7 +106,7 @@ void pacer_init(struct engine *engine)
 void pacer_enrol(struct model_qp *qp)
 {
 	const struct model_route *route = &qp->path.route;
-	unsigned int hash = route->dlid;
+	unsigned int hash = route->dlid + model_place_of(qp->remote_qpn);
 
 	for (size_t i = 0; i < sizeof(route->dgid); i++)
 		hash = hash * 31 + route->dgid[i];

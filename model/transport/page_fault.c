@@ -7,6 +7,7 @@
 
 /* A token leads back to its QP and stream. The bits above them tell it from earlier ones. */
 #define TOKEN_STREAM_SHIFT LOG_MAX_QPS
+#define TOKEN_QP_MASK ((1U << TOKEN_STREAM_SHIFT) - 1) /* a card's QPs differ in no higher bit */
 #define TOKEN_COUNT_SHIFT (TOKEN_STREAM_SHIFT + 2)
 #define TOKEN_MASK prm_max(page_fault_resume_in, token)
 
@@ -40,7 +41,7 @@ static struct page_fault *begin(struct model_qp *qp, enum fault_stream stream, u
 				uint32_t psn)
 {
 	uint32_t token = ++qp->fault_count << TOKEN_COUNT_SHIFT | stream << TOKEN_STREAM_SHIFT |
-			 qp->owner.number;
+			 (qp->owner.number & TOKEN_QP_MASK);
 
 	qp->faults[stream] =
 		(struct page_fault){ .type = type, .token = token & TOKEN_MASK, .psn = psn };
@@ -139,7 +140,8 @@ int handle_page_fault_resume(struct model *model, struct command *command)
 	uint32_t type = prm_get(page_fault_resume_in, in, page_fault_type);
 	uint32_t queue = prm_get(page_fault_resume_in, in, wq_number);
 	enum fault_stream stream = (token >> TOKEN_STREAM_SHIFT) % FAULT_STREAMS;
-	struct model_qp *qp = qp_find(model->engine, token % (1U << TOKEN_STREAM_SHIFT));
+	const uint32_t high_bits = model->engine->owners.first & ~TOKEN_QP_MASK;
+	struct model_qp *qp = qp_find(model->engine, high_bits | (token & TOKEN_QP_MASK));
 	struct page_fault *fault = qp ? &qp->faults[stream] : NULL;
 
 	/* The QP may have failed, or been reset or destroyed, while software was at work. */

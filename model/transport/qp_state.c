@@ -129,6 +129,7 @@ static bool connect_path(struct model_qp *qp, const struct prm_qpc *context)
 		return false;
 	qp->log_mtu = log_mtu;
 	qp->remote_qpn = prm_get(qpc, context, remote_qpn);
+	link_path_aim(qp->engine, &qp->path, qp->remote_qpn);
 	qp->responder.expected = prm_get(qpc, context, next_rcv_psn);
 	qp->path.route.reliable = qp->transport->reliable;
 	notes_open(qp);
