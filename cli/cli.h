@@ -32,6 +32,7 @@ enum cli_option {
 	OPTION_CMD_TIMEOUT,
 	OPTION_PCAP,
 	OPTION_STATS,
+	OPTION_REQUIRE_TRAFFIC,
 	OPTION_TRACE, /* after every check, whose refusal the trace would repeat */
 	OPTION_DRY_RUN,
 	OPTION_FORCE,
@@ -39,7 +40,7 @@ enum cli_option {
 	OPTION_COUNT,
 };
 
-#define OPTION(name) (1U << OPTION_##name)
+#define OPTION(name) (UINT64_C(1) << OPTION_##name)
 
 /* What only a modelled card heeds. */
 #define MODEL_OPTIONS                                                                   \
@@ -57,13 +58,13 @@ enum cli_option {
  */
 struct cli_args {
 	char *value[OPTION_COUNT]; /* NULL if absent; "1" for a flag; commas between repeats */
-	unsigned int typed; /* OPTION() bits */
+	uint64_t typed; /* OPTION() bits */
 	char **operands; /* ends with NULL */
 };
 
 struct cli_verb {
 	const char *name, *synopsis, *summary, *details, *examples;
-	unsigned int options, required; /* OPTION() bits */
+	uint64_t options, required; /* OPTION() bits */
 	const char *operand; /* what one is called, if any is taken */
 	enum { OPERAND_NONE, OPERAND_OPTIONAL, OPERAND_ONE, OPERAND_COMMAND } operands;
 	int (*main)(const struct cli_args *args); /* gives the exit status */
@@ -75,7 +76,7 @@ void cli_release(struct cli_args *args);
 void cli_print_help(const struct cli_verb *verb);
 
 /* Refuses the first option of @set that was typed, with its name and then @why. */
-int cli_exclude(const struct cli_args *args, unsigned int set, const char *why);
+int cli_exclude(const struct cli_args *args, uint64_t set, const char *why);
 
 /* Print log_reason(), and give EXIT_FAILURE or EXIT_USAGE. */
 int cli_fail(void);

@@ -21,7 +21,7 @@ static const struct cli_verb verbs[] = {
 		.examples = "  bareverbs run -- ibv_devinfo -v\n"
 			    "  bareverbs run --link roce --fault loss=0.05 -- ./my-test\n"
 			    "  bareverbs run --device 3b:00.0 -- ib_write_bw\n",
-		.options = CARD_OPTIONS | OPTION(STOCK) | OPTION(DIRECT),
+		.options = CARD_OPTIONS | OPTION(STOCK) | OPTION(DIRECT) | OPTION(REQUIRE_TRAFFIC),
 		.operand = "PROGRAM",
 		.operands = OPERAND_COMMAND,
 		.main = run_main,

@@ -20,8 +20,6 @@
 #include "util/inet.h"
 #include "util/log.h"
 
-/* The most that hca_open() takes: a day. */
-
 struct option_row {
 	const char *name;
 	const char *value; /* what it is called in the help; NULL for a flag */
@@ -227,6 +225,8 @@ static const struct option_row options[OPTION_COUNT] = {
 		"add the model's packets to a capture file", false, check_capture },
 	[OPTION_STATS] = { "--stats", "FILE", "BAREVERBS_STATS",
 		"add a JSON line of counters for each modelled card", false, check_output },
+	[OPTION_REQUIRE_TRAFFIC] = { "--require-traffic", NULL, "BAREVERBS_REQUIRE_TRAFFIC",
+		"fail the run if no modelled card carried a packet", false, NULL },
 	[OPTION_TRACE] = { "--trace", NULL, "BAREVERBS_TRACE",
 		"print commands, work requests, completions and events", false, NULL },
 	[OPTION_DRY_RUN] = { "--dry-run", NULL, NULL,
@@ -237,7 +237,7 @@ static const struct option_row options[OPTION_COUNT] = {
 };
 /* clang-format on */
 
-static bool has(unsigned int set, size_t option)
+static bool has(uint64_t set, size_t option)
 {
 	return set >> option & 1;
 }
@@ -282,7 +282,7 @@ static int take_option(const struct cli_verb *verb, char ***argv, struct cli_arg
 	}
 	if (!options[i].repeats)
 		replace(&args->value[i], NULL, 0);
-	args->typed |= 1U << i;
+	args->typed |= UINT64_C(1) << i;
 	return append(&args->value[i], ",", value);
 }
 
@@ -388,7 +388,7 @@ void cli_release(struct cli_args *args)
 		free(args->value[i]);
 }
 
-int cli_exclude(const struct cli_args *args, unsigned int set, const char *why)
+int cli_exclude(const struct cli_args *args, uint64_t set, const char *why)
 {
 	for (size_t i = 0; i < OPTION_COUNT; i++)
 		if (has(args->typed & set, i))

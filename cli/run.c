@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* `bareverbs run`: preloads the libraries that stand beside this program, and becomes PROGRAM. */
+/* `bareverbs run`: preloads the libraries that stand beside this program, and starts PROGRAM. */
 #include <dlfcn.h>
 #include <libgen.h>
 #include <limits.h>
@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/cli.h"
+#include "cli/run.h"
 #include "util/log.h"
 
 /* As a shell has them. */
@@ -120,8 +120,6 @@ static int prepare(const struct cli_args *args, unsigned int kinds)
 	if (!err &&
 	    (setenv("BAREVERBS_DEVICE", "model", false) || setenv("BAREVERBS_CM", "ours", false)))
 		err = refuse(ENOMEM, "out of memory");
-	if (!err)
-		err = name_first_process();
 	return err ?: allow_sanitized_programs() ?: preload_sanitizer();
 }
 
@@ -144,18 +142,37 @@ static int check_combination(const struct cli_args *args, unsigned int kinds)
 	if (!err && kinds & CARD_EMULATED && kinds != CARD_EMULATED)
 		return refuse(EINVAL, "--device: " PCI_MODEL_ADDRESS " is the model behind an "
 				      "emulated /dev/vfio, and cannot be combined with others");
+	if (!err && kinds == CARD_REAL && args->value[OPTION_REQUIRE_TRAFFIC])
+		return refuse(EINVAL, "--require-traffic counts the model's packets, but --device "
+				      "names real cards only");
 	return err ?: card_check_options(args, kinds);
+}
+
+static int become_program(const struct cli_args *args)
+{
+	/* The demand is on the whole run, and not on each run that the program starts. */
+	unsetenv("BAREVERBS_REQUIRE_TRAFFIC");
+	if (name_first_process())
+		return cli_fail();
+	execvp(args->operands[0], args->operands);
+	log_line("cannot run \"%s\": %m", args->operands[0]);
+	return errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
 int run_main(const struct cli_args *args)
 {
 	unsigned int kinds = card_kinds(args->value[OPTION_DEVICE]);
+	bool counted = args->value[OPTION_STATS] && kinds != CARD_REAL;
 
 	if (check_combination(args, kinds))
 		return cli_misuse();
 	if (prepare(args, kinds))
 		return cli_fail();
-	execvp(args->operands[0], args->operands);
-	log_line("cannot run \"%s\": %m", args->operands[0]);
-	return errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	if (counted && keeper_start())
+		log_line("--stats will miss processes that are killed: %s", log_reason());
+
+	/* A container's first process would inherit the keeper, and could wait for it for ever. */
+	if (judge_is_needed(args) || (counted && getpid() == 1))
+		return judge_run(args, become_program);
+	return become_program(args);
 }

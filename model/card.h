@@ -64,6 +64,7 @@ struct model {
 	uint64_t firmware_due; /* when firmware next has work */
 	bool running; /* initialized, healthy and bus master: the engine may work */
 	bool holds_receipts; /* completions that wait for engine_release_receipts() */
+	bool carried_frames; /* for model_has_carried() */
 	struct model_counters counters;
 	struct card_traffic multicast_sent, multicast_received; /* a part of those */
 	struct card_port port;

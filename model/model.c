@@ -102,3 +102,11 @@ const struct model_counters *model_counters(const struct model *model)
 {
 	return &model->counters;
 }
+
+bool model_has_carried(const struct model *model)
+{
+	const struct model_counters *counters = &model->counters;
+
+	return counters->tx_packets || model->carried_frames ||
+	       counters->rx_packets > counters->rx_misaddressed + counters->rx_malformed;
+}

@@ -190,4 +190,7 @@ bool model_scan(struct model *model);
 
 const struct model_counters *model_counters(const struct model *model);
 
+/* Whether it has sent a packet or taken one. ARP and ICMP, which a driver speaks unasked, aside. */
+bool model_has_carried(const struct model *model);
+
 #endif

@@ -127,6 +127,15 @@ void eth_queue_remove(struct model *model, const struct queue_owner *owner);
 /* Traces the reason last given, and raises the event of a queue that has failed. */
 void eth_queue_report(struct model *model, const struct queue_owner *owner, unsigned int type);
 
+/* A frame has been sent, or has reached a queue. */
+static inline void eth_note_carried(struct model *model, const struct eth_headers *headers)
+{
+	if (unlikely(!model->carried_frames))
+		model->carried_frames = headers->ethertype != ETH_P_ARP &&
+					headers->protocol != IPPROTO_ICMP &&
+					headers->protocol != IPPROTO_ICMPV6;
+}
+
 /* port.c. False while an earlier frame waits for room on the wire. */
 bool eth_port_ready(struct eth *eth);
 

@@ -139,6 +139,7 @@ void eth_port_send(struct eth *eth)
 		frame->length = ETH_ZLEN;
 	}
 	model->counters.tx_frames++;
+	eth_note_carried(model, &frame->headers);
 	count(model->port.frames_sent, frame);
 	if (!model->config.roce_only)
 		send_on_wire(eth);

@@ -215,6 +215,7 @@ void eth_rq_receive(struct eth_rq *rq, const struct eth_frame *frame, struct eth
 		eth_drop(rq->engine->eth, frame, "its RQ is not ready");
 		return;
 	}
+	eth_note_carried(rq->engine->model, &frame->headers);
 	describe(&delivery, hash);
 	if (rq->ring->strides.count)
 		receive_in_strides(rq, &delivery);

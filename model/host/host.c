@@ -134,7 +134,7 @@ static void destroy(struct host *host)
 		host->wire->ops->close(host->wire);
 	identity_put(host->identity);
 	capture_close(host->capture);
-	sys_close(host->stats_fd);
+	host_close_stats(host);
 	disconnect_interrupts(host);
 	unmap_all(host);
 	pin_owner_destroy(host->iommu.pins);
@@ -170,7 +170,7 @@ int host_open(const struct host_settings *settings, struct host **result)
 	pthread_mutex_init(&host->lock, NULL);
 	iommu_init(&host->iommu, &settings->faults);
 	memset(host->eventfds, -1, sizeof(host->eventfds));
-	host->stats_fd = -1;
+	host->stats_fd = host->keeper_fd = -1;
 	host->on_fabric = host_uses_fabric(settings);
 	host->config.link = host->on_fabric ? settings->link : MODEL_LINK_ROCE;
 	host->config.quiet = settings->quiet;
@@ -216,10 +216,9 @@ void host_abandon(struct host *host)
 {
 	host->wire->ops->abandon(host->wire);
 	disconnect_interrupts(host);
-	sys_close(host->stats_fd);
+	host_close_stats(host);
 	capture_close(host->capture);
 	host->capture = NULL;
-	host->stats_fd = -1;
 	host->pid = 0;
 }
 

@@ -9,6 +9,7 @@
 
 #include "model/host/host.h"
 #include "model/host/iommu.h"
+#include "model/host/stats.h"
 #include "model/wire/wire.h"
 #include "util/barrier.h"
 #include "util/guard.h"
@@ -34,6 +35,7 @@ struct host {
 	uint64_t now; /* as of this round of work */
 	uint64_t due; /* when the model next has work */
 	bool congested; /* the wire has turned a packet away, or holds one back */
+	bool reporting; /* another process follows the counters: see host_report() */
 	size_t shadowed; /* bytes of the BAR */
 
 	/* What the program and the background thread know of each other. */
@@ -48,7 +50,9 @@ struct host {
 	struct model_config config;
 	struct model_ops model_ops;
 	pthread_t thread;
-	int stats_fd;
+	int stats_fd, keeper_fd;
+	struct stats_record *record; /* shared with the keeper; NULL without one */
+	bool awaits_traffic; /* for the run's tally */
 	pid_t pid;
 	struct list link; /* among the hosts of the process, under their own lock */
 };
@@ -102,6 +106,12 @@ wire_sink host_deliver;
 
 /* stats.c. @path may be NULL. */
 int host_open_stats(struct host *host, const char *path);
+
+/* Under the lock, after each round of work, if the host is reporting. */
+void host_report(struct host *host);
+
+/* Also in the child of a fork. */
+void host_close_stats(struct host *host);
 
 /* Between these two, the host's counters are written if the process exits. */
 void host_enrol(struct host *host);

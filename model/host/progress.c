@@ -71,6 +71,8 @@ static void run_model(struct host *host)
 
 static void flush(struct host *host)
 {
+	if (unlikely(host->reporting))
+		host_report(host);
 	if (!host->wire->ops->flush(host->wire, host->now))
 		host->congested = true;
 }

@@ -2,4 +2,5 @@ executable('ordeal', 'ordeal.c', '../support/sandbox.c',
   link_with: shared_library('last_words', 'last_words.c', include_directories: includes),
   dependencies: standalone,
 )
+executable('puppet', 'puppet.c', dependencies: standalone)
 subdir('soak')
