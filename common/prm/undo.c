@@ -35,23 +35,18 @@ static const struct kind *find_kind(const struct prm_mbox_in *in)
 	return NULL;
 }
 
-int undo_prepare(const void *in, size_t inlen, const void *out, size_t outlen, struct undo *undo)
+/* @in is the command that makes the object, or one that destroys it: they agree on these fields. */
+static void compose(const struct kind *kind, const struct prm_mbox_in *in, uint32_t number,
+		    struct undo *undo)
 {
-	const struct prm_mbox_in *create = in;
-	const struct kind *kind = inlen >= sizeof(*create) ? find_kind(create) : NULL;
 	struct prm_mbox_in *destroy = (struct prm_mbox_in *)undo->in;
 	const size_t gid = prm_offset(detach_from_mcg_in, multicast_gid);
 
-	if (!kind)
-		return -ENOENT;
-	if (inlen < kind->inlen || outlen < PRM_OFFSET_OF(kind->number_in_reply) + sizeof(be32))
-		return -EINVAL;
-
 	*undo = (struct undo){ .inlen = kind->inlen };
 	prm_set(mbox_in, destroy, opcode, kind->destroy);
-	prm_set(mbox_in, destroy, uid, prm_get(mbox_in, create, uid));
+	prm_set(mbox_in, destroy, uid, prm_get(mbox_in, in, uid));
 	if (kind->number_in_reply)
-		prm_write(undo->in, kind->number_in_destroy, prm_read(out, kind->number_in_reply));
+		prm_write(undo->in, kind->number_in_destroy, number);
 	for (size_t i = 0; i < ARRAY_SIZE(kind->repeated) && kind->repeated[i]; i++)
 		prm_write(undo->in, kind->repeated[i], prm_read(in, kind->repeated[i]));
 
@@ -59,7 +54,34 @@ int undo_prepare(const void *in, size_t inlen, const void *out, size_t outlen, s
 	if (kind->create == PRM_CMD_OP_ATTACH_TO_MCG)
 		memcpy((uint8_t *)undo->in + gid, (const uint8_t *)in + gid,
 		       prm_length(detach_from_mcg_in, multicast_gid));
+}
+
+int undo_prepare(const void *in, size_t inlen, const void *out, size_t outlen, struct undo *undo)
+{
+	const struct kind *kind = inlen >= sizeof(struct prm_mbox_in) ? find_kind(in) : NULL;
+
+	if (!kind)
+		return -ENOENT;
+	if (inlen < kind->inlen || outlen < PRM_OFFSET_OF(kind->number_in_reply) + sizeof(be32))
+		return -EINVAL;
+	compose(kind, in, kind->number_in_reply ? prm_read(out, kind->number_in_reply) : 0, undo);
 	return 0;
+}
+
+int undo_identify(const void *in, size_t inlen, struct undo *undo)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(kinds) && inlen >= sizeof(be32); i++) {
+		const struct kind *kind = &kinds[i];
+
+		if (kind->destroy != prm_read(in, prm_field_mbox_in__opcode))
+			continue;
+		if (inlen < kind->inlen)
+			return -EINVAL;
+		compose(kind, in, kind->number_in_reply ? prm_read(in, kind->number_in_destroy) : 0,
+			undo);
+		return 0;
+	}
+	return -ENOENT;
 }
 
 bool undo_frees_number(unsigned int opcode)

@@ -19,6 +19,12 @@ struct undo {
  */
 int undo_prepare(const void *in, size_t inlen, const void *out, size_t outlen, struct undo *undo);
 
+/*
+ * Writes what undo_prepare() wrote for the object that the command @in destroys.
+ * -ENOENT if @in destroys no object; -EINVAL if it is too short to name one.
+ */
+int undo_identify(const void *in, size_t inlen, struct undo *undo);
+
 /* Whether the command gives a number back to firmware, which may then hand it out again. */
 bool undo_frees_number(unsigned int opcode);
 

@@ -11,11 +11,19 @@
 
 #include "bus/dma.h"
 #include "bus/glance.h"
+#include "bus/loan.h"
 #include "util/heap.h"
 #include "util/log.h"
 
 /* A stray null or small address from the card should meet the IOMMU, and no buffer. */
 #define LOWEST_IOVA (2 * MIB)
+
+/*
+ * A borrower leases addresses in multiples of the first, and keeps them. What is as large as the
+ * second has a lease of its own. A thousand first leases fit the narrowest IOMMU, of 39 bits.
+ */
+#define LEASE_STEP (256 * MIB)
+#define OWN_LEASE GIB
 
 _Thread_local bool bus_glancing;
 
@@ -89,7 +97,7 @@ static void release(struct bus *bus)
 	heap_free(bus);
 }
 
-int bus_open(const struct bus_card *card, struct bus **result)
+int bus_open_lent(const struct bus_card *card, struct bus_loan *loan, struct bus **result)
 {
 	struct bus *bus = heap_alloc(card->ops->size);
 	int error;
@@ -98,6 +106,7 @@ int bus_open(const struct bus_card *card, struct bus **result)
 		return refuse(ENOMEM, "out of memory");
 	bus->ops = card->ops;
 	bus->card = *card;
+	bus->loan = loan;
 	bus->page_size = sysconf(_SC_PAGESIZE);
 	bus->error_fd = bus->request_fd = -1;
 	bus->forks = atomic_load(&forks);
@@ -108,7 +117,7 @@ int bus_open(const struct bus_card *card, struct bus **result)
 		error = identify(bus);
 	if (!error)
 		error = dma_pool_create(bus);
-	if (!error)
+	if (!error && !loan)
 		error = change_command(bus, PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER, 0);
 	if (error) {
 		release(bus);
@@ -116,6 +125,11 @@ int bus_open(const struct bus_card *card, struct bus **result)
 	}
 	*result = bus;
 	return 0;
+}
+
+int bus_open(const struct bus_card *card, struct bus **bus)
+{
+	return bus_open_lent(card, NULL, bus);
 }
 
 void bus_close(struct bus *bus)
@@ -132,6 +146,9 @@ void bus_abandon(struct bus *bus)
 void bus_stop_dma(struct bus *bus)
 {
 	uint16_t command;
+
+	if (bus->loan && bus->loan->stop_dma(bus->loan, bus))
+		return;
 
 	/* PCIe ordering: the completion of this read cannot pass the card's earlier writes. */
 	if (change_command(bus, 0, PCI_COMMAND_MASTER) ||
@@ -249,6 +266,34 @@ int bus_add_iova_range(struct bus *bus, uint64_t first, uint64_t last)
 	return 0;
 }
 
+static int take_iova(struct bus *bus, uint64_t length, uint64_t align, uint64_t phase,
+		     uint64_t *iova)
+{
+	int error;
+
+	pthread_mutex_lock(&bus->iova_lock);
+	error = space_alloc(&bus->iova, length, align, phase, iova);
+	pthread_mutex_unlock(&bus->iova_lock);
+	return error;
+}
+
+/* The new area starts at the alignment and phase that are wanted, so the request fits. */
+static int lease_more(struct bus *bus, uint64_t length, uint64_t align, uint64_t phase,
+		      uint64_t *iova)
+{
+	const uint64_t size = align_up(length, LEASE_STEP);
+	uint64_t start;
+	int error = bus->loan->lease(bus->loan, size, align, phase, &start);
+
+	if (error)
+		return error;
+	pthread_mutex_lock(&bus->iova_lock);
+	error = space_add_area(&bus->iova, start, start + size)
+			?: space_alloc(&bus->iova, length, align, phase, iova);
+	pthread_mutex_unlock(&bus->iova_lock);
+	return error ? refuse(ENOMEM, "out of memory") : 0;
+}
+
 int bus_iova_alloc(struct bus *bus, uint64_t length, uint64_t align, uint64_t phase, uint64_t *iova)
 {
 	int error;
@@ -258,9 +303,12 @@ int bus_iova_alloc(struct bus *bus, uint64_t length, uint64_t align, uint64_t ph
 	if (!length || (length | phase) & (bus->page_size - 1))
 		return refuse(EINVAL, "address space comes in whole pages of %zu bytes",
 			      bus->page_size);
-	pthread_mutex_lock(&bus->iova_lock);
-	error = space_alloc(&bus->iova, length, max_u64(align, bus->page_size), phase, iova);
-	pthread_mutex_unlock(&bus->iova_lock);
+	align = max_u64(align, bus->page_size);
+	if (bus->loan && length >= OWN_LEASE)
+		return bus->loan->lease(bus->loan, length, align, phase, iova);
+	error = take_iova(bus, length, align, phase, iova);
+	if (error == -ENOSPC && bus->loan)
+		return lease_more(bus, length, align, phase, iova);
 	if (error == -ENOSPC)
 		return refuse(ENOMEM,
 			      "the IOMMU's address space has no room for %" PRIu64
@@ -273,6 +321,10 @@ void bus_iova_free(struct bus *bus, uint64_t iova, uint64_t length)
 {
 	if (bus_inherited(bus))
 		return;
+	if (bus->loan && length >= OWN_LEASE) {
+		bus->loan->end_lease(bus->loan, iova, length);
+		return;
+	}
 	pthread_mutex_lock(&bus->iova_lock);
 	space_free(&bus->iova, iova, length);
 	pthread_mutex_unlock(&bus->iova_lock);
@@ -339,4 +391,13 @@ int bus_unmap(struct bus *bus, uint64_t iova, uint64_t length)
 			      length, iova, strerrordesc_np(-error));
 	atomic_fetch_sub_explicit(&bus->mapped_bytes, unmapped, memory_order_relaxed);
 	return 0;
+}
+
+int bus_unmap_lent(struct bus *bus, uint64_t iova, uint64_t length)
+{
+	uint64_t unmapped;
+	int error = bus->ops->unmap(bus, iova, length, &unmapped);
+
+	return error ? refuse(-error, "cannot unmap a client's memory: %s", strerrordesc_np(-error))
+		     : 0;
 }

@@ -13,6 +13,7 @@
 #define BUS_MAX_CARDS 256
 #define BUS_MAX_VECTORS 64
 #define BUS_MAX_ADDRESSES 8
+#define BUS_OWNER_MAX 80
 
 struct bus;
 
@@ -88,6 +89,11 @@ struct bus {
 
 	/* An IPv4 address, as a GID, that the platform keeps for a card that has none; or zeros. */
 	uint8_t spare_address[16];
+
+	/* For a card that another process shares with this one: see loan.h. Otherwise NULL and "".
+	 */
+	struct bus_loan *loan;
+	char owner[BUS_OWNER_MAX]; /* the name of that process's socket */
 
 	/* Readable after a PCI error, and when the kernel wants the card back; or -1. */
 	int error_fd, request_fd;

@@ -17,6 +17,7 @@
 
 #include "bus/bus.h"
 #include "bus/diagnose.h"
+#include "bus/loan.h"
 #include "bus/sysfs.h"
 #include "bus/windows.h"
 #include "util/fd.h"
@@ -120,7 +121,9 @@ static int open_group(struct vfio *vfio)
 	snprintf(path, sizeof(path), "/dev/vfio/%d", vfio->group_number);
 	vfio->group = fd_keep(open(path, O_RDWR | O_CLOEXEC));
 	if (vfio->group < 0 && errno == EBUSY)
-		return refuse(EBUSY, "%s: %s is in use; an IOMMU group has one owner at a time",
+		return refuse(EBUSY,
+			      "%s: %s is in use; an IOMMU group has one owner at a time, which can "
+			      "be `bareverbs share`",
 			      address, path);
 	return vfio->group < 0 ? refuse_to(vfio, -errno, "open its group in /dev/vfio") : 0;
 }
@@ -236,25 +239,31 @@ static int read_iommu(struct vfio *vfio)
 	return add_range(vfio, DEFAULT_FIRST_IOVA, DEFAULT_LAST_IOVA);
 }
 
-static int open_device(struct vfio *vfio)
+static int query_device(struct vfio *vfio)
 {
 	struct vfio_device_info info = { .argsz = sizeof(info) };
 	struct vfio_region_info config = { .argsz = sizeof(config),
 					   .index = VFIO_PCI_CONFIG_REGION_INDEX };
-	int error, fd = control(vfio->group, VFIO_GROUP_GET_DEVICE_FD, vfio->bus.card.pci.text);
+	int error = control(vfio->device, VFIO_DEVICE_GET_INFO, &info);
 
-	/* The kernel resets the function here, and sets close-on-exec itself. */
-	if (fd < 0)
-		return refuse_to(vfio, fd, "open the device");
-	fd = vfio->device = fd_keep(fd);
-	error = control(fd, VFIO_DEVICE_GET_INFO, &info);
 	if (!error)
-		error = control(fd, VFIO_DEVICE_GET_REGION_INFO, &config);
+		error = control(vfio->device, VFIO_DEVICE_GET_REGION_INFO, &config);
 	if (error)
 		return refuse_to(vfio, error, "query the device");
 	vfio->resettable = info.flags & VFIO_DEVICE_FLAGS_RESET;
 	vfio->config_offset = config.offset;
 	return 0;
+}
+
+static int open_device(struct vfio *vfio)
+{
+	int fd = control(vfio->group, VFIO_GROUP_GET_DEVICE_FD, vfio->bus.card.pci.text);
+
+	/* The kernel resets the function here, and sets close-on-exec itself. */
+	if (fd < 0)
+		return refuse_to(vfio, fd, "open the device");
+	vfio->device = fd_keep(fd);
+	return query_device(vfio);
 }
 
 static int map_bar(struct vfio *vfio)
@@ -412,6 +421,28 @@ static int explain(struct bus *bus, int error)
 	return obstacle ? obstacle : refuse(-error, "%s", reason);
 }
 
+/* The device's descriptor keeps its group open, and in the container. */
+static int borrow(struct vfio *vfio, const struct bus_loan *loan)
+{
+	struct bus *bus = &vfio->bus;
+
+	bus->page_size = loan->page_size;
+	bus->vectors = loan->vectors;
+	bus->mapping_limit = loan->mapping_limit;
+	memcpy(bus->owner, loan->owner, sizeof(bus->owner));
+	vfio->container = fd_keep_copy(loan->container);
+	vfio->device = vfio->container < 0 ? -1 : fd_keep_copy(loan->device);
+	if (vfio->device < 0)
+		return refuse_to(vfio, -errno, "keep its descriptors");
+	return query_device(vfio) ?: map_bar(vfio);
+}
+
+void vfio_descriptors(struct bus *bus, int *container, int *device)
+{
+	*container = vfio_of(bus)->container;
+	*device = vfio_of(bus)->device;
+}
+
 static int vfio_open(struct bus *bus)
 {
 	static int (*const steps[])(struct vfio *) = {
@@ -423,6 +454,8 @@ static int vfio_open(struct bus *bus)
 
 	vfio->container = vfio->group = vfio->device = -1;
 	list_init(&vfio->link);
+	if (bus->loan)
+		return borrow(vfio, bus->loan);
 	for (size_t i = 0; i < ARRAY_SIZE(steps) && !error; i++)
 		error = steps[i](vfio);
 	if (error)

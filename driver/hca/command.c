@@ -11,6 +11,7 @@
 #include "hca/cancel.h"
 #include "hca/dct.h"
 #include "hca/health.h"
+#include "hca/remote.h"
 #include "hca/slots.h"
 #include "hca/worker.h"
 #include "prm/print.h"
@@ -163,7 +164,7 @@ static int exchange(struct hca *hca, const struct request *request)
 	return error;
 }
 
-static bool is_valid_length(size_t length)
+bool command_length_is_valid(size_t length)
 {
 	return length >= SHORTEST_MESSAGE && length <= COMMAND_MAX_LENGTH;
 }
@@ -174,7 +175,7 @@ static int run(struct hca *hca, struct request *request)
 	unsigned int status;
 	int error;
 
-	if (!is_valid_length(request->inlen) || !is_valid_length(request->outlen))
+	if (!command_length_is_valid(request->inlen) || !command_length_is_valid(request->outlen))
 		return refuse(EINVAL, "a command and its reply each take %d bytes to %zu MiB",
 			      SHORTEST_MESSAGE, COMMAND_MAX_LENGTH / MIB);
 	if (hca_dead(hca))
@@ -185,7 +186,9 @@ static int run(struct hca *hca, struct request *request)
 		return error;
 	if (log_tracing())
 		prm_trace_command(hca->card.name, request->in, request->inlen);
-	error = exchange(hca, request);
+	error = hca->remote ? hca->remote->ops->exec(hca->remote, request->in, request->inlen,
+						     request->out, request->outlen)
+			    : exchange(hca, request);
 	if (error != -ETIMEDOUT && !hca_dead(hca))
 		feed_settle(&hca->feed, request->opcode, !error && !prm_get(mbox_out, out, status));
 	if (error)

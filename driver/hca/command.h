@@ -8,6 +8,8 @@
 /* The most that a command or a reply may hold: a list of eight million pages. */
 #define COMMAND_MAX_LENGTH (64 * MIB)
 
+bool command_length_is_valid(size_t length);
+
 /* As hca_exec(), but may use the slot that no other command can take. */
 int command_exec_urgent(struct hca *hca, enum prm_command opcode, void *in, size_t inlen, void *out,
 			size_t outlen);

@@ -3,6 +3,7 @@
 #include "hca/eq.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 #include "hca/eq_window.h"
 #include "prm/print.h"
@@ -14,6 +15,9 @@
 /* Of a queue with a window: enough for the faults of 2^19 QPs, or the errors of 2^19 with CQs. */
 #define LOG_LONGEST 21
 
+/* How many relayed events a reader takes at one go: more than a socket holds. */
+#define RELAY_ENTRIES 4096
+
 static struct prm_eqe *entry_at(const struct eq *eq, uint32_t index)
 {
 	return (struct prm_eqe *)eq->ring.memory + (index & (eq->entries - 1));
@@ -21,7 +25,7 @@ static struct prm_eqe *entry_at(const struct eq *eq, uint32_t index)
 
 static void report(struct eq *eq, size_t doorbell)
 {
-	if (!hca_dead(eq->hca))
+	if (!eq->relay && !hca_dead(eq->hca))
 		bus_write32(eq->hca->bus, eq->hca->eq_uar.offset + doorbell,
 			    prm_bits(eq_doorbell, eqn, eq->number) |
 				    prm_bits(eq_doorbell, consumer_index, eq->consumed));
@@ -33,7 +37,7 @@ void eq_arm(struct eq *eq)
 	report(eq, prm_offset(uar, eq_arm));
 }
 
-bool eq_pop(struct eq *eq, struct prm_eqe *eqe)
+static bool pop_from_ring(struct eq *eq, struct prm_eqe *eqe)
 {
 	const struct prm_eqe *entry = eq->window ? eq_window_entry(eq) : entry_at(eq, eq->consumed);
 
@@ -42,6 +46,14 @@ bool eq_pop(struct eq *eq, struct prm_eqe *eqe)
 	*eqe = *entry;
 	if (++eq->consumed - eq->reported >= REPORT_EVERY)
 		report(eq, prm_offset(uar, eq_update));
+	return true;
+}
+
+bool eq_pop(struct eq *eq, struct prm_eqe *eqe)
+{
+	if (eq->relay ? recv(*eq->relay, eqe, sizeof(*eqe), MSG_DONTWAIT) != sizeof(*eqe)
+		      : !pop_from_ring(eq, eqe))
+		return false;
 	if (log_tracing() && prm_get(eqe, eqe, type) != PRM_EVENT_TYPE_CMD)
 		prm_trace_event(eq->hca->card.name, eqe);
 	return true;
@@ -104,9 +116,14 @@ int eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32_t entr
 	return 0;
 }
 
+void eq_create_relayed(struct hca *hca, struct eq *eq, const int *relay)
+{
+	*eq = (struct eq){ .hca = hca, .entries = RELAY_ENTRIES, .relay = relay };
+}
+
 int eq_destroy(struct eq *eq)
 {
-	int error = hca_destroy(eq->hca, PRM_CMD_OP_DESTROY_EQ, eq->number);
+	int error = eq->relay ? 0 : hca_destroy(eq->hca, PRM_CMD_OP_DESTROY_EQ, eq->number);
 
 	free_ring(eq, error);
 	return error;

@@ -11,6 +11,7 @@ struct eq {
 	struct eq_window *window; /* or NULL */
 	uint32_t number, entries, consumed;
 	uint32_t reported; /* what the card knows of consumed */
+	const int *relay; /* for a queue that is another process's; or NULL */
 };
 
 static inline bool eq_is_written(const struct eq *eq, const struct prm_eqe *entry, uint32_t index)
@@ -27,6 +28,9 @@ static inline bool eq_is_written(const struct eq *eq, const struct prm_eqe *entr
  */
 int eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32_t entries,
 	      uint64_t events);
+
+/* Stands in for the owner's queue, whose events for this process arrive on the socket *@relay. */
+void eq_create_relayed(struct hca *hca, struct eq *eq, const int *relay);
 
 /* On failure the card still has the ring, which then lasts until hca_close(). */
 int eq_destroy(struct eq *eq);

@@ -7,12 +7,14 @@
 
 #include <poll.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "hca/cancel.h"
 #include "hca/eq_window.h"
 #include "hca/health.h"
+#include "hca/remote.h"
 #include "hca/worker.h"
 #include "util/fd.h"
 #include "util/heap.h"
@@ -34,6 +36,10 @@
 #define COMP_MARGIN 512
 #define COMP_QUEUES (COMP_VECTORS * COMP_SIZES)
 
+/* What it means when a bus asks for its card back. */
+#define UNBINDING "it is being unbound from vfio-pci, which waits until the program closes it"
+#define OWNER_ENDED "its owner, `bareverbs share`, has ended"
+
 #define EVENT(name) (UINT64_C(1) << PRM_EVENT_TYPE_##name)
 #define LISTENER_EVENTS                                                                \
 	(EVENT(PATH_MIG) | EVENT(COMM_EST) | EVENT(SQ_DRAINED) | EVENT(CQ_ERROR) |     \
@@ -46,10 +52,11 @@ struct events {
 	pthread_t thread;
 	atomic_bool stopping;
 	unsigned int vector;
-	int interrupt;
+	int interrupt; /* on a remote card, it only wakes the thread */
 	int notice; /* behind hca_events_fd() */
 
 	pthread_mutex_t create_lock; /* held while a completion queue is made */
+	atomic_bool out_of_queues; /* a remote card has no EQ left for this process */
 	pthread_mutex_t lock; /* the event lock: guards all below, and calls of the listener */
 	struct eq async, comp[COMP_QUEUES];
 	bool death_told;
@@ -57,7 +64,7 @@ struct events {
 
 static bool exists(const struct eq *eq)
 {
-	return eq->ring.size;
+	return eq->ring.size || eq->relay;
 }
 
 static void queue_page_demand(struct hca *hca, const struct prm_eqe *eqe)
@@ -82,7 +89,7 @@ static void dispatch(struct hca *hca, const struct prm_eqe *eqe)
 {
 	unsigned int type = prm_get(eqe, eqe, type);
 
-	if (type == PRM_EVENT_TYPE_PAGE_REQUEST)
+	if (type == PRM_EVENT_TYPE_PAGE_REQUEST && !hca->remote)
 		queue_page_demand(hca, eqe);
 	else if (hca_reports_event(type))
 		hca->listener->event(hca->listener, eqe);
@@ -127,14 +134,18 @@ static bool deliver(struct hca *hca, bool interrupted)
 
 static void *run_events(void *argument)
 {
-	enum { INTERRUPT, ALARM, PCI_ERROR, UNBIND };
+	enum { INTERRUPT, ALARM, PCI_ERROR, UNBIND, SHARED_INTERRUPT, RELAY, NOTICE };
 	struct hca *hca = argument;
 	struct events *events = hca->events;
+	const struct hca_remote *remote = hca->remote;
 	struct pollfd fds[] = {
 		[INTERRUPT] = { .fd = events->interrupt, .events = POLLIN },
 		[ALARM] = { .fd = health_alarm_fd(hca), .events = POLLIN },
 		[PCI_ERROR] = { .fd = hca->bus->error_fd, .events = POLLIN },
 		[UNBIND] = { .fd = hca->bus->request_fd, .events = POLLIN },
+		[SHARED_INTERRUPT] = { .fd = remote ? remote->interrupt : -1, .events = POLLIN },
+		[RELAY] = { .fd = remote ? remote->events : -1, .events = POLLIN },
+		[NOTICE] = { .fd = remote ? remote->notices : -1, .events = POLLIN },
 	};
 	uint64_t next_check = clock_now() + HEALTH_PERIOD;
 	eventfd_t count;
@@ -143,18 +154,19 @@ static void *run_events(void *argument)
 		poll(fds, ARRAY_SIZE(fds), HEALTH_PERIOD / NS_PER_MS);
 		if (fds[INTERRUPT].revents)
 			eventfd_read(events->interrupt, &count);
+		if (fds[SHARED_INTERRUPT].revents)
+			epoll_wait(fds[SHARED_INTERRUPT].fd, &(struct epoll_event){ 0 }, 1, 0);
 		if (fds[PCI_ERROR].revents)
 			health_fail(hca, "the kernel reports an uncorrectable PCI error");
 		if (fds[UNBIND].revents)
-			health_fail(hca, "it is being unbound from vfio-pci, which waits until "
-					 "the program closes it");
-		if (clock_now() >= next_check) {
+			health_fail(hca, "%s", hca->bus->owner[0] ? OWNER_ENDED : UNBINDING);
+		if (fds[NOTICE].revents || clock_now() >= next_check) {
 			health_check(hca);
 			next_check = clock_now() + HEALTH_PERIOD;
 		}
 		if (hca_dead(hca))
 			break;
-		if (deliver(hca, fds[INTERRUPT].revents))
+		if (deliver(hca, fds[INTERRUPT].revents || fds[SHARED_INTERRUPT].revents))
 			eventfd_write(events->notice, 1);
 	}
 	deliver(hca, false);
@@ -167,6 +179,15 @@ void hca_flush_events(struct hca *hca)
 
 	if (!bus_inherited(hca->bus))
 		deliver(hca, false);
+}
+
+void hca_replace_listener(struct hca *hca, struct hca_listener *listener,
+			  struct hca_listener **previous)
+{
+	pthread_mutex_lock(&hca->events->lock);
+	*previous = hca->listener;
+	hca->listener = listener;
+	pthread_mutex_unlock(&hca->events->lock);
 }
 
 int hca_events_fd(struct hca *hca)
@@ -225,13 +246,19 @@ int hca_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn)
 	pthread_mutex_lock(&events->create_lock);
 	eq = (struct eq){ .number = slot->number };
 	if (!exists(slot))
-		error = eq_create(hca, &eq, events->vector, entries - PRM_NUM_SPARE_EQE, 0);
+		error = events->out_of_queues ? -EAGAIN
+					      : eq_create(hca, &eq, events->vector,
+							  entries - PRM_NUM_SPARE_EQE, 0);
 	if (exists(&eq)) {
 		pthread_mutex_lock(&events->lock);
 		*slot = eq;
 		pthread_mutex_unlock(&events->lock);
 	}
 	pthread_mutex_unlock(&events->create_lock);
+	if (error == -EAGAIN && hca->remote) {
+		events->out_of_queues = true;
+		return hca->remote->ops->comp_eqn(hca->remote, vector, eqn);
+	}
 	if (!error)
 		*eqn = eq.number;
 	return error;
@@ -252,6 +279,8 @@ static int release(struct hca *hca)
 		eq_window_destroy(&events->async, true);
 	if (events->notice >= 0)
 		fd_close(events->notice);
+	if (hca->remote)
+		fd_close(events->interrupt);
 	pthread_mutex_destroy(&events->lock);
 	pthread_mutex_destroy(&events->create_lock);
 	heap_free(events);
@@ -259,17 +288,32 @@ static int release(struct hca *hca)
 	return error;
 }
 
+static int create_async(struct hca *hca, struct events *events)
+{
+	return hca_vector_alloc(hca, &events->vector, &events->interrupt)
+		       ?: eq_create(hca, &events->async, events->vector, ASYNC_ENTRIES,
+				    LISTENER_EVENTS | EVENT(PAGE_REQUEST));
+}
+
+static int relay_async(struct hca *hca, struct events *events)
+{
+	events->vector = hca->remote->vector;
+	events->interrupt = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (events->interrupt < 0)
+		return refuse(errno, "cannot make an eventfd: %s", strerror(errno));
+	eq_create_relayed(hca, &events->async, &hca->remote->events);
+	return 0;
+}
+
 static int set_up(struct hca *hca, struct events *events)
 {
 	int error;
 
+	events->interrupt = -1;
 	events->notice = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (events->notice < 0)
 		return refuse(errno, "cannot make an eventfd: %s", strerror(errno));
-	error = hca_vector_alloc(hca, &events->vector, &events->interrupt);
-	if (!error)
-		error = eq_create(hca, &events->async, events->vector, ASYNC_ENTRIES,
-				  LISTENER_EVENTS | EVENT(PAGE_REQUEST));
+	error = hca->remote ? relay_async(hca, events) : create_async(hca, events);
 	error = error ?: feed_attach(&hca->feed, FEED_ASYNC, &events->async);
 	return error ? error : thread_start(&events->thread, "bareverbs-event", run_events, hca);
 }
@@ -305,4 +349,6 @@ void events_abandon(struct hca *hca)
 {
 	fd_close(hca->events->notice);
 	hca->events->notice = -1;
+	if (hca->remote)
+		fd_close(hca->events->interrupt);
 }

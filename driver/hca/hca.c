@@ -15,6 +15,7 @@
 #include "hca/function.h"
 #include "hca/health.h"
 #include "hca/pages.h"
+#include "hca/remote.h"
 #include "hca/slots.h"
 #include "hca/vectors.h"
 #include "hca/worker.h"
@@ -41,7 +42,7 @@ static step_observer *_Atomic observer;
 
 static int attach(struct hca *hca)
 {
-	return bus_open(&hca->card, &hca->bus);
+	return bus_open_lent(&hca->card, hca->remote ? &hca->remote->loan : NULL, &hca->bus);
 }
 
 static int detach(struct hca *hca)
@@ -132,6 +133,33 @@ static const struct step steps[] = {
 	{ { enter_service, NULL }, { stop_fast, "stop the adapter fast, if it can" } },
 };
 
+static int leave_owner(struct hca *hca)
+{
+	hca->remote->ops->close(hca->remote);
+	return 0;
+}
+
+/* For a card that another process has brought up. */
+static const struct step remote_steps[] = {
+	{ { 0 }, { leave_owner, NULL } },
+	{ { attach, "attach to the shared card" }, { detach, "detach from the shared card" } },
+	{ { health_create, NULL }, { health_destroy, NULL } },
+	{ { vectors_create, NULL }, { vectors_destroy, NULL } },
+	{ { alloc_eq_uar, NULL }, { free_eq_uar, NULL } },
+	{ { events_start, "start serving events" }, { events_stop, "stop serving events" } },
+	{ { enter_service, NULL }, { 0 } },
+};
+
+static size_t step_count(const struct hca *hca)
+{
+	return hca->remote ? ARRAY_SIZE(remote_steps) : ARRAY_SIZE(steps);
+}
+
+static const struct step *step_at(const struct hca *hca, size_t index)
+{
+	return hca->remote ? &remote_steps[index] : &steps[index];
+}
+
 void hca_observe_steps(step_observer *new_observer)
 {
 	atomic_store(&observer, new_observer);
@@ -157,7 +185,7 @@ static void descend(struct hca *hca, size_t count)
 		/* Firmware's state is unknown while it owes an answer. */
 		if (hca->commands && slots_in_quarantine(hca))
 			health_fail(hca, "a command was never answered");
-		if (perform(hca, &steps[count].down) && hca->health)
+		if (perform(hca, &step_at(hca, count)->down) && hca->health)
 			health_fail(hca, "%s", log_reason());
 	}
 	heap_free(hca);
@@ -167,8 +195,8 @@ static int ascend(struct hca *hca)
 {
 	char reason[384];
 
-	for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
-		int error = perform(hca, &steps[i].up);
+	for (size_t i = 0; i < step_count(hca); i++) {
+		int error = perform(hca, &step_at(hca, i)->up);
 
 		if (error) {
 			snprintf(reason, sizeof(reason), "%s", log_reason());
@@ -208,6 +236,43 @@ int hca_open(const struct bus_card *card, unsigned int flags, struct hca_listene
 	return error;
 }
 
+void hca_read_facts(const struct hca *hca, struct hca_facts *facts)
+{
+	facts->caps = hca->caps;
+	facts->max_caps = hca->max_caps;
+	facts->timeout = hca->timeout;
+	facts->fw_major = hca->fw_major;
+	facts->fw_minor = hca->fw_minor;
+	facts->fw_subminor = hca->fw_subminor;
+}
+
+int hca_open_remote(const struct bus_card *card, struct hca_remote *remote,
+		    struct hca_listener *listener, struct hca **result)
+{
+	hold_cancellation();
+	struct hca *hca = heap_alloc(sizeof(*hca));
+	int error;
+
+	if (!hca) {
+		remote->ops->close(remote);
+		return refuse(ENOMEM, "out of memory");
+	}
+	remote->hca = hca;
+	hca->remote = remote;
+	hca->card = *card;
+	hca->listener = listener;
+	hca->caps = remote->facts.caps;
+	hca->max_caps = remote->facts.max_caps;
+	hca->timeout = remote->facts.timeout;
+	hca->fw_major = remote->facts.fw_major;
+	hca->fw_minor = remote->facts.fw_minor;
+	hca->fw_subminor = remote->facts.fw_subminor;
+	error = ascend(hca);
+	if (!error)
+		*result = hca;
+	return error;
+}
+
 void hca_stop(struct hca *hca)
 {
 	hold_cancellation();
@@ -215,7 +280,7 @@ void hca_stop(struct hca *hca)
 	if (hca_dead(hca))
 		return;
 	health_set_in_service(hca, false);
-	if (!slots_in_quarantine(hca))
+	if (!hca->remote && !slots_in_quarantine(hca))
 		stop_fast(hca);
 	health_fail(hca, "it was stopped with objects left on it");
 }
@@ -227,7 +292,7 @@ void hca_close(struct hca *hca)
 	if (bus_inherited(hca->bus))
 		hca_abandon(hca);
 	else
-		descend(hca, ARRAY_SIZE(steps));
+		descend(hca, step_count(hca));
 }
 
 /* Other threads may have been halfway through any structure, so no memory is freed. */
@@ -240,4 +305,6 @@ void hca_abandon(struct hca *hca)
 	vectors_abandon(hca);
 	health_abandon(hca);
 	bus_abandon(hca->bus);
+	if (hca->remote)
+		hca->remote->ops->abandon(hca->remote);
 }

@@ -36,6 +36,7 @@ struct hca {
 	uint16_t fw_major, fw_minor, fw_subminor;
 
 	struct feed feed;
+	struct hca_remote *remote; /* NULL unless another process owns the card: see remote.h */
 
 	/* The rest is private to this folder. */
 	struct bus_card card;
@@ -56,7 +57,10 @@ struct hca {
 
 #define hca_cap(hca, name) prm_get(cmd_hca_cap, &(hca)->caps.general, name)
 
-enum hca_open_flags { HCA_OPEN_LINK_DOWN = 1 << 0 };
+enum hca_open_flags {
+	HCA_OPEN_LINK_DOWN = 1 << 0,
+	HCA_OPEN_OWNER = 1 << 1, /* the caller is to share the card, and so attaches to nobody */
+};
 
 /* How long a command may take, as the environment says. */
 int hca_read_timeout(uint64_t *ms);
@@ -144,6 +148,9 @@ int hca_events_fd(struct hca *hca);
 
 /* Handles pending events and checks health, without waiting. -EIO once the card is dead. */
 int hca_process_events(struct hca *hca);
+
+/* Lets the queue that raised the page fault @eqe go on. With @failed, its work request fails. */
+void hca_resume_fault(struct hca *hca, const struct prm_eqe *eqe, bool failed);
 
 /* The card's free-running clock, which completion timestamps follow. */
 uint64_t hca_read_clock(struct hca *hca);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "hca/cancel.h"
+#include "hca/remote.h"
 #include "prm/print.h"
 #include "util/env.h"
 #include "util/fd.h"
@@ -65,6 +66,11 @@ int health_refuse(const struct hca *hca)
 	return refuse(EIO, "%s has failed: %s", hca->card.name, hca->health->cause);
 }
 
+const char *health_cause(const struct hca *hca)
+{
+	return hca->health->cause;
+}
+
 int health_alarm_fd(const struct hca *hca)
 {
 	return hca->health->alarm;
@@ -82,7 +88,7 @@ static bool reset_is_requested(struct hca *hca)
 
 static void describe(struct hca *hca, const char *cause, char *text, size_t size)
 {
-	unsigned int syndrome = card_is_gone(hca) ? 0 : health_get(hca, synd);
+	unsigned int syndrome = hca->remote || card_is_gone(hca) ? 0 : health_get(hca, synd);
 
 	if (!syndrome) {
 		snprintf(text, size, "%s", cause);
@@ -112,7 +118,7 @@ static void declare_dead(struct hca *hca, const char *cause)
 	if (hca_dead(hca))
 		return;
 	describe(hca, cause, health->cause, sizeof(health->cause));
-	health->needs_reset = true;
+	health->needs_reset = !hca->remote;
 	health->died = health->in_service;
 	if (health->died || log_tracing())
 		log_line("%s (%s) has failed: %s", hca->card.name, hca->card.pci.text,
@@ -187,6 +193,8 @@ static bool interface_is_down(struct hca *hca)
 /* A syndrome alone, such as heat, is a warning: firmware that still counts is still there. */
 static const char *find_symptom(struct hca *hca)
 {
+	if (hca->remote)
+		return hca->remote->ops->symptom(hca->remote);
 	if (card_is_gone(hca))
 		return "it no longer answers on the PCI bus";
 	if (reset_is_requested(hca))

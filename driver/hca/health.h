@@ -37,6 +37,9 @@ bool health_died(const struct hca *hca);
 /* Refuses with -EIO and the cause of death. */
 int health_refuse(const struct hca *hca);
 
+/* That cause alone, once the card is dead. */
+const char *health_cause(const struct hca *hca);
+
 /* Readable for good once the card is dead. */
 int health_alarm_fd(const struct hca *hca);
 

@@ -10,6 +10,7 @@
 
 #define LARGEST_RING_PAGE_SHIFT 21
 #define LARGEST_REGISTER KIB
+#define RESUME_ATTEMPTS 3
 
 unsigned int hca_ring_log_page_size(const struct dma_buffer *ring)
 {
@@ -106,6 +107,34 @@ int hca_uar_alloc(struct hca *hca, struct hca_uar *uar)
 int hca_uar_free(struct hca *hca, const struct hca_uar *uar)
 {
 	return hca_destroy(hca, PRM_CMD_OP_DEALLOC_UAR, uar->index);
+}
+
+/* This fails, harmlessly, if the queue has been reset or destroyed in the meantime. */
+void hca_resume_fault(struct hca *hca, const struct prm_eqe *eqe, bool failed)
+{
+	const struct prm_eqe_wqe_fault *wqe = prm_bytes(eqe, eqe, data);
+	const struct prm_eqe_rdma_fault *rdma = prm_bytes(eqe, eqe, data);
+	struct prm_page_fault_resume_in in = { 0 };
+	struct prm_page_fault_resume_out out;
+
+	if (prm_get(eqe, eqe, sub_type) == PRM_PFAULT_SUBTYPE_WQE) {
+		prm_set(page_fault_resume_in, &in, page_fault_type,
+			prm_get(eqe_wqe_fault, wqe, type));
+		prm_set(page_fault_resume_in, &in, wq_number,
+			prm_get(eqe_wqe_fault, wqe, wq_number));
+		prm_set(page_fault_resume_in, &in, token, prm_get(eqe_wqe_fault, wqe, token));
+	} else {
+		prm_set(page_fault_resume_in, &in, page_fault_type,
+			prm_get(eqe_rdma_fault, rdma, type));
+		prm_set(page_fault_resume_in, &in, wq_number, prm_get(eqe_rdma_fault, rdma, token));
+		prm_set(page_fault_resume_in, &in, token, prm_get(eqe_rdma_fault, rdma, token));
+	}
+	prm_set(page_fault_resume_in, &in, error, failed);
+
+	/* Nothing else would ever move the queue, so a command that failed is sent again. */
+	for (unsigned int attempt = 0; attempt < RESUME_ATTEMPTS; attempt++)
+		if (hca_run(hca, PAGE_FAULT_RESUME, &in, &out) != -EIO)
+			break;
 }
 
 uint64_t hca_read_clock(struct hca *hca)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "hca/cancel.h"
+#include "hca/remote.h"
 #include "util/fd.h"
 #include "util/heap.h"
 #include "util/log.h"
@@ -37,11 +38,23 @@ static int claim(struct hca *hca, int fd, unsigned int *result)
 		      hca->card.name);
 }
 
+static int claim_from_owner(struct hca *hca, unsigned int *vector, int *fd)
+{
+	int error = hca->remote->ops->vector_alloc(hca->remote, vector, fd);
+
+	if (!error)
+		atomic_store(&hca->vectors->eventfd[*vector], *fd);
+	return error;
+}
+
 int hca_vector_alloc(struct hca *hca, unsigned int *vector, int *result)
 {
 	hold_cancellation();
-	int error, fd = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	int error, fd;
 
+	if (hca->remote)
+		return claim_from_owner(hca, vector, result);
+	fd = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (fd < 0)
 		return refuse(errno, "cannot make an eventfd: %s", strerror(errno));
 	error = claim(hca, fd, vector);
@@ -66,6 +79,11 @@ void hca_vector_free(struct hca *hca, unsigned int vector)
 
 	if (vector >= hca->bus->vectors || atomic_load(&hca->vectors->eventfd[vector]) == UNUSED)
 		return;
+	if (hca->remote) {
+		close_vector(hca, vector);
+		hca->remote->ops->vector_free(hca->remote, vector);
+		return;
+	}
 	bus_set_interrupt(hca->bus, vector, -1);
 	close_vector(hca, vector);
 }

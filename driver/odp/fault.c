@@ -8,8 +8,6 @@
 #include "util/log.h"
 #include "util/rng.h"
 
-#define RESUME_ATTEMPTS 3
-
 /* A lost interrupt delays a fault by no more than this. */
 #define IDLE_NS NS_PER_S
 
@@ -91,41 +89,13 @@ static int resolve(struct odp *odp, const struct prm_eqe *eqe, struct demand *de
 	return error == DEMAND_SPENT ? 0 : error;
 }
 
-/* This fails, harmlessly, if the queue has been reset or destroyed in the meantime. */
-static void resume(struct odp *odp, const struct prm_eqe *eqe, bool failed)
-{
-	const struct prm_eqe_wqe_fault *wqe = prm_bytes(eqe, eqe, data);
-	const struct prm_eqe_rdma_fault *rdma = prm_bytes(eqe, eqe, data);
-	struct prm_page_fault_resume_in in = { 0 };
-	struct prm_page_fault_resume_out out;
-
-	if (prm_get(eqe, eqe, sub_type) == PRM_PFAULT_SUBTYPE_WQE) {
-		prm_set(page_fault_resume_in, &in, page_fault_type,
-			prm_get(eqe_wqe_fault, wqe, type));
-		prm_set(page_fault_resume_in, &in, wq_number,
-			prm_get(eqe_wqe_fault, wqe, wq_number));
-		prm_set(page_fault_resume_in, &in, token, prm_get(eqe_wqe_fault, wqe, token));
-	} else {
-		prm_set(page_fault_resume_in, &in, page_fault_type,
-			prm_get(eqe_rdma_fault, rdma, type));
-		prm_set(page_fault_resume_in, &in, wq_number, prm_get(eqe_rdma_fault, rdma, token));
-		prm_set(page_fault_resume_in, &in, token, prm_get(eqe_rdma_fault, rdma, token));
-	}
-	prm_set(page_fault_resume_in, &in, error, failed);
-
-	/* Nothing else would ever move the queue, so a command that failed is sent again. */
-	for (unsigned int attempt = 0; attempt < RESUME_ATTEMPTS; attempt++)
-		if (hca_run(odp->hca, PAGE_FAULT_RESUME, &in, &out) != -EIO)
-			break;
-}
-
 void fault_finish(struct odp *odp, const struct prm_eqe *eqe, int error)
 {
 	pager_lock();
 	odp->client.counters.faults++;
 	odp->client.counters.failed_faults += error != 0;
 	pager_unlock();
-	resume(odp, eqe, error);
+	hca_resume_fault(odp->hca, eqe, error);
 }
 
 void fault_serve(struct odp *odp, const struct prm_eqe *eqe, struct demand *demand)
@@ -143,8 +113,12 @@ void fault_serve(struct odp *odp, const struct prm_eqe *eqe, struct demand *dema
 void *fault_main(void *argument)
 {
 	struct odp *odp = argument;
-	struct pollfd polled[] = { { .fd = odp->interrupt, .events = POLLIN },
-				   { .fd = odp->wake, .events = POLLIN } };
+	enum { INTERRUPT, WAKE, RELAY };
+	struct pollfd polled[] = {
+		[INTERRUPT] = { .fd = odp->interrupt, .events = POLLIN },
+		[WAKE] = { .fd = odp->wake, .events = POLLIN },
+		[RELAY] = { .fd = odp->eq.relay ? *odp->eq.relay : -1, .events = POLLIN },
+	};
 
 	while (!odp->stopping) {
 		const uint64_t due = backlog_step(odp);
@@ -155,13 +129,15 @@ void *fault_main(void *argument)
 
 		if (advised || due <= now || ppoll(polled, ARRAY_SIZE(polled), &wait, NULL) <= 0)
 			continue;
-		for (size_t i = 0; i < ARRAY_SIZE(polled); i++)
+		for (size_t i = 0; i <= WAKE; i++)
 			if (polled[i].revents && eventfd_read(polled[i].fd, &count) &&
 			    errno == EBADF)
 				polled[i].fd = -1; /* the program has closed it */
+		if (polled[RELAY].revents & POLLNVAL)
+			polled[RELAY].fd = -1;
 
 		/* An interrupt disarms the queue, even if its event was taken before it came. */
-		if (polled[0].revents)
+		if (polled[INTERRUPT].revents)
 			eq_arm(&odp->eq);
 	}
 	return NULL;

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "hca/remote.h"
 #include "odp/card.h"
 #include "util/fd.h"
 #include "util/heap.h"
@@ -79,18 +80,25 @@ static void destroy_umr(struct odp *odp)
 	umr_destroy(odp->client.umr);
 }
 
+/* A card sends all faults to one EQ. If it is shared, that is its owner's, with its vector. */
 static int alloc_vector(struct odp *odp)
 {
-	return hca_vector_alloc(odp->hca, &odp->vector, &odp->interrupt);
+	odp->interrupt = -1;
+	return odp->hca->remote ? 0 : hca_vector_alloc(odp->hca, &odp->vector, &odp->interrupt);
 }
 
 static void free_vector(struct odp *odp)
 {
-	hca_vector_free(odp->hca, odp->vector);
+	if (!odp->hca->remote)
+		hca_vector_free(odp->hca, odp->vector);
 }
 
 static int create_eq(struct odp *odp)
 {
+	if (odp->hca->remote) {
+		eq_create_relayed(odp->hca, &odp->eq, &odp->hca->remote->faults);
+		return 0;
+	}
 	return eq_create(odp->hca, &odp->eq, odp->vector, FAULT_EQ_ENTRIES,
 			 UINT64_C(1) << PRM_EVENT_TYPE_PAGE_FAULT);
 }
