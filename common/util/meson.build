@@ -3,3 +3,4 @@ common_sources += files(
   'log.c', 'maps.c', 'memlock.c', 'pci.c', 'peek.c', 'table.c', 'tally.c', 'thread.c', 'tree.c',
   'divert_' + host_machine.cpu_family() + '.c',
 )
+common_sources += files('local.c', 'service.c')
