@@ -23,6 +23,7 @@ threads = dependency('threads')
 ibverbs = dependency('libibverbs')
 mlx5 = dependency('libmlx5')
 deflate = dependency('libdeflate')
+backtrace = cc.find_library('backtrace') # gcc has it, and it is linked statically
 cmocka = dependency('cmocka', required: get_option('tests'))
 
 fuzzer = declare_dependency(link_args: '-fsanitize=fuzzer')
@@ -38,9 +39,11 @@ driver_sources = []
 
 subdir('common/util')
 subdir('common/prm')
+subdir('common/check')
 subdir('common/hooks')
 common_lib = static_library('common', common_sources, include_directories: includes)
-common = declare_dependency(link_with: common_lib, include_directories: includes, dependencies: threads)
+common = declare_dependency(link_with: common_lib, include_directories: includes,
+  dependencies: [threads, backtrace])
 
 foreach folder : ['model', 'model/eth', 'model/mmu', 'model/queue', 'model/transport', 'model/wire', 'model/host']
   subdir(folder)

@@ -33,6 +33,9 @@ enum cli_option {
 	OPTION_PCAP,
 	OPTION_STATS,
 	OPTION_REQUIRE_TRAFFIC,
+	OPTION_CHECK,
+	OPTION_SUPPRESS,
+	OPTION_POISON_SENDS,
 	OPTION_TRACE, /* after every check, whose refusal the trace would repeat */
 	OPTION_DRY_RUN,
 	OPTION_FORCE,

@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -31,12 +32,38 @@ static bool had_traffic(const struct tally *tally)
 	return false;
 }
 
+static bool has_come_before(const char *text, const char *words)
+{
+	for (; text < words; text += strlen(text) + 1)
+		if (!strcmp(text, words))
+			return true;
+	return false;
+}
+
+/* A test runner keeps the output of a test that passes to itself. */
+static bool had_no_findings(const struct tally *tally)
+{
+	static char text[sizeof(tally->text) + 1];
+	const uint64_t count = tally->counts[TALLY_FINDINGS];
+
+	if (!count)
+		return true;
+	memcpy(text, tally->text, sizeof(tally->text));
+	for (char *words = text; words < text + sizeof(tally->text); words += strlen(words) + 1)
+		if (*words && !has_come_before(text, words))
+			log_line("check: %s", words);
+	log_line("--check: %" PRIu64 " finding%s; --suppress KIND[:TEXT] passes over one", count,
+		 count == 1 ? "" : "s");
+	return false;
+}
+
 /* What each option demands of a run. A function that gives false has said why. */
 static const struct {
 	enum cli_option option;
 	bool (*passed)(const struct tally *tally);
 } verdicts[] = {
 	{ OPTION_REQUIRE_TRAFFIC, had_traffic },
+	{ OPTION_CHECK, had_no_findings },
 };
 
 bool judge_is_needed(const struct cli_args *args)
@@ -65,18 +92,22 @@ static int add_to_environment(const char *path)
 }
 
 /* It is written, so that a store to it cannot find /dev/shm full. */
-static int make_tally(const char *path, const struct tally **tally)
+static int make_tally(const struct cli_args *args, const char *path, const struct tally **tally)
 {
-	static const struct tally zeros;
+	struct tally first = { .takes_findings = !!args->value[OPTION_CHECK] };
 	const int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0);
+	struct stat error = { 0 };
 	ssize_t result;
 
 	if (fd < 0)
 		return refuse(EIO, "cannot make a file in /dev/shm: %m");
-	result = fchmod(fd, DEFFILEMODE) ? -errno : file_write(fd, &zeros, sizeof(zeros));
-	*tally = mmap(NULL, sizeof(zeros), PROT_READ, MAP_SHARED, fd, 0);
+	fstat(STDERR_FILENO, &error);
+	first.error_device = error.st_dev;
+	first.error_inode = error.st_ino;
+	result = fchmod(fd, DEFFILEMODE) ? -errno : file_write(fd, &first, sizeof(first));
+	*tally = mmap(NULL, sizeof(first), PROT_READ, MAP_SHARED, fd, 0);
 	close(fd);
-	if (result != sizeof(zeros) || *tally == MAP_FAILED) {
+	if (result != sizeof(first) || *tally == MAP_FAILED) {
 		errno = result < 0 ? (int)-result : ENOSPC;
 		return refuse(EIO, "cannot write a file in /dev/shm: %m");
 	}
@@ -189,7 +220,7 @@ int judge_run(const struct cli_args *args, int (*become)(const struct cli_args *
 	if (run_file_prepare(&file))
 		return cli_fail();
 	sigfillset(&signals);
-	status = make_tally(file.path, &tally);
+	status = make_tally(args, file.path, &tally);
 	if (!status && (child = start(args, become, &signals)) < 0)
 		status = refuse(EAGAIN, "cannot start a process: %m");
 	if (status) {

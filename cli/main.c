@@ -19,9 +19,11 @@ static const struct cli_verb verbs[] = {
 		.details = "Without --device, each process gets a modelled card of its own, model0.\n"
 			   "The exit status and the signals are the program's.\n",
 		.examples = "  bareverbs run -- ibv_devinfo -v\n"
+			    "  bareverbs run --check --require-traffic -- ./my-test\n"
 			    "  bareverbs run --link roce --fault loss=0.05 -- ./my-test\n"
 			    "  bareverbs run --device 3b:00.0 -- ib_write_bw\n",
-		.options = CARD_OPTIONS | OPTION(STOCK) | OPTION(DIRECT) | OPTION(REQUIRE_TRAFFIC),
+		.options = CARD_OPTIONS | OPTION(STOCK) | OPTION(DIRECT) | OPTION(REQUIRE_TRAFFIC) |
+			   OPTION(CHECK) | OPTION(SUPPRESS) | OPTION(POISON_SENDS),
 		.operand = "PROGRAM",
 		.operands = OPERAND_COMMAND,
 		.main = run_main,

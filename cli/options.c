@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "bus/bus.h"
+#include "check/finding.h"
 #include "cli/cli.h"
 #include "hca/hca.h"
 #include "model/host/host.h"
@@ -136,6 +137,11 @@ static int check_timeout(char **value)
 	return hca_read_timeout(&ms);
 }
 
+static int check_suppressions(char **value)
+{
+	return findings_check_suppressions(*value);
+}
+
 static int check_writable(const char *path)
 {
 	char copy[PATH_MAX];
@@ -227,6 +233,12 @@ static const struct option_row options[OPTION_COUNT] = {
 		"add a JSON line of counters for each modelled card", false, check_output },
 	[OPTION_REQUIRE_TRAFFIC] = { "--require-traffic", NULL, "BAREVERBS_REQUIRE_TRAFFIC",
 		"fail the run if no modelled card carried a packet", false, NULL },
+	[OPTION_CHECK] = { "--check", NULL, "BAREVERBS_CHECK",
+		"use the harshest legal timing, and report the program's mistakes", false, NULL },
+	[OPTION_SUPPRESS] = { "--suppress", "KIND[:TEXT]", "BAREVERBS_SUPPRESS",
+		"pass over findings, or those with TEXT in their stack", true, check_suppressions },
+	[OPTION_POISON_SENDS] = { "--poison-sends", NULL, "BAREVERBS_POISON_SENDS",
+		"with --check, let ASan guard what is being sent too", false, NULL },
 	[OPTION_TRACE] = { "--trace", NULL, "BAREVERBS_TRACE",
 		"print commands, work requests, completions and events", false, NULL },
 	[OPTION_DRY_RUN] = { "--dry-run", NULL, NULL,

@@ -145,6 +145,8 @@ static int check_combination(const struct cli_args *args, unsigned int kinds)
 	if (!err && kinds == CARD_REAL && args->value[OPTION_REQUIRE_TRAFFIC])
 		return refuse(EINVAL, "--require-traffic counts the model's packets, but --device "
 				      "names real cards only");
+	if (!err && !args->value[OPTION_CHECK])
+		err = cli_exclude(args, OPTION(SUPPRESS) | OPTION(POISON_SENDS), "needs --check");
 	return err ?: card_check_options(args, kinds);
 }
 

@@ -4,7 +4,9 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -54,4 +56,26 @@ void tally_add(enum tally_kind kind)
 	tally_attach();
 	for (size_t i = 0; i < tally_count; i++)
 		atomic_fetch_add(&tallies[i]->counts[kind], 1);
+}
+
+bool tally_add_finding(const char *words)
+{
+	const size_t size = strlen(words) + 1;
+	struct stat error = { 0 };
+	bool taken = false;
+
+	tally_add(TALLY_FINDINGS);
+	direct_call(SYS_fstat, STDERR_FILENO, &error);
+	for (size_t i = 0; i < tally_count; i++) {
+		struct tally *tally = tallies[i];
+		uint64_t at;
+
+		taken |= tally->takes_findings;
+		if (error.st_dev == tally->error_device && error.st_ino == tally->error_inode)
+			continue;
+		at = atomic_fetch_add(&tally->text_length, size);
+		if (at <= sizeof(tally->text) - size)
+			memcpy(tally->text + at, words, size);
+	}
+	return taken;
 }

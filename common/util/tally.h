@@ -24,6 +24,12 @@ enum tally_kind {
 
 struct tally {
 	_Atomic uint64_t counts[64];
+
+	/* Findings that went elsewhere than to the run's standard error, for it to repeat. */
+	uint64_t takes_findings;
+	uint64_t error_device, error_inode;
+	_Atomic uint64_t text_length; /* it counts on when the text is full */
+	char text[16 * KIB]; /* each ends with a NUL */
 };
 
 /*
@@ -34,5 +40,8 @@ bool tally_attach(void);
 
 /* Attaches if need be. It calls no malloc, and is no cancellation point. */
 void tally_add(enum tally_kind kind);
+
+/* Counts a finding that goes to standard error. False if no run will fail for it. */
+bool tally_add_finding(const char *words);
 
 #endif

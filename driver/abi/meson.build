@@ -17,7 +17,9 @@ libbareverbs = shared_library('bareverbs', interposer_sources,
   dependencies: driver,
   # It owns threads and a signal handler, so it must outlive any dlclose(). It calls itself directly.
   # Binding a symbol at its first use would take kilobytes of the caller's stack.
-  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions', '-Wl,-z,now'],
+  # Only --check unwinds stacks, so no other run should load libgcc_s for that.
+  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions', '-Wl,-z,now', '-static-libgcc',
+              '-Wl,--exclude-libs,libbacktrace.a'],
   version: meson.project_version(),
   soversion: 0,
   install: true,

@@ -7,9 +7,16 @@
 #ifndef VERBS_TOLERATE_H
 #define VERBS_TOLERATE_H
 
+#include "check/finding.h"
+#include "check/stack.h"
 #include "util/log.h"
 
 /* The words name the input, and what the stock stack wants instead. */
-#define tolerate(...) log_trace("tolerated: " __VA_ARGS__)
+#define tolerate(...)                                                                       \
+	do {                                                                                \
+		log_trace("tolerated: " __VA_ARGS__);                                       \
+		if (checking())                                                             \
+			finding_report(FINDING_NOT_PORTABLE, stack_capture(), __VA_ARGS__); \
+	} while (0)
 
 #endif

@@ -1,0 +1,1 @@
+common_sources += files('finding.c', 'stack.c', 'symbols.c')
