@@ -5,6 +5,7 @@
 
 #include "hca/eq.h"
 #include "odp/fair.h"
+#include "odp/indirect.h"
 #include "odp/odp.h"
 #include "odp/pager.h"
 #include "util/table.h"
@@ -72,7 +73,6 @@ void region_free(struct odp_region *region);
 
 /* walk.c: one fault's way down through windows and indirect keys. Needs the region lock. */
 
-#define WALK_DEPTH 16
 #define WALK_MEMORY 8
 
 struct walk {
@@ -81,14 +81,7 @@ struct walk {
 	uint64_t covered; /* bytes of the message so far */
 	unsigned int steps;
 
-	unsigned int depth;
-	struct frame {
-		struct prm_query_mkey_out
-			*key; /* kept, in case the next at this depth is the same */
-		uint32_t index, entries;
-		uint64_t offset, length; /* what is still to do */
-		uint64_t entry, entry_offset; /* where the search for @offset goes on */
-	} frames[WALK_DEPTH];
+	struct indirect_walk keys;
 	uint32_t pinned[WALK_MEMORY]; /* keys that were found to need nothing */
 	unsigned int pinned_count;
 };

@@ -4,6 +4,7 @@
 
 #include "util/heap.h"
 #include "verbs/cq.h"
+#include "verbs/destination.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/srq.h"
@@ -119,6 +120,7 @@ void context_release(struct context *context)
 		return;
 
 	list_context(context, false);
+	destinations_release(context);
 	event_queue_release(&context->async);
 	pthread_mutex_destroy(&context->verbs.context.mutex);
 	heap_free(context);

@@ -13,6 +13,7 @@ struct context {
 	struct hca *hca;
 	struct list link, objects;
 	struct list qpn_blocks; /* of reserved QP numbers */
+	struct destinations *_Atomic destinations; /* of its keys; NULL until it has one */
 	uint32_t transport_domain, domain_users; /* for frames; under the adapter's setup_lock */
 	bool closing; /* nobody is left to acknowledge events */
 	struct event_queue async;

@@ -18,7 +18,8 @@ struct devx_command {
 struct mlx5dv_devx_obj {
 	struct handle handle;
 	uint16_t opcode; /* that made it */
-	uint32_t number; /* if it is a queue */
+	uint32_t number; /* if it is a queue or a key */
+	uint32_t key; /* if it is one that polls may write to; otherwise 0 */
 	struct undo undo;
 	struct odp_queue rings;
 };
@@ -48,7 +49,7 @@ const void *devx_umem_at(struct adapter *adapter, uint32_t id, uint64_t offset, 
 
 /* devx_ring.c. Each takes a command with at least a header; the first changes it. */
 void devx_mark_umems(struct adapter *adapter, void *in, size_t inlen);
-int devx_rings_register(struct mlx5dv_devx_obj *object, const void *in, size_t inlen);
+int devx_memory_register(struct mlx5dv_devx_obj *object, const void *in, size_t inlen);
 void devx_note_rnr_timer(struct adapter *adapter, struct odp_queue *rings, const void *in,
 			 size_t inlen);
 

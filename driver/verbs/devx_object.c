@@ -4,6 +4,7 @@
 
 #include "hca/dct.h"
 #include "util/heap.h"
+#include "verbs/destination.h"
 #include "verbs/devx.h"
 #include "verbs/roce.h"
 
@@ -75,6 +76,9 @@ static int devx_object_destroy(struct object *base)
 	struct prm_mbox_out out;
 	int error = dct_drain_before(hca, object->undo.in);
 
+	/* First, since firmware may give the key to another thread at once. */
+	if (object->key)
+		destination_remove(base->context, object->key);
 	if (!error)
 		error = hca_exec_raw(hca, object->undo.in, object->undo.inlen, &out, sizeof(out));
 	if (error && !hca_dead(hca))
@@ -130,7 +134,7 @@ int devx_object_create(struct context *context, const struct devx_command *comma
 	if (error) {
 		heap_free(object);
 	} else {
-		error = devx_rings_register(object, in, command->inlen);
+		error = devx_memory_register(object, in, command->inlen);
 		if (error)
 			object_destroy(&object->handle.object);
 		else

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The memory of a DEVX program's queues and keys: telling firmware that it lies in a umem, and
- * telling the pager where the rings are.
+ * telling the pager where the rings are, and polls where the keys lead.
  */
 #include "prm/ethernet.h"
+#include "verbs/destination.h"
 #include "verbs/devx.h"
 
 #define LOG_SEGMENT_SIZE 4
@@ -52,6 +53,14 @@ static bool is_key_without_pages(const struct prm_create_mkey_in *in)
 	       prm_get(mkc, mkc, access_mode_1_0) != PRM_MKC_ACCESS_MODE_MTT;
 }
 
+/* No public header says where this command names its umems, so only the lack of pages can tell. */
+static void mark_xrc_srq(struct prm_create_xrc_srq_in *in)
+{
+	prm_set(create_xrc_srq_in, in, xrc_srq_umem_valid, 1);
+	prm_set(xrc_srqc, prm_child(create_xrc_srq_in, in, xrc_srq_context_entry), dbr_umem_valid,
+		1);
+}
+
 /*
  * Linux sets these bits whatever the command holds, in devx_set_umem_valid(), so its programs leave
  * them out. Programs for VFIO may list pages instead. A bit is therefore set only where the command
@@ -61,6 +70,8 @@ void devx_mark_umems(struct adapter *adapter, void *in, size_t inlen)
 {
 	const unsigned int opcode = prm_get(mbox_in, (struct prm_mbox_in *)in, opcode);
 
+	if (opcode == PRM_CMD_OP_CREATE_XRC_SRQ && inlen == sizeof(struct prm_create_xrc_srq_in))
+		mark_xrc_srq(in);
 	for (const struct placement *it = placements; it < placements + ARRAY_SIZE(placements);
 	     it++) {
 		const struct umem_fields both[] = { it->ring, it->record };
@@ -127,7 +138,42 @@ static bool describe_rmp(struct adapter *adapter, const struct prm_create_rmp_in
 	return rings->recv_ring && prm_get(wq, wq, wq_umem_valid);
 }
 
-int devx_rings_register(struct mlx5dv_devx_obj *object, const void *in, size_t inlen)
+static bool describe_xrc_srq(struct adapter *adapter, const struct prm_create_xrc_srq_in *in,
+			     struct odp_queue *rings)
+{
+	const struct prm_xrc_srqc *srqc = prm_child(create_xrc_srq_in, in, xrc_srq_context_entry);
+
+	rings->shared = true;
+	rings->recv_entries = 1U << prm_get(xrc_srqc, srqc, log_xrc_srq_size);
+	rings->log_recv_stride = prm_get(xrc_srqc, srqc, log_rq_stride) + LOG_SEGMENT_SIZE;
+	rings->recv_ring = devx_umem_at(adapter, prm_get(create_xrc_srq_in, in, xrc_srq_umem_id),
+					prm_get64(create_xrc_srq_in, in, xrc_srq_umem_offset),
+					(uint64_t)rings->recv_entries << rings->log_recv_stride);
+	return rings->recv_ring && prm_get(create_xrc_srq_in, in, xrc_srq_umem_valid);
+}
+
+/* A key on a umem may be named in a request of a verbs QP, whose poll must then write there. */
+static int register_key(struct mlx5dv_devx_obj *object, const struct prm_create_mkey_in *in)
+{
+	struct adapter *adapter = object->handle.object.context->adapter;
+	const struct prm_mkc *mkc = prm_child(create_mkey_in, in, memory_key_mkey_entry);
+	const struct destination destination = {
+		.key = object->number << MKEY_TAG_BITS | prm_get(mkc, mkc, mkey_7_0),
+		.start = prm_get64(mkc, mkc, start_addr),
+		.length = prm_get64(mkc, mkc, len),
+		.address = (uintptr_t)devx_umem_at(
+			adapter, prm_get(create_mkey_in, in, mkey_umem_id),
+			prm_get64(create_mkey_in, in, mkey_umem_offset), prm_get64(mkc, mkc, len)),
+	};
+
+	if (!destination.address || !prm_get(create_mkey_in, in, mkey_umem_valid) ||
+	    !prm_get(mkc, mkc, lw))
+		return 0;
+	object->key = destination.key;
+	return destination_add(object->handle.object.context, &destination);
+}
+
+int devx_memory_register(struct mlx5dv_devx_obj *object, const void *in, size_t inlen)
 {
 	struct adapter *adapter = object->handle.object.context->adapter;
 	struct odp_queue *rings = &object->rings;
@@ -138,6 +184,11 @@ int devx_rings_register(struct mlx5dv_devx_obj *object, const void *in, size_t i
 		found = describe_qp(adapter, in, rings);
 	if (object->opcode == PRM_CMD_OP_CREATE_RMP && inlen >= sizeof(struct prm_create_rmp_in))
 		found = describe_rmp(adapter, in, rings);
+	if (object->opcode == PRM_CMD_OP_CREATE_XRC_SRQ &&
+	    inlen >= sizeof(struct prm_create_xrc_srq_in))
+		found = describe_xrc_srq(adapter, in, rings);
+	if (object->opcode == PRM_CMD_OP_CREATE_MKEY && inlen >= sizeof(struct prm_create_mkey_in))
+		return register_key(object, in);
 	return found ? rings_register(adapter, rings, object->number) : 0;
 }
 

@@ -10,6 +10,7 @@ driver_sources += files(
   'cq_ring.c',
   'dc_objects.c',
   'dct.c',
+  'destination.c',
   'device.c',
   'devx_async.c',
   'devx_event.c',

@@ -4,6 +4,7 @@
 
 #include "hca/umr.h"
 #include "util/heap.h"
+#include "verbs/destination.h"
 #include "verbs/dm.h"
 #include "verbs/tolerate.h"
 
@@ -35,29 +36,29 @@ static void note_tolerated(const struct mkey_span *span, size_t page)
 		tolerate("a region has no bytes");
 }
 
-static int backing_create(struct adapter *adapter, struct mr_backing *backing)
+static int backing_create(struct context *context, struct mr_backing *backing)
 {
 	int error = check_span(&backing->span);
 
 	if (error)
 		return error;
-	note_tolerated(&backing->span, adapter->hca->bus->page_size);
+	note_tolerated(&backing->span, context->hca->bus->page_size);
 	if (backing->span.access & IBV_ACCESS_ZERO_BASED)
 		backing->span.start = 0;
 
 	/* An empty region has no page to ask for. */
 	if (backing->span.access & IBV_ACCESS_ON_DEMAND && backing->span.length) {
 		backing->kind = MR_ON_DEMAND;
-		return odp_region_create(adapter->odp, &backing->span, &backing->on_demand,
+		return odp_region_create(context->adapter->odp, &backing->span, &backing->on_demand,
 					 &backing->key);
 	}
 	backing->kind = MR_PINNED;
-	error = pinned_create(adapter->hca, &backing->span, &backing->pinned);
+	error = pinned_create(context->hca, &backing->span, &backing->pinned);
 	backing->key = backing->pinned.key;
 	return error;
 }
 
-static int back_on_device(struct adapter *adapter, struct mr_backing *backing)
+static int back_on_device(struct context *context, struct mr_backing *backing)
 {
 	int error = check_span(&backing->span);
 
@@ -66,33 +67,68 @@ static int back_on_device(struct adapter *adapter, struct mr_backing *backing)
 	if (error)
 		return error;
 	backing->kind = MR_ON_DEVICE;
+	backing->dm_offset = backing->span.start;
 	backing->span.start = 0;
 	object_get(&backing->dm->object);
 	return 0;
 }
 
-static int release_on_device(struct adapter *adapter, struct mr_backing *backing)
+static int release_on_device(struct context *context, struct mr_backing *backing)
 {
-	int error = mkey_destroy(adapter->hca, backing->key);
+	int error = mkey_destroy(context->hca, backing->key);
 
 	if (!error)
 		object_put(&backing->dm->object);
 	return error;
 }
 
-static int backing_destroy(struct adapter *adapter, struct mr_backing *backing)
+/* Lets polls copy small payloads into the region, if @access allows that. */
+static int open_to_payloads(struct context *context, const struct mr_backing *backing,
+			    unsigned int access)
+{
+	struct destination destination = {
+		.key = backing->key,
+		.kind = backing->kind == MR_ON_DEMAND ? DESTINATION_ON_DEMAND : DESTINATION_PINNED,
+		.start = backing->span.start,
+		.length = access & IBV_ACCESS_LOCAL_WRITE ? backing->span.length : 0,
+		.address = (uintptr_t)backing->span.memory,
+	};
+
+	if (backing->kind == MR_ON_DEVICE) {
+		destination.kind = DESTINATION_ON_DEVICE;
+		destination.address = backing->dm->address + backing->dm_offset;
+	}
+	return backing->kind == MR_NULL ? 0 : destination_add(context, &destination);
+}
+
+static int destroy_key(struct context *context, struct mr_backing *backing)
 {
 	if (backing->kind == MR_ON_DEVICE)
-		return release_on_device(adapter, backing);
+		return release_on_device(context, backing);
 	if (backing->kind == MR_PINNED)
-		return pinned_destroy(adapter->hca, &backing->pinned);
-	return backing->kind == MR_ON_DEMAND ? odp_region_destroy(backing->on_demand) : 0;
+		return pinned_destroy(context->hca, &backing->pinned);
+	return odp_region_destroy(backing->on_demand);
+}
+
+static int backing_destroy(struct context *context, struct mr_backing *backing)
+{
+	int error;
+
+	if (backing->kind == MR_NULL)
+		return 0;
+
+	/* In this order, since firmware may give the key to another thread at once. */
+	destination_remove(context, backing->key);
+	error = destroy_key(context, backing);
+	if (error)
+		open_to_payloads(context, backing, backing->span.access);
+	return error;
 }
 
 static int mr_destroy(struct object *object)
 {
 	struct mr *mr = container_of(object, struct mr, object);
-	int error = backing_destroy(object->context->adapter, &mr->backing);
+	int error = backing_destroy(object->context, &mr->backing);
 
 	if (error)
 		return error;
@@ -123,23 +159,13 @@ static void publish(struct mr *mr, struct pd *pd)
 	};
 }
 
-static int find_null_key(struct adapter *adapter, struct mr_backing *backing)
+static int find_null_key(struct context *context, struct mr_backing *backing)
 {
-	struct prm_query_special_contexts_in in = { 0 };
-	struct prm_query_special_contexts_out out = { 0 };
-	int error;
-
-	if (!hca_cap(adapter->hca, dump_fill_mkey))
-		return refuse(EOPNOTSUPP, "the card has no key for the null region");
-	error = hca_run(adapter->hca, QUERY_SPECIAL_CONTEXTS, &in, &out);
-	backing->key = prm_get(query_special_contexts_out, &out, dump_fill_mkey);
-	if (!error)
-		adapter->null_key = backing->key;
-	return error;
+	return destination_null_key(context, &backing->key);
 }
 
 static int create(struct pd *pd, const struct mkey_span *span, struct dm *dm,
-		  int (*back)(struct adapter *adapter, struct mr_backing *backing),
+		  int (*back)(struct context *context, struct mr_backing *backing),
 		  struct mr **result)
 {
 	struct mr *mr = heap_alloc(sizeof(*mr));
@@ -149,15 +175,19 @@ static int create(struct pd *pd, const struct mkey_span *span, struct dm *dm,
 		return out_of_memory();
 	mr->backing.span = *span;
 	mr->backing.dm = dm;
-	error = back(pd->object.context->adapter, &mr->backing);
+	error = back(pd->object.context, &mr->backing);
 	if (error) {
 		heap_free(mr);
 		return error;
 	}
 	publish(mr, pd);
 	object_add(&mr->object, pd->object.context, &mr_type);
-	*result = mr;
-	return 0;
+	error = open_to_payloads(pd->object.context, &mr->backing, span->access);
+	if (error)
+		object_destroy(&mr->object);
+	else
+		*result = mr;
+	return error;
 }
 
 int mr_create(struct pd *pd, void *memory, size_t length, uint64_t iova, unsigned int access,
@@ -192,9 +222,10 @@ int mr_create_null(struct pd *pd, struct mr **mr)
 }
 
 /* Changes the domain and rights under the same key. -EOPNOTSUPP if that needs a new one. */
-static int change_in_place(struct adapter *adapter, struct mr_backing *backing,
+static int change_in_place(struct context *context, struct mr_backing *backing,
 			   const struct mkey_span *span)
 {
+	struct adapter *adapter = context->adapter;
 	const unsigned int fixed = IBV_ACCESS_ON_DEMAND | IBV_ACCESS_ZERO_BASED;
 	int error = 0;
 
@@ -205,14 +236,15 @@ static int change_in_place(struct adapter *adapter, struct mr_backing *backing,
 
 	pthread_mutex_lock(&adapter->setup_lock);
 	if (!adapter->umr)
-		error = umr_create(adapter->hca, &adapter->umr);
+		error = umr_create(context->hca, &adapter->umr);
 	if (!error)
 		error = umr_set_access(adapter->umr, backing->key, span->pd, backing->span.access,
 				       span->access);
 	pthread_mutex_unlock(&adapter->setup_lock);
-	if (!error)
-		backing->span = *span;
-	return error;
+	if (error)
+		return error;
+	backing->span = *span;
+	return open_to_payloads(context, backing, span->access);
 }
 
 static int replace(struct mr *mr, struct pd *pd, const struct mkey_span *span)
@@ -222,7 +254,7 @@ static int replace(struct mr *mr, struct pd *pd, const struct mkey_span *span)
 
 	if (error)
 		return error;
-	error = backing_destroy(mr->object.context->adapter, &mr->backing);
+	error = backing_destroy(mr->object.context, &mr->backing);
 	if (!error) {
 		mr->backing = spare->backing;
 		spare->backing.kind = MR_NULL;
@@ -265,7 +297,7 @@ int mr_change(struct mr *mr, unsigned int flags, struct ibv_pd *ibv_pd, void *me
 	if (!error)
 		error = flags & IBV_REREG_MR_CHANGE_TRANSLATION
 				? -EOPNOTSUPP
-				: change_in_place(context->adapter, &mr->backing, &span);
+				: change_in_place(context, &mr->backing, &span);
 	if (error == -EOPNOTSUPP)
 		error = replace(mr, pd, &span);
 	if (error)

@@ -17,6 +17,7 @@ struct mr_backing {
 	struct pinned_region pinned;
 	struct odp_region *on_demand;
 	struct dm *dm;
+	uint64_t dm_offset;
 };
 
 struct mr {

@@ -109,17 +109,15 @@ static always_inline int retire_receive(const struct cq *cq, struct qp *qp, stru
 	*outcome.opcode = prm_get(cqe, cqe, opcode) == PRM_CQE_RESP_WR_IMM
 				  ? IBV_WC_RECV_RDMA_WITH_IMM
 				  : IBV_WC_RECV;
+	if (unlikely(!srq && !qp->rq.entries))
+		return refuse_completion(cq, cqe);
+	if (prm_get(cqe, cqe, format) && qp && qp->scatter_to_cqe && !*outcome.status)
+		*outcome.status = scatter_receive(qp, cqe);
 	if (srq) {
-		if (unlikely(prm_get(cqe, cqe, format)) && qp && qp->scatter_to_cqe)
-			scatter_receive(qp, cqe);
 		*outcome.wr_id = srq_complete(srq, prm_get(cqe, cqe, wqe_counter));
 		return 0;
 	}
 	rq = &qp->rq;
-	if (unlikely(!rq->entries))
-		return refuse_completion(cq, cqe);
-	if (unlikely(qp->scatter_to_cqe))
-		scatter_receive(qp, cqe);
 	*outcome.wr_id = rq->wr_ids[rq->tail & (rq->entries - 1)];
 	__atomic_store_n(&rq->tail, rq->tail + 1, __ATOMIC_RELEASE);
 	return 0;
@@ -164,7 +162,7 @@ static never_inline int retire_other(struct cq *cq, struct qp *qp, const struct 
 
 	if (qp && prm_get(cqe, cqe, opcode) == PRM_CQE_REQ) {
 		if (qp->scatter_results)
-			scatter_result(qp, cqe);
+			*status = scatter_result(qp, cqe);
 		retire_send(&qp->sq, cqe, outcome);
 		return 0;
 	}
@@ -213,9 +211,8 @@ static always_inline unsigned int receive_flags_of(const struct prm_cqe *cqe)
 		[PRM_CQE_RESP_SEND_IMM] = IBV_WC_WITH_IMM,
 		[PRM_CQE_RESP_SEND_INV] = IBV_WC_WITH_INV,
 	};
-	bool global = prm_get(cqe, cqe, grh) && prm_get(cqe, cqe, format) != PRM_INLINE_DATA32_SEG;
 
-	return flags[prm_get(cqe, cqe, opcode)] | (global ? IBV_WC_GRH : 0);
+	return flags[prm_get(cqe, cqe, opcode)] | (prm_get(cqe, cqe, grh) ? IBV_WC_GRH : 0);
 }
 
 static always_inline void fill_common(const struct prm_cqe *cqe, uint32_t qpn, struct ibv_wc *wc)

@@ -419,7 +419,7 @@ static int create(struct context *context, const struct transport *transport,
 		qp_set_extended_ops(qp);
 		qp_set_key_ops(qp);
 	}
-	scatter_choose(qp, context->hca, given.create_flags);
+	scatter_choose(qp, context->hca, &given);
 
 	error = transport->frames ? raw_prepare(qp, attr) : 0;
 	if (!error)

@@ -103,6 +103,10 @@ struct qp {
 	uint32_t number; /* ibv.qp_num, until the card has destroyed it */
 	bool signal_all, blocks_own_multicast;
 	bool scatter_to_cqe, scatter_results; /* for receives; for reads and atomics */
+	struct qp_peer {
+		uint32_t qpn;
+		uint16_t lid;
+	} peer; /* of a connection; a payload in a completion takes the place of these */
 	unsigned int access; /* as last set; what the card allows also depends on the next field */
 	uint8_t max_dest_rd_atomic;
 	uint32_t pdn; /* its protection domain's number, or a placeholder's */

@@ -368,6 +368,10 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *attr, unsigned
 		qp->access = attr->qp_access_flags;
 	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
 		qp->max_dest_rd_atomic = attr->max_dest_rd_atomic;
+	if (mask & IBV_QP_DEST_QPN)
+		qp->peer = (struct qp_peer){ attr->dest_qp_num, qp->object.context->adapter->roce
+									? 0
+									: attr->ah_attr.dlid };
 	if (mask & IBV_QP_MIN_RNR_TIMER)
 		odp_queue_set_rnr_timer(qp->object.context->adapter->odp, &qp->rings,
 					attr->min_rnr_timer);

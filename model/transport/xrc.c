@@ -56,18 +56,19 @@ static int open_ring(struct model *model, struct xrc_srq *xrc, const struct comm
 	struct queue_owner *owner = &xrc->srq.owner;
 	unsigned int log_size = prm_get(xrc_srqc, context, log_xrc_srq_size);
 	unsigned int log_stride = prm_get(xrc_srqc, context, log_rq_stride) + LOG_SEGMENT_SIZE;
-	struct mmu_buffer_place place = { .list = prm_bytes(create_xrc_srq_in, in, pas),
-					  .log_page_size =
-						  prm_get(xrc_srqc, context, log_page_size),
-					  .page_offset = prm_get(xrc_srqc, context, page_offset) };
+	const struct mmu_buffer_place place = {
+		.in_umem = prm_get(create_xrc_srq_in, in, xrc_srq_umem_valid),
+		.umem = prm_get(create_xrc_srq_in, in, xrc_srq_umem_id),
+		.umem_offset = prm_get64(create_xrc_srq_in, in, xrc_srq_umem_offset),
+		.list = prm_bytes(create_xrc_srq_in, in, pas),
+		.log_page_size = prm_get(xrc_srqc, context, log_page_size),
+		.page_offset = prm_get(xrc_srqc, context, page_offset),
+	};
 	int status;
 
-	if (prm_get(xrc_srqc, context, wq_signature) ||
-	    prm_get(xrc_srqc, context, dbr_umem_valid) ||
-	    prm_get(create_xrc_srq_in, in, xrc_srq_umem_valid))
-		return card_refuse(
-			model, PRM_CMD_STAT_BAD_PARAM_ERR,
-			"on this card an XRC SRQ has no signatures, and lies in no umem");
+	if (prm_get(xrc_srqc, context, wq_signature))
+		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
+				   "on this card an XRC SRQ has no signatures");
 	if (log_stride == LOG_SEGMENT_SIZE || 1U << log_stride > MAX_RECEIVE_WQE)
 		return card_refuse(model, PRM_CMD_STAT_BAD_PARAM_ERR,
 				   "an XRC SRQ has entries of %u to %u bytes, not %u",
@@ -83,8 +84,9 @@ static int open_ring(struct model *model, struct xrc_srq *xrc, const struct comm
 				      UINT64_C(1) << (log_size + log_stride));
 	if (status)
 		return status;
-	return mmu_buffer_open_record(model, &owner->record, false, 0,
-				      prm_get64(xrc_srqc, context, dbr_addr));
+	return mmu_buffer_open_record(
+		model, &owner->record, prm_get(xrc_srqc, context, dbr_umem_valid),
+		prm_get(xrc_srqc, context, dbr_umem_id), prm_get64(xrc_srqc, context, dbr_addr));
 }
 
 static int take_number(struct model *model, struct xrc_srq *xrc)

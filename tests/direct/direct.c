@@ -20,6 +20,22 @@ uint32_t pd_number(struct ibv_pd *pd)
 	return out.pdn;
 }
 
+struct prm_mkc *describe_key(struct rig *rig, struct prm_create_mkey_in *in,
+			     enum prm_access_mode mode, uint64_t start, uint64_t length)
+{
+	struct prm_mkc *mkc = prm_child(create_mkey_in, in, memory_key_mkey_entry);
+
+	prm_set(mkc, mkc, access_mode_1_0, mode);
+	prm_set(mkc, mkc, pd, pd_number(rig->pd));
+	prm_set(mkc, mkc, qpn, prm_max(mkc, qpn));
+	prm_set(mkc, mkc, lr, 1);
+	prm_set(mkc, mkc, lw, 1);
+	prm_set(mkc, mkc, rw, 1);
+	prm_set64(mkc, mkc, start_addr, start);
+	prm_set64(mkc, mkc, len, length);
+	return mkc;
+}
+
 struct end end_make_dv(struct rig *rig, const struct qp_options *options,
 		       struct mlx5dv_qp_init_attr dv)
 {

@@ -17,6 +17,10 @@ void *command(void *in, enum prm_command opcode);
 
 uint32_t pd_number(struct ibv_pd *pd);
 
+/* Fills in a key of the rig's domain that can be written, locally and remotely. */
+struct prm_mkc *describe_key(struct rig *rig, struct prm_create_mkey_in *in,
+			     enum prm_access_mode mode, uint64_t start, uint64_t length);
+
 /* An end whose QP is made by mlx5dv_create_qp(). */
 struct end end_make_dv(struct rig *rig, const struct qp_options *options,
 		       struct mlx5dv_qp_init_attr dv);

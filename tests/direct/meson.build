@@ -3,14 +3,14 @@ direct = declare_dependency(
   dependencies: scene,
 )
 
-foreach name : ['completions', 'requests', 'notices']
+foreach name : ['completions', 'payloads', 'requests', 'notices']
   test('direct-' + name, executable('direct_' + name, name + '.c', dependencies: direct),
     suite: name == 'notices' ? ['verbs', 'threads'] : 'verbs',
     timeout: 300,
   )
 endforeach
 
-test('odp-devx', executable('direct_queues', 'queues.c', dependencies: direct),
+test('odp-devx', executable('direct_queues', 'queues.c', '../transports/inbox.c', dependencies: direct),
   suite: 'verbs',
   timeout: 300,
 )

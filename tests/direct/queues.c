@@ -2,8 +2,10 @@
 /* Queues and keys that a program makes by DEVX: traffic on them, and paging on demand under them.
  */
 #include <bareverbs.h>
+#include <sys/mman.h>
 
 #include "tests/direct/direct.h"
+#include "tests/transports/inbox.h"
 
 #define ON_DEMAND (ACCESS_ALL | IBV_ACCESS_ON_DEMAND)
 
@@ -27,6 +29,21 @@ static void expect_own(struct own_cq *cq, enum prm_cqe_opcode opcode, uint32_t i
 	assert_int_equal(prm_get(cqe, &cqe, wqe_counter), index);
 }
 
+/* A page fault uses a shared WQE up, and the program posts it again. */
+static void receive_shared(struct own_rmp *rmp, struct own_cq *cq, struct ibv_sge sge,
+			   unsigned int access)
+{
+	struct prm_cqe cqe;
+
+	do {
+		own_rmp_post(rmp, sge);
+		cqe = own_cq_wait(cq);
+		assert_int_equal(prm_get(cqe, &cqe, wqe_counter), rmp->posted - 1);
+	} while (access == ON_DEMAND && prm_get(cqe, &cqe, opcode) == PRM_CQE_RESP_ERR &&
+		 prm_get(cqe, &cqe, syndrome) == PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR);
+	assert_int_equal(prm_get(cqe, &cqe, opcode), PRM_CQE_RESP_SEND);
+}
+
 static void receive_around_a_cyclic_pool(struct rig *rig, bool basic, unsigned int access)
 {
 	const uint32_t count = access == ON_DEMAND ? 2 : 3 << LOG_OWN_QUEUE_SIZE;
@@ -40,19 +57,9 @@ static void receive_around_a_cyclic_pool(struct rig *rig, bool basic, unsigned i
 
 	own_qp_connect(&qp, &peer);
 	for (uint32_t i = 0; i < count; i++) {
-		struct prm_cqe cqe;
-
 		pattern_fill(from.data, LENGTH, i);
 		post_work(&peer, work_between(IBV_WR_SEND, &from, &from, 0, LENGTH));
-
-		/* A page fault uses a shared WQE up, and the program posts it again. */
-		do {
-			own_rmp_post(&rmp, buffer_sge(&to, i * spacing, LENGTH));
-			cqe = own_cq_wait(&cq);
-			assert_int_equal(prm_get(cqe, &cqe, wqe_counter), rmp.posted - 1);
-		} while (access == ON_DEMAND && prm_get(cqe, &cqe, opcode) == PRM_CQE_RESP_ERR &&
-			 prm_get(cqe, &cqe, syndrome) == PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR);
-		assert_int_equal(prm_get(cqe, &cqe, opcode), PRM_CQE_RESP_SEND);
+		receive_shared(&rmp, &cq, buffer_sge(&to, i * spacing, LENGTH), access);
 		expect_completion(peer.send_cq, 0, IBV_WC_SUCCESS);
 		pattern_check(to.data + i * spacing, LENGTH, i);
 	}
@@ -113,20 +120,95 @@ static void a_queue_pair_sends_and_receives_on_demand(void **state)
 	buffer_free(&pinned);
 }
 
-static struct prm_mkc *describe_key(struct rig *rig, struct prm_create_mkey_in *in,
-				    enum prm_access_mode mode, uint64_t start, uint64_t length)
+/* As under Linux: the command names its umem, and leaves out the bits that say so. */
+static struct own_rmp xrc_srq_make(struct rig *rig, struct own_cq *cq, struct ibv_qp *receiver)
 {
-	struct prm_mkc *mkc = prm_child(create_mkey_in, in, memory_key_mkey_entry);
+	struct own_rmp srq = { ring_memory_make(rig->context),
+			       .stride = 2 * sizeof(struct prm_wqe_data) };
+	struct prm_create_xrc_srq_in in = { 0 };
+	struct prm_create_xrc_srq_out out;
+	struct prm_xrc_srqc *srqc = prm_child(create_xrc_srq_in, &in, xrc_srq_context_entry);
+	struct prm_query_qp_in query = { 0 };
+	struct prm_query_qp_out qp;
 
-	prm_set(mkc, mkc, access_mode_1_0, mode);
-	prm_set(mkc, mkc, pd, pd_number(rig->pd));
-	prm_set(mkc, mkc, qpn, prm_max(mkc, qpn));
-	prm_set(mkc, mkc, lr, 1);
-	prm_set(mkc, mkc, lw, 1);
-	prm_set(mkc, mkc, rw, 1);
-	prm_set64(mkc, mkc, start_addr, start);
-	prm_set64(mkc, mkc, len, length);
-	return mkc;
+	prm_set(query_qp_in, &query, qpn, receiver->qp_num);
+	must(mlx5dv_devx_qp_query(receiver, command(&query, PRM_CMD_OP_QUERY_QP), sizeof(query),
+				  &qp, sizeof(qp)));
+	srq.memory.ring += PAGE;
+	for (uint32_t i = 0; i < 1U << LOG_OWN_QUEUE_SIZE; i++)
+		prm_set(wqe_srq_next,
+			(struct prm_wqe_srq_next *)(srq.memory.ring + (size_t)i * srq.stride),
+			next_wqe_index, (i + 1) % (1U << LOG_OWN_QUEUE_SIZE));
+	prm_set(xrc_srqc, srqc, xrcd, prm_get(qpc, prm_child(query_qp_out, &qp, qpc), xrcd));
+	prm_set(xrc_srqc, srqc, pd, pd_number(rig->pd));
+	prm_set(xrc_srqc, srqc, cqn, cq->number);
+	prm_set(xrc_srqc, srqc, log_xrc_srq_size, LOG_OWN_QUEUE_SIZE);
+	prm_set(xrc_srqc, srqc, log_rq_stride, 1);
+	prm_set(xrc_srqc, srqc, dbr_umem_id, srq.memory.umem->umem_id);
+	prm_set64(xrc_srqc, srqc, dbr_addr, RING_SIZE);
+	prm_set(create_xrc_srq_in, &in, xrc_srq_umem_id, srq.memory.umem->umem_id);
+	prm_set64(create_xrc_srq_in, &in, xrc_srq_umem_offset, PAGE);
+	srq.object = create_object(rig->context, CREATE_XRC_SRQ, &in, &out);
+	srq.number = prm_get(create_xrc_srq_out, &out, xrc_srqn);
+	return srq;
+}
+
+static void receive_in_an_xrc_srq(struct rig *rig, unsigned int access)
+{
+	struct buffer from = buffer_make(rig->pd, LENGTH, 0);
+	struct buffer to = buffer_make(rig->pd, 2 * SPACING, access);
+	struct ibv_xrcd *xrcd = xrcd_make(rig);
+	struct pair pair = { xrc_sender_make(rig, NULL), xrc_receiver_make(rig, xrcd, NULL) };
+	struct own_cq cq = own_cq_make(rig->context);
+	struct own_rmp srq = xrc_srq_make(rig, &cq, pair.b.qp);
+
+	pair_connect(&pair);
+	for (uint32_t i = 0; i < 2; i++) {
+		pattern_fill(from.data, LENGTH, i);
+		post_to(&pair.a, srq.number, work_between(IBV_WR_SEND, &from, &from, 0, LENGTH));
+		receive_shared(&srq, &cq, buffer_sge(&to, i * SPACING, LENGTH), access);
+		expect_completion(pair.a.send_cq, 0, IBV_WC_SUCCESS);
+		pattern_check(to.data + i * SPACING, LENGTH, i);
+	}
+	pair_free(&pair);
+	srq.memory.ring -= PAGE;
+	own_rmp_free(&srq);
+	own_cq_free(&cq);
+	must(ibv_close_xrcd(xrcd));
+	buffer_free(&to);
+	buffer_free(&from);
+}
+
+static void an_xrc_srq_need_only_name_its_umem(void **state)
+{
+	receive_in_an_xrc_srq(*state, ACCESS_ALL);
+}
+
+static void an_xrc_srq_receives_on_demand(void **state)
+{
+	const uint64_t before = faults(*state);
+
+	receive_in_an_xrc_srq(*state, ON_DEMAND);
+	assert_true(faults(*state) > before);
+}
+
+static void a_payload_in_a_completion_needs_its_page_only_at_the_poll(void **state)
+{
+	struct rig *rig = *state;
+	struct scene s = scene_make(rig, NULL, PAGE);
+	struct buffer paged = buffer_make(rig->pd, PAGE, ON_DEMAND);
+	const uint64_t before = faults(rig);
+
+	scene_send(&s, scene_work(&s, IBV_WR_SEND, 0, 20), buffer_sge(&paged, 3, 100));
+	pattern_check(paged.data + 3, 20, LOCAL_SEED);
+	assert_int_equal(faults(rig), before);
+
+	must(munmap(paged.data, PAGE));
+	post_receive(&s.b, 1, buffer_sge(&paged, 3, 100));
+	must(run_work(&s.a, scene_work(&s, IBV_WR_SEND, 0, 20)));
+	expect_completion(s.b.recv_cq, 1, IBV_WC_LOC_PROT_ERR);
+	buffer_free(&paged);
+	scene_free(&s);
 }
 
 static void write_through(struct scene *s, const struct prm_create_mkey_out *key, uint64_t address,
@@ -205,6 +287,9 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_cyclic_pool_is_taken_in_order),
 		cmocka_unit_test(a_pool_receives_on_demand),
 		cmocka_unit_test(a_queue_pair_sends_and_receives_on_demand),
+		cmocka_unit_test(an_xrc_srq_need_only_name_its_umem),
+		cmocka_unit_test(an_xrc_srq_receives_on_demand),
+		cmocka_unit_test(a_payload_in_a_completion_needs_its_page_only_at_the_poll),
 		cmocka_unit_test(a_key_of_fixed_entries_counts_from_its_start),
 		cmocka_unit_test(such_a_key_pages_on_demand),
 		cmocka_unit_test(a_key_need_only_name_its_umem),

@@ -39,8 +39,6 @@ ALLOWED = [
      "libmlx5 adds the data to a window bind's size, and we take the larger of the two"),
     ("command CREATE_QP", "user_index", "*", "0xffffff",
      "libmlx5 finds a completion's QP by this index. We use its number, as Linux's own QPs do"),
-    ("command CREATE_QP", "cs_res", "1", "",
-     "Scatter to CQE is wrong for a region with an iova of its own, so we wait to be asked"),
     ("doorbell SEND", "offset", "0x800", "0x900",
      "Without write-combining, as in a guest, libmlx5 uses one half. The next test checks ours"),
     ("wqe UMR", "2.mkc.lr", "", "1",

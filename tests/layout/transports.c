@@ -12,6 +12,14 @@ MEMBER(dc_av, dc_key, mlx5_av, key.dc_key)
 /* Linux's set_srqc() fills this context in as if it were an srqc. */
 IFC(xrc_srqc, dbr_addr, srqc, dbr_addr)
 
+/*
+ * No public header names these three. They fill Linux's gaps exactly, the first beside its bit and
+ * the others as in CREATE_CQ. The driver sends no command that depends on them.
+ */
+AT(xrc_srqc, dbr_umem_id, ifc_first_of(xrc_srqc, reserved_at_60), ifc_bits_of(xrc_srqc, reserved_at_60))
+AT(create_xrc_srq_in, xrc_srq_umem_offset, ifc_first_of(create_xrc_srq_in, reserved_at_280), 64)
+AT(create_xrc_srq_in, xrc_srq_umem_id, ifc_first_of(create_xrc_srq_in, reserved_at_280) + 64, ifc_bits_of(create_xrc_srq_in, reserved_at_280) - 64)
+
 /* Restated from drivers/infiniband/hw/mlx5/mlx5_ib.h. */
 VALUE(MEMIC_BASE_ALIGN, 6)
 

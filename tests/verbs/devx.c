@@ -384,7 +384,7 @@ static void a_cq_that_the_program_polls_itself_is_not_resized(void **state)
 		post_receive(&s.b, n, buffer_sge(&s.remote, 0, 8));
 		must(run_work(&s.a, scene_work(&s, IBV_WR_SEND, 0, 8)));
 		while (__atomic_load_n(&cqe->op_own, __ATOMIC_ACQUIRE) !=
-		       (MLX5_CQE_RESP_SEND << 4 | n / cq.cqe_cnt))
+		       (MLX5_CQE_RESP_SEND << 4 | MLX5_INLINE_SCATTER_32 | n / cq.cqe_cnt))
 			keep_waiting(&wait, "a completion");
 		__atomic_store_n(&cq.dbrec[0], htobe32(n + 1), __ATOMIC_RELEASE);
 	}
