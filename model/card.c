@@ -4,7 +4,7 @@
 
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
-#include "util/guard.h"
+#include "util/guard_inline.h"
 #include "util/log.h"
 
 #define WORDS_MAX 400

@@ -38,10 +38,6 @@ bool guard_recover(void *signal_context);
  * overlap. */
 bool guard_copy(void *to, const void *from, size_t length);
 
-/* Aligned and atomic, with the bytes as they lie in memory: an acquire, a release, and both. */
-bool guard_load32(const void *from, uint32_t *value);
-bool guard_store32(void *to, uint32_t value);
-
 /* Stores @desired if the word equals *@expected, and leaves what it found in *@expected. */
 bool guard_compare_exchange64(void *word, uint64_t *expected, uint64_t desired);
 

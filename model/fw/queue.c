@@ -11,7 +11,7 @@
 #include "model/pci/pci.h"
 #include "prm/print.h"
 #include "util/clock.h"
-#include "util/guard.h"
+#include "util/guard_inline.h"
 #include "util/log.h"
 
 #define DEFAULT_LATE_MS 1000

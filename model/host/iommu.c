@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "util/guard.h"
+#include "util/guard_inline.h"
 #include "util/heap.h"
 #include "util/log.h"
 

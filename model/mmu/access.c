@@ -6,7 +6,7 @@
 #include <inttypes.h>
 
 #include "model/mmu/mkey.h"
-#include "util/guard.h"
+#include "util/guard_inline.h"
 
 #define WRITES (MMU_LOCAL_WRITE | MMU_REMOTE_WRITE | MMU_ATOMIC)
 #define LOCAL (MMU_LOCAL_READ | MMU_LOCAL_WRITE)
@@ -209,6 +209,18 @@ static always_inline enum mmu_status reach(struct mmu *mmu, struct dma_cache *ca
 	return piece->memory ? MMU_OK : MMU_DENIED;
 }
 
+/* The same for a direct key, of whose bytes @run are contiguous from @iova on. */
+static always_inline enum mmu_status reach_through(struct mmu *mmu, struct mkey *key, uint64_t iova,
+						   uint64_t run, bool write,
+						   struct mmu_piece *piece)
+{
+	piece->length = min_u64(piece->length, run);
+	if (unlikely(reach(mmu, &key->caches[write], iova, write, piece) != MMU_OK))
+		return MMU_DENIED;
+	mmu_remember(&key->recent[write], piece->address, run, &key->caches[write], iova);
+	return MMU_OK;
+}
+
 static always_inline enum mmu_status translate(struct mmu *mmu, struct mkey *key, bool write,
 					       struct mmu_piece *piece)
 {
@@ -220,7 +232,7 @@ static always_inline enum mmu_status translate(struct mmu *mmu, struct mkey *key
 	uint64_t entry;
 
 	if (key->mode == PRM_MKC_ACCESS_MODE_PA)
-		return reach(mmu, &key->caches[write], piece->address, write, piece);
+		return reach_through(mmu, key, piece->address, UINT64_MAX, write, piece);
 	if (unlikely(index >= entries)) {
 		mmu_explain(mmu, "region %#x has no translation for %#" PRIx64, key->key,
 			    piece->address);
@@ -233,8 +245,8 @@ static always_inline enum mmu_status translate(struct mmu *mmu, struct mkey *key
 	while (run - within < piece->length && ++index < entries &&
 	       load_be64(&mtt[index]) == entry + run)
 		run += size;
-	piece->length = min_u64(piece->length, run - within);
-	return reach(mmu, &key->caches[write], align_down(entry, size) + within, write, piece);
+	return reach_through(mmu, key, align_down(entry, size) + within, run - within, write,
+			     piece);
 }
 
 static never_inline enum mmu_status reach_device_memory(struct mmu *mmu, const struct mkey *key,
@@ -321,6 +333,29 @@ static always_inline enum mmu_status step(struct mmu *mmu, const struct mmu_acce
 	return status;
 }
 
+/*
+ * Most accesses lie in their first segment, and in the memory that its key led to last time. Gives
+ * that memory if the key admits this access too. NULL means only that the long way must be taken.
+ */
+static always_inline uint8_t *find_recent(struct mmu *mmu, const struct mmu_access *access,
+					  bool write)
+{
+	const struct mmu_segment *segment = access->segments;
+	struct mmu_piece piece = { .length = access->length };
+	const struct mkey *key;
+
+	if (!access->length || (uint64_t)access->offset + access->length > segment->length)
+		return NULL;
+	if (segment->bytes)
+		return (uint8_t *)segment->bytes + access->offset;
+	piece.address = segment->address + access->offset;
+	piece.key = segment->key;
+	key = mkey_find(mmu, piece.key);
+	if (!key || !admits(key, access->client, access->right, &piece))
+		return NULL;
+	return mmu_cached(mmu, &key->recent[write], piece.address, piece.length);
+}
+
 bool mmu_allows(struct mmu *mmu, const struct mmu_access *access)
 {
 	struct mmu_walk walk = walk_start(access);
@@ -359,7 +394,8 @@ static never_inline enum mmu_status move_pieces(struct mmu *mmu, const struct mm
 	return status;
 }
 
-enum mmu_status mmu_gather(struct mmu *mmu, const struct mmu_access *access, const void **data)
+static never_inline enum mmu_status gather(struct mmu *mmu, const struct mmu_access *access,
+					   const void **data)
 {
 	struct mmu_walk walk = walk_start(access);
 	enum mmu_status status;
@@ -377,7 +413,14 @@ enum mmu_status mmu_gather(struct mmu *mmu, const struct mmu_access *access, con
 	return MMU_OK;
 }
 
-enum mmu_status mmu_scatter(struct mmu *mmu, const struct mmu_access *access, const void *data)
+enum mmu_status mmu_gather(struct mmu *mmu, const struct mmu_access *access, const void **data)
+{
+	*data = find_recent(mmu, access, false);
+	return likely(*data) ? MMU_OK : gather(mmu, access, data);
+}
+
+static never_inline enum mmu_status scatter(struct mmu *mmu, const struct mmu_access *access,
+					    const void *data)
 {
 	struct mmu_walk walk = walk_start(access);
 	enum mmu_status status;
@@ -392,6 +435,14 @@ enum mmu_status mmu_scatter(struct mmu *mmu, const struct mmu_access *access, co
 		return copy(mmu, piece.memory, data, piece.length);
 	status = move_pieces(mmu, access, NULL);
 	return status == MMU_OK ? move_pieces(mmu, access, (uint8_t *)data) : status;
+}
+
+enum mmu_status mmu_scatter(struct mmu *mmu, const struct mmu_access *access, const void *data)
+{
+	uint8_t *memory = find_recent(mmu, access, true);
+
+	return likely(memory) ? copy(mmu, memory, data, access->length)
+			      : scatter(mmu, access, data);
 }
 
 uint32_t mmu_span(struct mmu *mmu, const struct mmu_access *access, void **memory)

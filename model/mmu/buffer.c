@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Finds rings and doorbell records where a command places them, and checks that they fit. */
+/*
+ * Finds rings and doorbell records where a command places them, checks that they fit, and
+ * translates offsets in them.
+ */
 #include "model/mmu/buffer.h"
 
 #include <inttypes.h>
@@ -100,4 +103,40 @@ void mmu_buffer_close(struct model *model, struct mmu_buffer *buffer)
 	if (buffer->in_umem)
 		card_release(model, CARD_UMEM, buffer->umem);
 	mmu_buffer_forget(buffer);
+}
+
+uint8_t *mmu_buffer_translate(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset,
+			      uint32_t *length, bool write)
+{
+	uint64_t iova = buffer->offset + offset, run = UINT64_MAX;
+	uint8_t *memory;
+
+	if (buffer->pages) {
+		uint64_t page_size = UINT64_C(1) << buffer->log_page_size;
+		uint64_t within = iova & (page_size - 1);
+
+		run = page_size - within;
+		iova = align_down(buffer->pages[iova >> buffer->log_page_size], page_size) + within;
+	}
+	*length = min_u64(*length, run);
+	memory = mmu_dma(mmu, &buffer->cache, iova, length, write);
+	if (memory)
+		mmu_remember(&buffer->recent, offset, run, &buffer->cache, iova);
+	return memory;
+}
+
+bool mmu_buffer_copy(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset, uint8_t *data,
+		     uint32_t length, bool write)
+{
+	for (uint32_t done = 0, piece; done < length; done += piece) {
+		uint8_t *memory;
+
+		piece = length - done;
+		memory = mmu_buffer_translate(mmu, buffer, offset + done, &piece, write);
+		if (!memory)
+			return false;
+		if (!guard_copy(write ? memory : data + done, write ? data + done : memory, piece))
+			return mmu_memory_gone(mmu);
+	}
+	return true;
 }

@@ -4,13 +4,13 @@
 #define MODEL_MMU_BUFFER_H
 
 #include "model/mmu/mmu.h"
-#include "util/guard.h"
+#include "util/guard_inline.h"
 
 /* The card either reads a buffer or writes it. A zeroed one may be closed. */
 struct mmu_buffer {
 	const uint64_t *pages; /* NULL if @offset is itself the I/O address */
 	uint64_t offset;
-	struct dma_cache cache;
+	struct dma_cache recent, cache; /* from offsets in the buffer, and from I/O addresses */
 	uint32_t umem;
 	uint8_t log_page_size;
 	bool in_umem;
@@ -37,58 +37,47 @@ int mmu_buffer_open_record(struct model *model, struct mmu_buffer *buffer, bool 
 void mmu_buffer_close(struct model *model, struct mmu_buffer *buffer);
 void mmu_buffer_forget(struct mmu_buffer *buffer);
 
-static always_inline uint8_t *mmu_buffer_at(struct mmu *mmu, struct mmu_buffer *buffer,
-					    uint64_t offset, uint32_t *length, bool write)
-{
-	uint64_t iova = buffer->offset + offset;
-
-	if (buffer->pages) {
-		uint64_t page_size = UINT64_C(1) << buffer->log_page_size;
-		uint64_t within = iova & (page_size - 1);
-
-		*length = min_u64(*length, page_size - within);
-		iova = align_down(buffer->pages[iova >> buffer->log_page_size], page_size) + within;
-	}
-	return mmu_dma(mmu, &buffer->cache, iova, length, write);
-}
-
-static always_inline bool mmu_buffer_copy(struct mmu *mmu, struct mmu_buffer *buffer,
-					  uint64_t offset, uint8_t *data, uint32_t length,
-					  bool write)
-{
-	for (uint32_t done = 0, piece; done < length; done += piece) {
-		uint8_t *memory;
-
-		piece = length - done;
-		memory = mmu_buffer_at(mmu, buffer, offset + done, &piece, write);
-		if (unlikely(!memory))
-			return false;
-		if (unlikely(!guard_copy(write ? memory : data + done, write ? data + done : memory,
-					 piece)))
-			return mmu_memory_gone(mmu);
-	}
-	return true;
-}
+/* The long ways of what follows. The first cuts *@length to what is contiguous. */
+uint8_t *mmu_buffer_translate(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset,
+			      uint32_t *length, bool write);
+bool mmu_buffer_copy(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset, uint8_t *data,
+		     uint32_t length, bool write);
 
 /* These four are false, with a reason, if the memory cannot be reached. */
-static inline bool mmu_buffer_read(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset,
-				   void *data, uint32_t length)
+static always_inline bool mmu_buffer_read(struct mmu *mmu, struct mmu_buffer *buffer,
+					  uint64_t offset, void *data, uint32_t length)
 {
-	return mmu_buffer_copy(mmu, buffer, offset, data, length, false);
+	const uint8_t *memory = mmu_cached(mmu, &buffer->recent, offset, length);
+
+	if (unlikely(!memory))
+		return mmu_buffer_copy(mmu, buffer, offset, data, length, false);
+	return guard_copy_upwards(data, memory, length) || mmu_memory_gone(mmu);
 }
 
-static inline bool mmu_buffer_write(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset,
-				    const void *data, uint32_t length)
+static always_inline bool mmu_buffer_write(struct mmu *mmu, struct mmu_buffer *buffer,
+					   uint64_t offset, const void *data, uint32_t length)
 {
-	return mmu_buffer_copy(mmu, buffer, offset, (uint8_t *)data, length, true);
+	uint8_t *memory = mmu_cached(mmu, &buffer->recent, offset, length);
+
+	if (unlikely(!memory))
+		return mmu_buffer_copy(mmu, buffer, offset, (uint8_t *)data, length, true);
+	return guard_copy_upwards(memory, data, length) || mmu_memory_gone(mmu);
+}
+
+static always_inline uint8_t *mmu_buffer_word(struct mmu *mmu, struct mmu_buffer *buffer,
+					      uint64_t offset, bool write)
+{
+	return mmu_cached(mmu, &buffer->recent, offset, sizeof(be32))
+		       ?: mmu_buffer_translate(mmu, buffer, offset, &(uint32_t){ sizeof(be32) },
+					       write);
 }
 
 /* For the word that hands entries over: it is read before them, and written after them. */
-static inline bool mmu_buffer_observe(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset,
-				      uint32_t *word)
+static always_inline bool mmu_buffer_observe(struct mmu *mmu, struct mmu_buffer *buffer,
+					     uint64_t offset, uint32_t *word)
 {
-	uint32_t length = sizeof(*word), raw;
-	const uint8_t *memory = mmu_buffer_at(mmu, buffer, offset, &length, false);
+	const uint8_t *memory = mmu_buffer_word(mmu, buffer, offset, false);
+	uint32_t raw = 0;
 
 	if (unlikely(!memory))
 		return false;
@@ -100,11 +89,10 @@ static inline bool mmu_buffer_observe(struct mmu *mmu, struct mmu_buffer *buffer
 	return true;
 }
 
-static inline bool mmu_buffer_publish(struct mmu *mmu, struct mmu_buffer *buffer, uint64_t offset,
-				      uint32_t word)
+static always_inline bool mmu_buffer_publish(struct mmu *mmu, struct mmu_buffer *buffer,
+					     uint64_t offset, uint32_t word)
 {
-	uint32_t length = sizeof(word);
-	uint8_t *memory = mmu_buffer_at(mmu, buffer, offset, &length, true);
+	uint8_t *memory = mmu_buffer_word(mmu, buffer, offset, true);
 
 	return memory && (guard_store32(memory, htobe32(word)) || mmu_memory_gone(mmu));
 }

@@ -42,8 +42,7 @@ void mkey_decode(struct mkey *key)
 		      (prm_get(mkc, context, a) ? MMU_ATOMIC : 0);
 	if (key->free || (!endless && !prm_get64(mkc, context, len)))
 		key->rights = 0;
-	key->cursor = 0;
-	key->cursor_offset = 0;
+	mkey_forget_translations(key);
 }
 
 bool mkey_is_sound(struct mmu *mmu, const struct mkey *key)

@@ -26,14 +26,15 @@ struct mkey {
 	uint64_t start, last; /* the last byte's offset */
 	uint64_t skew; /* where @start lies in the first page; for device memory, in the BAR */
 
+	/* For reads and for writes: from the key's addresses, and from I/O addresses. */
+	struct dma_cache recent[2], caches[2];
+
 	uint8_t *list; /* MTTs or KLMs, in bus order */
 	uint32_t octwords;
 
 	/* The KLM that was used last and the bytes before it, so that a sweep does not search. */
 	uint32_t cursor;
 	uint64_t cursor_offset;
-
-	struct dma_cache caches[2]; /* for reads and for writes */
 
 	bool in_umem;
 	uint32_t umem;
@@ -49,6 +50,14 @@ static always_inline struct mkey *mkey_find(struct mmu *mmu, uint32_t key)
 static inline bool mkey_is_paged(const struct mkey *key)
 {
 	return key->mode == PRM_MKC_ACCESS_MODE_MTT || key->mode == PRM_MKC_ACCESS_MODE_KSM;
+}
+
+static inline void mkey_forget_translations(struct mkey *key)
+{
+	key->cursor = 0;
+	key->cursor_offset = 0;
+	key->recent[false].length = 0;
+	key->recent[true].length = 0;
 }
 
 /* Call it after each change of the context or the list. */

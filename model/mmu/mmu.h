@@ -16,9 +16,9 @@
 /* The most that one gather or scatter moves: a packet's payload. */
 #define MMU_MAX_COPY 4096
 
-/* The IOMMU's last answer to one user. */
+/* The last translation made for one user: a run of its addresses, and the memory behind them. */
 struct dma_cache {
-	uint64_t epoch, iova, length;
+	uint64_t epoch, start, length;
 	uint8_t *memory;
 };
 
@@ -125,15 +125,37 @@ int mmu_query_special_keys(struct mmu *mmu, struct command *command);
 
 bool mmu_ask_iommu(struct mmu *mmu, struct dma_cache *cache, uint64_t iova, bool write);
 
+/* The memory at @address, if @cache holds all @length bytes from there on; else NULL. */
+static always_inline uint8_t *mmu_cached(const struct mmu *mmu, const struct dma_cache *cache,
+					 uint64_t address, uint32_t length)
+{
+	const uint64_t offset = address - cache->start;
+
+	if (unlikely(cache->epoch != mmu->epoch || offset >= cache->length ||
+		     length > cache->length - offset))
+		return NULL;
+	return not_null(cache->memory + offset);
+}
+
+/* Notes that @address leads to @iova, which @iommu holds, and so do up to @length bytes from it. */
+static inline void mmu_remember(struct dma_cache *cache, uint64_t address, uint64_t length,
+				const struct dma_cache *iommu, uint64_t iova)
+{
+	const uint64_t offset = iova - iommu->start;
+
+	*cache = (struct dma_cache){ iommu->epoch, address, min_u64(length, iommu->length - offset),
+				     iommu->memory + offset };
+}
+
 /* The memory at @iova, with *@length cut to what is contiguous; NULL if the IOMMU refuses. */
 static always_inline uint8_t *mmu_dma(struct mmu *mmu, struct dma_cache *cache, uint64_t iova,
 				      uint32_t *length, bool write)
 {
-	if (unlikely(cache->epoch != mmu->epoch || iova - cache->iova >= cache->length) &&
+	if (unlikely(cache->epoch != mmu->epoch || iova - cache->start >= cache->length) &&
 	    !mmu_ask_iommu(mmu, cache, iova, write))
 		return NULL;
-	*length = min_u64(*length, cache->length - (iova - cache->iova));
-	return cache->memory + (iova - cache->iova);
+	*length = min_u64(*length, cache->length - (iova - cache->start));
+	return cache->memory + (iova - cache->start);
 }
 
 /* Counts and explains a guarded access that faulted. Gives false. */

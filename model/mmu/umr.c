@@ -158,8 +158,7 @@ static bool write_list(struct mmu *mmu, const struct mmu_client *client, struct 
 			return false;
 
 		/* The list may have been read through this very key. */
-		key->cursor = 0;
-		key->cursor_offset = 0;
+		mkey_forget_translations(key);
 		if (!guard_copy(key->list + update->offset + access.offset, data, access.length))
 			return mmu_memory_gone(mmu);
 	}

@@ -11,7 +11,7 @@
 
 #include "model/model.h"
 #include "util/endian.h"
-#include "util/guard.h"
+#include "util/guard_inline.h"
 
 /* The first word of the base transport header, and the last. */
 #define BTH_OPCODE_SHIFT 24
@@ -31,38 +31,49 @@
 #define MASKED (IS_ATOMIC | ONLY | HAS_RETH | HAS_PAYLOAD)
 #define READ_RESPONSE (IS_RESPONSE | IS_READ | HAS_PAYLOAD)
 
+#define HEADER(traits, trait, size) ((traits) & (trait) ? (size) : 0)
+
+/* Adds the size of the headers that @traits call for. */
+#define SIZED(traits)                                                                          \
+	((traits) |                                                                            \
+	 (BTH_SIZE + HEADER(traits, HAS_XRCETH, 4) + HEADER(traits, HAS_DCETH, 28) +           \
+	  HEADER(traits, HAS_DETH, 8) + HEADER(traits, HAS_RETH, 16) +                         \
+	  HEADER(traits, HAS_ATOMIC_ETH, 28) + HEADER(traits, HAS_AETH, 4) +                   \
+	  HEADER(traits, HAS_ATOMIC_ACK_ETH, 8) + HEADER(traits, HAS_IMMEDIATE | HAS_IETH, 4)) \
+		 << TRAITS_SIZE_SHIFT)
+
 /* clang-format off */
-#define CONNECTED(service, request)                                                            \
-	[(service) | OP_SEND_FIRST] = (request) | SEND | IS_FIRST,                             \
-	[(service) | OP_SEND_MIDDLE] = (request) | SEND,                                       \
-	[(service) | OP_SEND_LAST] = (request) | SEND | IS_LAST,                               \
-	[(service) | OP_SEND_LAST_IMM] = (request) | SEND | IS_LAST | HAS_IMMEDIATE,           \
-	[(service) | OP_SEND_ONLY] = (request) | SEND | ONLY,                                  \
-	[(service) | OP_SEND_ONLY_IMM] = (request) | SEND | ONLY | HAS_IMMEDIATE,              \
-	[(service) | OP_WRITE_FIRST] = (request) | WRITE | IS_FIRST | HAS_RETH,                \
-	[(service) | OP_WRITE_MIDDLE] = (request) | WRITE,                                     \
-	[(service) | OP_WRITE_LAST] = (request) | WRITE | IS_LAST,                             \
-	[(service) | OP_WRITE_LAST_IMM] = (request) | WRITE | IS_LAST | HAS_IMMEDIATE,         \
-	[(service) | OP_WRITE_ONLY] = (request) | WRITE | ONLY | HAS_RETH,                     \
-	[(service) | OP_WRITE_ONLY_IMM] = (request) | WRITE | ONLY | HAS_RETH | HAS_IMMEDIATE
+#define CONNECTED(service, request)                                                                    \
+	[(service) | OP_SEND_FIRST] = SIZED((request) | SEND | IS_FIRST),                              \
+	[(service) | OP_SEND_MIDDLE] = SIZED((request) | SEND),                                        \
+	[(service) | OP_SEND_LAST] = SIZED((request) | SEND | IS_LAST),                                \
+	[(service) | OP_SEND_LAST_IMM] = SIZED((request) | SEND | IS_LAST | HAS_IMMEDIATE),            \
+	[(service) | OP_SEND_ONLY] = SIZED((request) | SEND | ONLY),                                   \
+	[(service) | OP_SEND_ONLY_IMM] = SIZED((request) | SEND | ONLY | HAS_IMMEDIATE),               \
+	[(service) | OP_WRITE_FIRST] = SIZED((request) | WRITE | IS_FIRST | HAS_RETH),                 \
+	[(service) | OP_WRITE_MIDDLE] = SIZED((request) | WRITE),                                      \
+	[(service) | OP_WRITE_LAST] = SIZED((request) | WRITE | IS_LAST),                              \
+	[(service) | OP_WRITE_LAST_IMM] = SIZED((request) | WRITE | IS_LAST | HAS_IMMEDIATE),          \
+	[(service) | OP_WRITE_ONLY] = SIZED((request) | WRITE | ONLY | HAS_RETH),                      \
+	[(service) | OP_WRITE_ONLY_IMM] = SIZED((request) | WRITE | ONLY | HAS_RETH | HAS_IMMEDIATE)
 
 /* @request and @response are the headers that the service adds to each. */
-#define RELIABLE(service, request, response)                                                   \
-	CONNECTED(service, request),                                                           \
-	[(service) | OP_READ_REQUEST] = (request) | IS_READ | ONLY | HAS_RETH,                 \
-	[(service) | OP_COMPARE_SWAP] = (request) | IS_ATOMIC | ONLY | HAS_ATOMIC_ETH,         \
-	[(service) | OP_FETCH_ADD] = (request) | IS_ATOMIC | ONLY | HAS_ATOMIC_ETH,            \
-	[(service) | OP_MASKED_COMPARE_SWAP] = (request) | MASKED,                             \
-	[(service) | OP_MASKED_FETCH_ADD] = (request) | MASKED,                                \
-	[(service) | OP_SEND_LAST_INVALIDATE] = (request) | SEND | IS_LAST | HAS_IETH,         \
-	[(service) | OP_SEND_ONLY_INVALIDATE] = (request) | SEND | ONLY | HAS_IETH,            \
-	[(service) | OP_READ_RESPONSE_FIRST] = (response) | READ_RESPONSE | IS_FIRST | HAS_AETH, \
-	[(service) | OP_READ_RESPONSE_MIDDLE] = (response) | READ_RESPONSE,                    \
-	[(service) | OP_READ_RESPONSE_LAST] = (response) | READ_RESPONSE | IS_LAST | HAS_AETH, \
-	[(service) | OP_READ_RESPONSE_ONLY] = (response) | READ_RESPONSE | ONLY | HAS_AETH,    \
-	[(service) | OP_ACKNOWLEDGE] = (response) | IS_RESPONSE | ONLY | HAS_AETH,             \
-	[(service) | OP_ATOMIC_ACKNOWLEDGE] =                                                  \
-		(response) | IS_RESPONSE | IS_ATOMIC | ONLY | HAS_AETH | HAS_ATOMIC_ACK_ETH
+#define RELIABLE(service, request, response)                                                           \
+	CONNECTED(service, request),                                                                   \
+	[(service) | OP_READ_REQUEST] = SIZED((request) | IS_READ | ONLY | HAS_RETH),                  \
+	[(service) | OP_COMPARE_SWAP] = SIZED((request) | IS_ATOMIC | ONLY | HAS_ATOMIC_ETH),          \
+	[(service) | OP_FETCH_ADD] = SIZED((request) | IS_ATOMIC | ONLY | HAS_ATOMIC_ETH),             \
+	[(service) | OP_MASKED_COMPARE_SWAP] = SIZED((request) | MASKED),                              \
+	[(service) | OP_MASKED_FETCH_ADD] = SIZED((request) | MASKED),                                 \
+	[(service) | OP_SEND_LAST_INVALIDATE] = SIZED((request) | SEND | IS_LAST | HAS_IETH),          \
+	[(service) | OP_SEND_ONLY_INVALIDATE] = SIZED((request) | SEND | ONLY | HAS_IETH),             \
+	[(service) | OP_READ_RESPONSE_FIRST] = SIZED((response) | READ_RESPONSE | IS_FIRST | HAS_AETH), \
+	[(service) | OP_READ_RESPONSE_MIDDLE] = SIZED((response) | READ_RESPONSE),                     \
+	[(service) | OP_READ_RESPONSE_LAST] = SIZED((response) | READ_RESPONSE | IS_LAST | HAS_AETH),  \
+	[(service) | OP_READ_RESPONSE_ONLY] = SIZED((response) | READ_RESPONSE | ONLY | HAS_AETH),     \
+	[(service) | OP_ACKNOWLEDGE] = SIZED((response) | IS_RESPONSE | ONLY | HAS_AETH),              \
+	[(service) | OP_ATOMIC_ACKNOWLEDGE] =                                                          \
+		SIZED((response) | IS_RESPONSE | IS_ATOMIC | ONLY | HAS_AETH | HAS_ATOMIC_ACK_ETH)
 /* clang-format on */
 
 const uint32_t packet_traits[256] = {
@@ -70,23 +81,9 @@ const uint32_t packet_traits[256] = {
 	RELIABLE(SERVICE_XRC, HAS_XRCETH, 0),
 	RELIABLE(SERVICE_DC, HAS_DCETH, HAS_DCETH),
 	CONNECTED(SERVICE_UC, 0),
-	[SERVICE_UD | OP_SEND_ONLY] = SEND | ONLY | HAS_DETH,
-	[SERVICE_UD | OP_SEND_ONLY_IMM] = SEND | ONLY | HAS_DETH | HAS_IMMEDIATE,
+	[SERVICE_UD | OP_SEND_ONLY] = SIZED(SEND | ONLY | HAS_DETH),
+	[SERVICE_UD | OP_SEND_ONLY_IMM] = SIZED(SEND | ONLY | HAS_DETH | HAS_IMMEDIATE),
 };
-
-static size_t headers_size(unsigned int traits)
-{
-	return BTH_SIZE + (traits & HAS_XRCETH ? 4 : 0) + (traits & HAS_DCETH ? 28 : 0) +
-	       (traits & HAS_DETH ? 8 : 0) + (traits & HAS_RETH ? 16 : 0) +
-	       (traits & HAS_ATOMIC_ETH ? 28 : 0) + (traits & HAS_AETH ? 4 : 0) +
-	       (traits & HAS_ATOMIC_ACK_ETH ? 8 : 0) +
-	       (traits & (HAS_IMMEDIATE | HAS_IETH) ? 4 : 0);
-}
-
-size_t packet_size(const struct packet *packet)
-{
-	return headers_size(packet_traits[packet->opcode]) + align_up(packet->length, sizeof(be32));
-}
 
 static void put32(uint8_t **at, uint32_t value)
 {
@@ -141,7 +138,7 @@ bool packet_encode(const struct packet *packet, void *bytes)
 
 	if (pad)
 		store_be32(at + align_down(packet->length, sizeof(be32)), 0);
-	return !packet->length || guard_copy(at, packet->payload, packet->length);
+	return guard_copy_upwards(at, packet->payload, packet->length);
 }
 
 static uint32_t take32(const uint8_t **at)

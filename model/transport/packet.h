@@ -112,7 +112,8 @@ struct packet {
 	uint32_t oldest_psn;
 };
 
-/* Zero for an opcode that this card does not know. */
+/* Zero for an opcode that this card does not know. The top byte is the size of its headers. */
+#define TRAITS_SIZE_SHIFT 24
 extern const uint32_t packet_traits[256];
 
 static inline enum packet_operation packet_operation(const struct packet *packet)
@@ -126,7 +127,16 @@ static inline unsigned int masked_operands(enum packet_operation operation)
 	return operation == OP_MASKED_COMPARE_SWAP ? 4 : operation == OP_MASKED_FETCH_ADD ? 2 : 0;
 }
 
-size_t packet_size(const struct packet *packet);
+static inline size_t headers_size(uint32_t traits)
+{
+	return traits >> TRAITS_SIZE_SHIFT;
+}
+
+static inline size_t packet_size(const struct packet *packet)
+{
+	return headers_size(packet_traits[packet->opcode]) +
+	       align_up(packet->length, sizeof(uint32_t));
+}
 
 /* Writes packet_size() bytes. False if the payload could not be read. */
 bool packet_encode(const struct packet *packet, void *bytes);

@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 
 #include "tests/unit/wire/testing.h"
-#include "util/guard.h"
+#include "util/guard_inline.h"
 
 #define PAGE ((size_t)getpagesize())
 
