@@ -51,7 +51,7 @@ endforeach
 model_lib = static_library('model', model_sources, dependencies: [common, deflate])
 model = declare_dependency(link_with: model_lib, dependencies: [common, deflate])
 
-foreach folder : ['driver/bus', 'driver/hca', 'driver/odp', 'driver/net', 'driver/verbs', 'driver/cm']
+foreach folder : ['driver/bus', 'driver/hca', 'driver/share', 'driver/odp', 'driver/net', 'driver/verbs', 'driver/cm']
   subdir(folder)
 endforeach
 driver_lib = static_library('driver', driver_sources, dependencies: common)

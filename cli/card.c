@@ -6,6 +6,7 @@
 #include "bus/diagnose.h"
 #include "bus/sysfs.h"
 #include "cli/cli.h"
+#include "share/share.h"
 #include "util/env.h"
 #include "util/log.h"
 
@@ -73,7 +74,7 @@ int card_diagnose(const char *list)
 	int err = 0;
 
 	while (!err && env_next_item(&list, name, sizeof(name)) > 0)
-		if (kind_of(name, &pci) == CARD_REAL)
+		if (kind_of(name, &pci) == CARD_REAL && !share_exists(&pci))
 			err = diagnose_card(&pci);
 	return err;
 }

@@ -68,7 +68,7 @@ struct cli_args {
 struct cli_verb {
 	const char *name, *synopsis, *summary, *details, *examples;
 	uint64_t options, required; /* OPTION() bits */
-	const char *operand; /* what one is called, if any is taken */
+	const char *operand; /* what one is called, if one is needed */
 	enum { OPERAND_NONE, OPERAND_OPTIONAL, OPERAND_ONE, OPERAND_COMMAND } operands;
 	int (*main)(const struct cli_args *args); /* gives the exit status */
 };
@@ -113,5 +113,6 @@ int unbind_main(const struct cli_args *args);
 int info_main(const struct cli_args *args);
 int selftest_main(const struct cli_args *args);
 int serve_main(const struct cli_args *args);
+int share_main(const struct cli_args *args);
 
 #endif

@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /* `bareverbs doctor`: what stands between this user and a card, and the cures. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "bus/diagnose.h"
 #include "bus/sysfs.h"
 #include "cli/cli.h"
 #include "cli/report.h"
+#include "share/share.h"
+
+#define CLIENTS_SHOWN 8
 
 static const char *const verdicts[] = {
 	[VERDICT_OK] = "ok",
@@ -42,11 +46,44 @@ static void record(struct examination *examination, const char *subject,
 	}
 }
 
+/* A process that holds the card in order to share it with this user is no obstacle. */
+static void consider_sharing(const struct pci_address *pci, struct finding *holder)
+{
+	const size_t room = sizeof(holder->detail);
+	struct share_status status;
+	const int err = share_query(pci, &status);
+	size_t length;
+
+	if (err == -ENOENT)
+		return;
+	*holder = (struct finding){ .check = holder->check,
+				    .verdict = err ? VERDICT_FAILED : VERDICT_OK };
+	if (err) {
+		snprintf(holder->detail, room, "%s is shared, but cannot be attached to",
+			 pci->text);
+		snprintf(holder->cure, sizeof(holder->cure),
+			 "start `bareverbs share` again; `bareverbs list` says what is wrong");
+		return;
+	}
+	length =
+		snprintf(holder->detail, room, "process %d shares %s with %u of at most %d clients",
+			 status.owner, pci->text, status.client_count, SHARE_MOST_CLIENTS);
+	for (uint32_t i = 0; i < min_u64(status.client_count, CLIENTS_SHOWN) && length < room; i++)
+		length += snprintf(holder->detail + length, room - length, "%s %d", i ? "," : ":",
+				   status.clients[i]);
+	if (status.client_count > CLIENTS_SHOWN && length < room)
+		snprintf(holder->detail + length, room - length, ", ...");
+}
+
 static void examine(struct examination *examination, const struct pci_address *pci)
 {
 	struct finding findings[DIAGNOSE_MAX_FINDINGS];
+	const size_t count = diagnose_function(pci, findings);
 
-	record(examination, pci->text, findings, diagnose_function(pci, findings));
+	for (size_t i = 0; i < count; i++)
+		if (!strcmp(findings[i].check, "holder"))
+			consider_sharing(pci, &findings[i]);
+	record(examination, pci->text, findings, count);
 }
 
 static void examine_all(struct examination *examination)

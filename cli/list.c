@@ -6,6 +6,8 @@
 #include "bus/sysfs.h"
 #include "cli/cli.h"
 #include "cli/report.h"
+#include "share/share.h"
+#include "util/log.h"
 
 #define ROW "%-13s %-26s %-10s %-6s %-5s"
 
@@ -23,6 +25,36 @@ static void add_index(struct json_object *card, const char *name, int index)
 		report_number(card, name, index);
 }
 
+static void add_process(struct json_object *process, int pid)
+{
+	char name[32];
+
+	sysfs_read(name, sizeof(name), "/proc/%d/comm", pid);
+	report_number(process, "pid", pid);
+	report_text(process, "name", "%s", name);
+}
+
+static void describe_sharing(struct json_object *card, const struct pci_address *pci)
+{
+	struct json_object *sharing, *clients;
+	struct share_status status;
+	const int err = share_query(pci, &status);
+
+	if (err == -ENOENT) {
+		report_none(card, "shared");
+		return;
+	}
+	sharing = report_object(card, "shared");
+	if (err) {
+		report_text(sharing, "error", "%s", log_reason());
+		return;
+	}
+	add_process(report_object(sharing, "owner"), status.owner);
+	clients = report_array(sharing, "clients");
+	for (uint32_t i = 0; i < status.client_count; i++)
+		add_process(report_object(clients, NULL), status.clients[i]);
+}
+
 static void describe(struct json_object *card, const struct sysfs_function *function)
 {
 	report_text(card, "pci", "%s", function->pci.text);
@@ -38,6 +70,7 @@ static void describe(struct json_object *card, const struct sysfs_function *func
 		   function->pci.text);
 	sysfs_each(add_name, report_array(card, "rdma_devices"), SYSFS_DEVICES "/%s/infiniband",
 		   function->pci.text);
+	describe_sharing(card, &function->pci);
 }
 
 static void print_names(struct json_object *card, const char *name)
@@ -46,6 +79,24 @@ static void print_names(struct json_object *card, const char *name)
 
 	for (size_t i = 0; i < json_object_array_length(names); i++)
 		printf(" %s", json_object_get_string(json_object_array_get_idx(names, i)));
+}
+
+static void print_sharing(struct json_object *sharing)
+{
+	struct json_object *owner = json_object_object_get(sharing, "owner");
+	struct json_object *clients = json_object_object_get(sharing, "clients");
+
+	if (!owner) {
+		printf("  %s\n", report_get(sharing, "error"));
+		return;
+	}
+	printf("  shared by process %s%s\n", report_get(owner, "pid"),
+	       json_object_array_length(clients) ? ", with:" : ", with no client yet");
+	for (size_t i = 0; i < json_object_array_length(clients); i++) {
+		struct json_object *client = json_object_array_get_idx(clients, i);
+
+		printf("    %s (%s)\n", report_get(client, "pid"), report_get(client, "name"));
+	}
 }
 
 static void print_table(struct json_object *cards)
@@ -65,6 +116,8 @@ static void print_table(struct json_object *cards)
 		print_names(card, "interfaces");
 		print_names(card, "rdma_devices");
 		putchar('\n');
+		if (json_object_object_get(card, "shared"))
+			print_sharing(json_object_object_get(card, "shared"));
 	}
 }
 

@@ -89,7 +89,7 @@ static const struct cli_verb verbs[] = {
 		.name = "info",
 		.synopsis = "[OPTION...]",
 		.summary = "show a card's firmware, port, health and capabilities",
-		.details = "It opens the card, so no other process may hold it. The default is the model.\n",
+		.details = "It opens the card, which must be free or shared. The default is the model.\n",
 		.examples = "  bareverbs info --link roce\n"
 			    "  bareverbs info --device 3b:00.0 --json\n",
 		.options = CARD_OPTIONS | OPTION(JSON),
@@ -116,6 +116,19 @@ static const struct cli_verb verbs[] = {
 		.options = MODEL_OPTIONS | OPTION(SOCKET) | OPTION(TRACE),
 		.required = OPTION(SOCKET),
 		.main = serve_main,
+	},
+	{
+		.name = "share",
+		.synopsis = "--device PCI [OPTION...] [-- COMMAND [ARGUMENT...]]",
+		.summary = "hold a card for several processes of this user",
+		.details = "Any process of this user that opens the card then attaches to it. With a\n"
+			   "command, which runs as under `bareverbs run`, that lasts until it ends;\n"
+			   "without one, until a signal. Clients are not protected from each other.\n",
+		.examples = "  bareverbs share --device 3b:00.0 -- mpirun -n 8 ./job\n"
+			    "  bareverbs share --device 3b:00.0 --address 10.0.0.1/24 &\n",
+		.options = DRIVER_OPTIONS | OPTION(DEVICE) | OPTION(TRACE),
+		.operands = OPERAND_COMMAND,
+		.main = share_main,
 	},
 };
 /* clang-format on */

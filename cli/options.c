@@ -329,7 +329,7 @@ static int check_operands(const struct cli_verb *verb, char *const *operands)
 {
 	const char *extra = operands[0];
 
-	if (!operands[0] && (verb->operands == OPERAND_ONE || verb->operands == OPERAND_COMMAND))
+	if (!operands[0] && verb->operand)
 		return refuse(EINVAL, "%s needs a %s", verb->name, verb->operand);
 	if (extra && verb->operands != OPERAND_NONE)
 		extra = operands[1];

@@ -21,3 +21,4 @@ install_data('completion.bash',
   rename: 'bareverbs',
   install_dir: get_option('datadir') / 'bash-completion/completions',
 )
+install_data('bareverbs-share@.service', install_dir: 'lib/systemd/system')

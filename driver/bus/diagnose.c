@@ -241,7 +241,10 @@ static void check_holder(const struct sysfs_function *function, struct finding *
 	}
 	sysfs_read(name, sizeof(name), "/proc/%d/comm", pid);
 	say(finding, "process %d (%s) holds %s", pid, name, function->pci.text);
-	fail(finding, EBUSY, "wait for it to end, or run `kill %d`", pid);
+	fail(finding, EBUSY,
+	     "wait for it to end, or run `kill %d`; for several processes at once, start "
+	     "`bareverbs share --device %s` first, as the same user",
+	     pid, function->pci.text);
 }
 
 static int find_any(const char *name, void *context)

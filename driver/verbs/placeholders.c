@@ -2,6 +2,7 @@
 /* The adapter's unused domains and queues. Their rings are never touched, and share a page. */
 #include "verbs/placeholders.h"
 
+#include "share/share.h"
 #include "util/heap.h"
 #include "verbs/srq.h"
 
@@ -98,6 +99,27 @@ int placeholders_fill_xrc(struct adapter *adapter, struct prm_qpc *qpc)
 	prm_set(qpc, qpc, cqn_rcv, made->cq);
 	prm_set(qpc, qpc, srqn_rmpn_xrqn, made->xrc_srq);
 	return 0;
+}
+
+int placeholders_lend(struct adapter *adapter, struct prm_qpc *qpc)
+{
+	prm_set(qpc, qpc, uar_page, adapter->uar.index);
+	return placeholders_fill(adapter, qpc) ?: placeholders_fill_xrc(adapter, qpc);
+}
+
+int placeholders_borrow(struct adapter *adapter, struct prm_qpc *qpc)
+{
+	static const unsigned int fields[] = {
+		prm_field_qpc__pd,	 prm_field_qpc__cqn_snd,
+		prm_field_qpc__cqn_rcv,	 prm_field_qpc__srqn_rmpn_xrqn,
+		prm_field_qpc__uar_page,
+	};
+	struct prm_qpc owners;
+	int error = share_xrc_context(adapter->hca, &owners);
+
+	for (size_t i = 0; i < ARRAY_SIZE(fields) && !error; i++)
+		prm_write(qpc, fields[i], prm_read(&owners, fields[i]));
+	return error;
 }
 
 static bool is_gone(struct hca *hca, enum prm_command destroy, uint32_t number)

@@ -14,6 +14,13 @@ int placeholders_fill(struct adapter *adapter, struct prm_qpc *qpc);
 
 /* Follows that, for an XRC QP. The caller then writes what the QP does have over them. */
 int placeholders_fill_xrc(struct adapter *adapter, struct prm_qpc *qpc);
+
+/* For the owner of a shared card: all that an XRC receive QP of a client's names, with the UAR. */
+int placeholders_lend(struct adapter *adapter, struct prm_qpc *qpc);
+
+/* For such a client, after the rest of the context has been written. */
+int placeholders_borrow(struct adapter *adapter, struct prm_qpc *qpc);
+
 void placeholders_destroy(struct adapter *adapter);
 
 #endif

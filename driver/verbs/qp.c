@@ -367,15 +367,17 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 	} else {
 		prm_set(qpc, qpc, rq_type, PRM_ZERO_LEN_RQ);
 	}
-	error = hca_exec_ring(adapter->hca, PRM_CMD_OP_CREATE_QP, &in, sizeof(in), &rings, &out,
-			      sizeof(out));
+	error = xrc_qp_prepare(qp, qpc)
+			?: hca_exec_ring(adapter->hca, PRM_CMD_OP_CREATE_QP, &in, sizeof(in),
+					 &rings, &out, sizeof(out));
 	if (error)
 		return error;
 
 	qp->number = qp->ibv.qp_num = qp->ibv.handle = prm_get(create_qp_out, &out, qpn);
 	store_be32(&qp->sq.qpn, prm_bits(wqe_ctrl, qpn, qp->number));
-	return adapter_register_object(adapter, &adapter->qps, qp->number, qp,
-				       PRM_CMD_OP_DESTROY_QP);
+	return xrc_qp_publish(qp)
+		       ?: adapter_register_object(adapter, &adapter->qps, qp->number, qp,
+						  PRM_CMD_OP_DESTROY_QP);
 }
 
 static int join_context(struct qp *qp, struct context *context)
@@ -492,5 +494,5 @@ int qp_open(struct context *context, const struct ibv_qp_open_attr *attr, struct
 		return error;
 	}
 	*result = qp;
-	return join_context(qp, context);
+	return join_context(qp, context) ?: xrc_qp_catch_up(qp);
 }

@@ -334,6 +334,8 @@ static int query_context(struct qp *qp, struct prm_qpc *qpc)
 		return refuse(EIO, "the card gives QP %#x the unknown state %u", qp->number, state);
 	if (states[state] != qp->ibv.state)
 		enter_state(qp, states[state]);
+	if (xrc_qp_is_shared(qp))
+		xrc_qp_learn(qp, qpc);
 	return 0;
 }
 
@@ -344,8 +346,8 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *attr, unsigned
 	struct prm_qpc qpc;
 	int error = 0;
 
-	/* The card leaves RTS by itself, when a request fails. */
-	if (to == IBV_QPS_RTS && qp->ibv.state == IBV_QPS_RTS)
+	/* The card leaves RTS by itself, when a request fails. Other processes move a shared QP. */
+	if ((to == IBV_QPS_RTS && qp->ibv.state == IBV_QPS_RTS) || xrc_qp_is_shared(qp))
 		error = query_context(qp, &qpc);
 	from = qp->ibv.state;
 	if (!(mask & IBV_QP_STATE))

@@ -8,9 +8,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "share/share.h"
 #include "util/fd.h"
 #include "util/heap.h"
+#include "verbs/placeholders.h"
 #include "verbs/qp.h"
+
+/* Another try is needed only if other clients both make and close the domain in between. */
+#define JOIN_ATTEMPTS 16
 
 /* Under the adapter's set-up lock. */
 struct xrc_domain {
@@ -49,7 +54,51 @@ static void free_domain(struct xrc_domain *domain)
 	heap_free(domain);
 }
 
-static int create_domain(struct adapter *adapter, int fd, const struct stat *file,
+static int refuse_existing(void)
+{
+	return refuse(EINVAL, "the file already has an XRC domain");
+}
+
+static int refuse_missing(const char *where)
+{
+	return refuse(EAGAIN, "%s the file has no XRC domain; give O_CREAT", where);
+}
+
+/* -EEXIST if another client has been quicker. */
+static int join_or_publish(struct hca *hca, struct xrc_domain *domain, int flags)
+{
+	const struct share_name name = { { domain->device, domain->inode } };
+	int error = share_join(hca, PRM_CMD_OP_DEALLOC_XRCD, &name, &domain->number);
+
+	if (!error && flags & O_EXCL) {
+		hca_destroy(hca, PRM_CMD_OP_DEALLOC_XRCD, domain->number);
+		return refuse_existing();
+	}
+	if (error != -ENOENT)
+		return error;
+	if (!(flags & O_CREAT))
+		return refuse_missing("on this card");
+	error = hca_alloc(hca, PRM_CMD_OP_ALLOC_XRCD, &domain->number);
+	if (error)
+		return error;
+	error = share_publish(hca, PRM_CMD_OP_DEALLOC_XRCD, domain->number, &name);
+	if (error)
+		hca_destroy(hca, PRM_CMD_OP_DEALLOC_XRCD, domain->number);
+	return error;
+}
+
+static int obtain_number(struct hca *hca, struct xrc_domain *domain, int flags)
+{
+	int error = -EEXIST;
+
+	if (!hca->remote || domain->file < 0)
+		return hca_alloc(hca, PRM_CMD_OP_ALLOC_XRCD, &domain->number);
+	for (unsigned int i = 0; i < JOIN_ATTEMPTS && error == -EEXIST; i++)
+		error = join_or_publish(hca, domain, flags);
+	return error;
+}
+
+static int create_domain(struct adapter *adapter, int fd, int flags, const struct stat *file,
 			 struct xrc_domain **result)
 {
 	struct xrc_domain *domain = heap_alloc(sizeof(*domain));
@@ -60,7 +109,7 @@ static int create_domain(struct adapter *adapter, int fd, const struct stat *fil
 	*domain = (struct xrc_domain){ .file = -1, .device = file->st_dev, .inode = file->st_ino };
 	error = fd == -1 ? 0 : hold_file(fd, &domain->file);
 	if (!error)
-		error = hca_alloc(adapter->hca, PRM_CMD_OP_ALLOC_XRCD, &domain->number);
+		error = obtain_number(adapter->hca, domain, flags);
 	if (error) {
 		free_domain(domain);
 		return error;
@@ -76,15 +125,15 @@ static int find_or_create(struct adapter *adapter, int fd, int flags, struct xrc
 	struct stat file = { 0 };
 
 	if (fd == -1)
-		return create_domain(adapter, fd, &file, domain);
+		return create_domain(adapter, fd, flags, &file, domain);
 	if (fstat(fd, &file))
 		return refuse(EBADF, "%d is not the descriptor of an open file", fd);
 	*domain = find_domain(adapter, &file);
 	if (*domain)
-		return flags & O_EXCL ? refuse(EINVAL, "the file already has an XRC domain") : 0;
-	if (!(flags & O_CREAT))
-		return refuse(EAGAIN, "in this process the file has no XRC domain; give O_CREAT");
-	return create_domain(adapter, fd, &file, domain);
+		return flags & O_EXCL ? refuse_existing() : 0;
+	if (!(flags & O_CREAT) && !adapter->hca->remote)
+		return refuse_missing("in this process");
+	return create_domain(adapter, fd, flags, &file, domain);
 }
 
 static int xrcd_destroy(struct object *object)
@@ -148,7 +197,77 @@ static void copy_state(struct qp *to, const struct qp *from)
 	__atomic_store_n(&to->ibv.state, from->ibv.state, __ATOMIC_RELAXED);
 }
 
-int xrc_qp_join(struct qp *qp, uint32_t number)
+bool xrc_qp_is_shared(const struct qp *qp)
+{
+	return qp->xrcd && to_context(qp->ibv.context)->hca->remote && qp->xrcd->domain->file >= 0;
+}
+
+int xrc_qp_prepare(struct qp *qp, struct prm_qpc *qpc)
+{
+	int error;
+
+	if (!xrc_qp_is_shared(qp))
+		return 0;
+	error = placeholders_borrow(to_context(qp->ibv.context)->adapter, qpc);
+	qp->pdn = prm_get(qpc, qpc, pd);
+	return error;
+}
+
+int xrc_qp_publish(struct qp *qp)
+{
+	struct hca *hca = to_context(qp->ibv.context)->hca;
+	int error;
+
+	if (!xrc_qp_is_shared(qp))
+		return 0;
+	error = share_publish(hca, PRM_CMD_OP_DESTROY_QP, qp->number,
+			      &(struct share_name){ { qp->xrcd->number, qp->number } });
+	if (error)
+		hca_destroy(hca, PRM_CMD_OP_DESTROY_QP, qp->number);
+	return error;
+}
+
+int xrc_qp_catch_up(struct qp *qp)
+{
+	struct prm_qpc qpc;
+	const int error = xrc_qp_is_shared(qp) ? qp_read_context(qp, &qpc) : 0;
+
+	if (error)
+		object_destroy(&qp->object);
+	return error;
+}
+
+void xrc_qp_learn(struct qp *qp, const struct prm_qpc *qpc)
+{
+	const bool reads = prm_get(qpc, qpc, rre), atomics = prm_get(qpc, qpc, rae);
+
+	qp->pdn = prm_get(qpc, qpc, pd);
+	qp->access |= (reads ? IBV_ACCESS_REMOTE_READ : 0) |
+		      (atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0) |
+		      (prm_get(qpc, qpc, rwe) ? IBV_ACCESS_REMOTE_WRITE : 0);
+	if (reads || atomics)
+		qp->max_dest_rd_atomic = 1U << prm_get(qpc, qpc, log_rra_max);
+}
+
+static int refuse_unknown_qp(uint32_t number)
+{
+	return refuse(EINVAL, "the XRC domain has no receive QP %#x", number);
+}
+
+static int join_other_client(struct qp *qp, uint32_t number)
+{
+	const struct share_name name = { { qp->xrcd->number, number } };
+	struct adapter *adapter = to_context(qp->ibv.context)->adapter;
+	int error = share_join(adapter->hca, PRM_CMD_OP_DESTROY_QP, &name, &qp->number);
+
+	if (error)
+		return error == -ENOENT ? refuse_unknown_qp(number) : error;
+	qp->ibv.qp_num = qp->ibv.handle = number;
+	return adapter_register_object(adapter, &adapter->qps, number, qp, PRM_CMD_OP_DESTROY_QP);
+}
+
+/* -ENOENT if this process has no QP of that number. */
+static int join_own(struct qp *qp, uint32_t number)
 {
 	struct adapter *adapter = to_context(qp->ibv.context)->adapter;
 	struct qp *first;
@@ -164,7 +283,24 @@ int xrc_qp_join(struct qp *qp, uint32_t number)
 		list_append(&first->handles, &qp->handles);
 	}
 	pthread_mutex_unlock(&adapter->lock);
-	return found ? 0 : refuse(EINVAL, "the XRC domain has no receive QP %#x", number);
+	if (!first)
+		return -ENOENT;
+	return found ? 0 : refuse_unknown_qp(number);
+}
+
+int xrc_qp_join(struct qp *qp, uint32_t number)
+{
+	struct adapter *adapter = to_context(qp->ibv.context)->adapter;
+	int error;
+
+	/* Of two threads that open another client's QP, the second must find the first's handle. */
+	pthread_mutex_lock(&adapter->setup_lock);
+	error = join_own(qp, number);
+	if (error == -ENOENT)
+		error = xrc_qp_is_shared(qp) ? join_other_client(qp, number)
+					     : refuse_unknown_qp(number);
+	pthread_mutex_unlock(&adapter->setup_lock);
+	return error;
 }
 
 bool xrc_qp_leave(struct qp *qp)
@@ -183,7 +319,7 @@ bool xrc_qp_leave(struct qp *qp)
 		qp->number = NO_QUEUE;
 	}
 	pthread_mutex_unlock(&adapter->lock);
-	return qp->number == NO_QUEUE;
+	return other || xrc_qp_is_shared(qp);
 }
 
 void xrc_qp_share_state(struct qp *qp)

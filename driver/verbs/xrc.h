@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* XRC domains, and the receive QPs that ibv_open_qp() gives more than one handle. */
+/*
+ * XRC domains, and the receive QPs that ibv_open_qp() gives more than one handle. On a shared card,
+ * a domain that has a file is common to all clients, and so are its QPs.
+ */
 #ifndef VERBS_XRC_H
 #define VERBS_XRC_H
 
@@ -22,10 +25,27 @@ static inline struct xrcd *to_xrcd(const struct ibv_xrcd *ibv)
 
 int xrcd_open(struct context *context, const struct ibv_xrcd_init_attr *attr, struct xrcd **xrcd);
 
+/* Whether other processes may have handles on @qp, and change it. */
+bool xrc_qp_is_shared(const struct qp *qp);
+
+/*
+ * These do nothing for any other QP. They come just before the card makes one, just after, and
+ * after one is opened. The last two destroy it if they fail.
+ */
+int xrc_qp_prepare(struct qp *qp, struct prm_qpc *qpc);
+int xrc_qp_publish(struct qp *qp);
+int xrc_qp_catch_up(struct qp *qp);
+
+/* For a shared QP: takes what a handle remembers from the card's context. */
+void xrc_qp_learn(struct qp *qp, const struct prm_qpc *qpc);
+
 /* Makes the new handle @qp stand for the receive QP with @number, which must be in its domain. */
 int xrc_qp_join(struct qp *qp, uint32_t number);
 
-/* Gives a handle up. False if it is the last, and the caller must destroy the QP in the card. */
+/*
+ * Gives a handle up. This process's last keeps its number, for the caller to destroy. False if no
+ * other process can have one either, so that the QP is to be reset first.
+ */
 bool xrc_qp_leave(struct qp *qp);
 
 /* Tells the other handles of a change of state. */

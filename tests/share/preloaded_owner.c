@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Makes any program a client: a library with a second copy of the driver, which shares the card
+ * behind the emulated /dev/vfio from before main(). See as-client.
+ */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/share/owner_thread.h"
+
+static struct owner_thread owner;
+static pid_t process;
+
+__attribute__((constructor)) static void start(void)
+{
+	/* A program that this one starts has a card of its own. */
+	if (!getenv("BAREVERBS_TEST_OWNER"))
+		return;
+	unsetenv("BAREVERBS_TEST_OWNER");
+	if (owner_thread_start(&owner)) {
+		log_line("the test's owner did not start: %s", log_reason());
+		_exit(EXIT_FAILURE);
+	}
+	process = getpid();
+}
+
+/* A program that never attached has tested nothing. */
+__attribute__((destructor)) static void stop(void)
+{
+	if (process != getpid())
+		return;
+	owner_thread_stop(&owner);
+	if (!owner.departures) {
+		log_line("the program was never a client");
+		_exit(EXIT_FAILURE);
+	}
+}
