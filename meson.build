@@ -45,7 +45,7 @@ common_lib = static_library('common', common_sources, include_directories: inclu
 common = declare_dependency(link_with: common_lib, include_directories: includes,
   dependencies: [threads, backtrace])
 
-foreach folder : ['model', 'model/eth', 'model/mmu', 'model/queue', 'model/transport', 'model/wire', 'model/host']
+foreach folder : ['model', 'model/check', 'model/eth', 'model/mmu', 'model/queue', 'model/transport', 'model/wire', 'model/host']
   subdir(folder)
 endforeach
 model_lib = static_library('model', model_sources, dependencies: [common, deflate])

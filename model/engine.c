@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The engine as a whole: its life, its capabilities, its commands, and the round of its tasks. */
+#include "model/check/hooks.h"
 #include "model/eth/eth.h"
 #include "model/transport/dc.h"
 #include "model/transport/xrc.h"
@@ -62,6 +63,8 @@ void engine_reset(struct model *model)
 	struct engine *engine = model->engine;
 	void *page;
 
+	if (engine->check)
+		check_reset(engine);
 	groups_reset(model);
 	registry_clear(&engine->owners, owner_forget);
 	registry_clear(&engine->srqs, owner_forget);
@@ -80,6 +83,7 @@ void engine_destroy(struct model *model)
 	if (!model->engine)
 		return;
 	engine_reset(model);
+	heap_free(model->engine->check);
 	heap_free(model->engine->eth);
 	heap_free(model->engine->link);
 	heap_free(model->engine);

@@ -8,7 +8,7 @@ foreach folder : [
   'support', 'layout', 'unit/util', 'unit/firmware', 'unit/transport', 'unit/ethernet',
   'unit/net', 'unit/wire',
   'unit/frontends', 'unit/hca', 'unit/verbs', 'verbs', 'odp', 'cm', 'transports', 'direct',
-  'packets', 'answers', 'share', 'interop', 'guest',
+  'check', 'packets', 'answers', 'share', 'interop', 'guest',
 ]
   subdir(folder)
 endforeach

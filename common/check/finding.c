@@ -222,9 +222,8 @@ static void fail_at_exit(int status, void *unused)
 	_exit(EXIT_FAILURE);
 }
 
-/* Handlers that destructors add run after those, last first. This one is added before the rest. */
-__attribute__((destructor(60000))) static void judge_last(void)
+/* Handlers run last first, so this one follows the destructors and a card's last findings. */
+__attribute__((constructor)) static void judge_last(void)
 {
-	if (checking())
-		on_exit(fail_at_exit, NULL);
+	on_exit(fail_at_exit, NULL);
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The builders and setters of ibv_wr_post(3). */
 #include "verbs/batch.h"
+#include "verbs/check.h"
 
 void batch_refuse(struct qp *qp, unsigned int opcode)
 {
@@ -328,6 +329,20 @@ static void wr_set_inline_data(struct ibv_qp_ex *ex, void *bytes, size_t length)
 	wr_set_inline_data_list(ex, 1, &(struct ibv_data_buf){ .addr = bytes, .length = length });
 }
 
+static void wr_set_checked_inline_list(struct ibv_qp_ex *ex, size_t count,
+				       const struct ibv_data_buf *buffers)
+{
+	for (size_t i = 0; i < count; i++)
+		check_inline_data(batch_qp(ex), buffers[i].addr, buffers[i].length);
+	wr_set_inline_data_list(ex, count, buffers);
+}
+
+static void wr_set_checked_inline(struct ibv_qp_ex *ex, void *bytes, size_t length)
+{
+	wr_set_checked_inline_list(ex, 1,
+				   &(struct ibv_data_buf){ .addr = bytes, .length = length });
+}
+
 void qp_set_extended_ops(struct qp *qp)
 {
 	struct ibv_qp_ex *ex = &qp->ex;
@@ -353,6 +368,10 @@ void qp_set_extended_ops(struct qp *qp)
 	ex->wr_send_tso = wr_send_tso;
 	ex->wr_set_xrc_srqn = wr_set_xrc_srqn;
 	ex->wr_atomic_write = wr_atomic_write;
+	if (to_context(qp->ibv.context)->checker) {
+		ex->wr_set_inline_data = wr_set_checked_inline;
+		ex->wr_set_inline_data_list = wr_set_checked_inline_list;
+	}
 }
 
 /* The child has no ring, and the lock may have been held at the fork. Every request is refused. */

@@ -3,6 +3,7 @@
 #include "verbs/context.h"
 
 #include "util/heap.h"
+#include "verbs/check.h"
 #include "verbs/cq.h"
 #include "verbs/destination.h"
 #include "verbs/port.h"
@@ -33,6 +34,8 @@ static void describe(struct context *context, struct device *device)
 	ibv->ops.post_srq_recv = assisted ? post_srq_recv_assisted : post_srq_recv_plain;
 	ibv->ops.poll_cq = assisted ? poll_cq_assisted : poll_cq_plain;
 	ibv->ops.req_notify_cq = cq_arm;
+	if (context->checker)
+		ibv->ops.post_send = post_send_checked;
 }
 
 static void list_context(struct context *context, bool listed)
@@ -82,13 +85,14 @@ int context_open(struct device *device, struct context **result)
 	error = event_queue_init(&context->async);
 	if (error)
 		goto free_context;
-	error = attach(context, device);
+	error = check_open(context) ?: attach(context, device);
 	if (error)
 		goto release_queue;
 	*result = context;
 	return 0;
 
 release_queue:
+	check_close(context);
 	event_queue_release(&context->async);
 free_context:
 	heap_free(context);
@@ -120,6 +124,7 @@ void context_release(struct context *context)
 		return;
 
 	list_context(context, false);
+	check_close(context);
 	destinations_release(context);
 	event_queue_release(&context->async);
 	pthread_mutex_destroy(&context->verbs.context.mutex);

@@ -11,6 +11,7 @@ struct context {
 	struct verbs_context verbs;
 	struct adapter *adapter;
 	struct hca *hca;
+	struct checker *checker; /* NULL but under --check */
 	struct list link, objects;
 	struct list qpn_blocks; /* of reserved QP numbers */
 	struct destinations *_Atomic destinations; /* of its keys; NULL until it has one */
@@ -56,13 +57,13 @@ void context_release(struct context *context);
 void context_abandon(struct context *context);
 
 /*
- * Whether the data path has more to do than a card needs: to trace, or to make calls on a bus
- * whose BAR is not mapped. Each of its functions is compiled twice, so that the plain one never
+ * Whether the data path has more to do than a card needs: to trace, to check, or to make calls on a
+ * bus whose BAR is not mapped. Each of its functions is compiled twice, so that the plain one never
  * asks.
  */
 static inline bool context_assisted(const struct context *context)
 {
-	return !context->hca->bus->bar || log_tracing();
+	return !context->hca->bus->bar || log_tracing() || context->checker;
 }
 
 void object_add(struct object *object, struct context *context, const struct object_type *type);

@@ -4,6 +4,7 @@
 
 #include "util/env.h"
 #include "util/heap.h"
+#include "verbs/check.h"
 
 #define SUPPORTED_WC_FLAGS                                                                    \
 	(IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_CVLAN | \
@@ -85,6 +86,8 @@ static int cq_destroy(struct object *object)
 	if (error)
 		return error;
 
+	if (object->context->checker)
+		check_cq_removed(cq);
 	cq_free(cq);
 	if (parent)
 		object_put(&parent->object);
@@ -234,6 +237,8 @@ static int create(struct context *context, const struct ibv_cq_init_attr_ex *att
 		object_get(&cq->parent->object);
 	if (attr->channel)
 		object_get(&channel_of(cq)->object);
+	if (context->checker)
+		check_cq_added(cq, flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN);
 	object_add(&cq->object, context, &cq_type);
 	*result = cq;
 	return 0;

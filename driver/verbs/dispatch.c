@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Turns the card's events, and its death, into verbs events on the objects that they concern. */
+#include "verbs/check.h"
 #include "verbs/cq.h"
 #include "verbs/devx.h"
 #include "verbs/raw.h"
@@ -61,6 +62,8 @@ static void on_cq_error(struct adapter *adapter, const struct prm_eqe_cq_err *da
 {
 	struct cq *cq = table_get(&adapter->cqs, prm_get(eqe_cq_err, data, cqn));
 
+	if (cq && to_context(cq->ibv.context)->checker)
+		check_cq_failed(cq, prm_get(eqe_cq_err, data, syndrome));
 	if (cq)
 		event_raise(&cq->error_event);
 }

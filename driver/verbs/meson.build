@@ -5,6 +5,8 @@ driver_sources += files(
   'batch_keys.c',
   'buffer.c',
   'channel.c',
+  'check.c',
+  'check_memory.c',
   'context.c',
   'cq.c',
   'cq_ring.c',

@@ -4,6 +4,7 @@
 
 #include "hca/umr.h"
 #include "util/heap.h"
+#include "verbs/check.h"
 #include "verbs/destination.h"
 #include "verbs/dm.h"
 #include "verbs/tolerate.h"
@@ -118,6 +119,8 @@ static int backing_destroy(struct context *context, struct mr_backing *backing)
 		return 0;
 
 	/* In this order, since firmware may give the key to another thread at once. */
+	if (context->checker)
+		check_region_removed(context, backing->key);
 	destination_remove(context, backing->key);
 	error = destroy_key(context, backing);
 	if (error)
@@ -157,6 +160,8 @@ static void publish(struct mr *mr, struct pd *pd)
 		.lkey = backing->key,
 		.rkey = backing->kind == MR_NULL ? 0 : backing->key,
 	};
+	if (pd->object.context->checker)
+		check_region_added(mr);
 }
 
 static int find_null_key(struct context *context, struct mr_backing *backing)

@@ -4,6 +4,7 @@
 
 #include "prm/print.h"
 #include "util/clock.h"
+#include "verbs/check.h"
 #include "verbs/raw.h"
 #include "verbs/scatter.h"
 #include "verbs/srq.h"
@@ -57,6 +58,8 @@ static always_inline const struct prm_cqe *take(struct cq *cq, bool assisted)
 	cq->consumed = index + 1;
 	if (assisted && log_tracing())
 		prm_trace_cqe(cq->ibv.context->device->name, cqe);
+	if (assisted && unlikely(cq->object.context->checker))
+		check_completion(cq, cqe);
 	return not_null(cqe);
 }
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Posting receives, to a QP's own ring or to a shared one. The card reads the doorbell record. */
 #include "prm/print.h"
+#include "verbs/check.h"
 #include "verbs/srq.h"
 #include "verbs/wqe.h"
 
@@ -79,6 +80,8 @@ static always_inline int post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct
 			break;
 		}
 		rq->wr_ids[head & (rq->entries - 1)] = wr->wr_id;
+		if (assisted && unlikely(qp->object.context->checker))
+			check_receive(qp, head);
 		if (assisted && log_tracing())
 			prm_trace_recv(qp->ibv.context->device->name, qp->number, data,
 				       rq->max_sge);
@@ -131,6 +134,8 @@ static always_inline int post_srq_recv(struct srq *srq, struct ibv_recv_wr *wr,
 			*bad = wr;
 			break;
 		}
+		if (assisted && unlikely(srq->object.context->checker))
+			check_srq_receive(srq, srq->head);
 		srq_advance(srq, wr->wr_id);
 		if (assisted && log_tracing())
 			prm_trace_recv(srq->ibv.context->device->name, srq->number, data,

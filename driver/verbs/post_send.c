@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* ibv_post_send(), and ibv_bind_mw() on top of it. */
+#include "verbs/check.h"
 #include "verbs/raw.h"
 #include "verbs/tolerate.h"
 #include "verbs/wqe.h"
@@ -218,6 +219,13 @@ int post_send_plain(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_w
 int post_send_assisted(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	return post_send(to_qp(qp), wr, bad, true);
+}
+
+int post_send_checked(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	for (const struct ibv_send_wr *it = wr; it; it = it->next)
+		check_inline_request(to_qp(qp), it);
+	return post_send_assisted(qp, wr, bad);
 }
 
 int post_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)

@@ -4,6 +4,7 @@
 
 #include "verbs/ah.h"
 #include "verbs/batch.h"
+#include "verbs/check.h"
 #include "verbs/dc.h"
 #include "verbs/mr.h"
 #include "verbs/port.h"
@@ -308,6 +309,8 @@ static void enter_state(struct qp *qp, enum ibv_qp_state state)
 			empty_send_queue(qp);
 		if (qp->transport->receives)
 			empty_recv_queue(qp);
+		if (to_context(qp->ibv.context)->checker)
+			check_qp_emptied(qp);
 		qp->access = qp->max_dest_rd_atomic = 0;
 	}
 	__atomic_store_n(&qp->ibv.state, state, __ATOMIC_RELAXED);

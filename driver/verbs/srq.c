@@ -3,6 +3,7 @@
 #include "verbs/srq.h"
 
 #include "util/heap.h"
+#include "verbs/check.h"
 #include "verbs/mlx5dv.h"
 
 static const enum ibv_event_type event_types[SRQ_EVENTS] = { IBV_EVENT_SRQ_ERR,
@@ -81,6 +82,8 @@ static int srq_destroy(struct object *object)
 		object_put(&srq->cq->object);
 		object_put(&srq->xrcd->object);
 	}
+	if (object->context->checker)
+		check_srq_removed(srq);
 	srq_free(srq);
 	object_put(&pd->object);
 	return 0;

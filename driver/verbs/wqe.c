@@ -3,6 +3,7 @@
 #include "verbs/wqe.h"
 
 #include "prm/print.h"
+#include "verbs/check.h"
 #include "verbs/tolerate.h"
 
 int sq_refuse(const struct qp *qp, unsigned int opcode)
@@ -13,6 +14,8 @@ int sq_refuse(const struct qp *qp, unsigned int opcode)
 		return refuse(EINVAL, "QP %#x has no send opcode %u", qp->ibv.qp_num, opcode);
 	if (qp->sq.limit != qp->sq.max_wr)
 		return refuse(ENOMEM, "QP %#x is not yet ready to send", qp->ibv.qp_num);
+	if (qp->object.context->checker)
+		check_full_send_queue(qp);
 	return refuse(ENOMEM, "the send queue of QP %#x already holds %u requests", qp->ibv.qp_num,
 		      qp->sq.max_wr);
 }
@@ -117,6 +120,8 @@ void sq_ring_assisted(struct qp *qp, const struct prm_wqe_ctrl *last)
 
 	if (log_tracing())
 		trace_requests(qp);
+	if (unlikely(qp->object.context->checker))
+		check_sends(qp);
 	sq_publish(qp);
 	bus_write64(qp->object.context->hca->bus, sq->doorbell, load_be32(&last->dword[0]),
 		    load_be32(&last->dword[1]));

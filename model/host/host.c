@@ -2,6 +2,7 @@
 /* The life of a host, and what it passes between a front end, the model and the wire. */
 #include <string.h>
 
+#include "check/stack.h"
 #include "model/host/identity.h"
 #include "model/host/internal.h"
 #include "model/wire/capture.h"
@@ -186,6 +187,8 @@ int host_open(const struct host_settings *settings, struct host **result)
 	if (!error)
 		error = create_model(host);
 	if (!error)
+		error = host_start_check(host, settings);
+	if (!error)
 		error = host_start_thread(host);
 	if (error) {
 		destroy(host);
@@ -232,6 +235,10 @@ void host_bar_read(struct host *host, uint64_t offset, void *data, size_t length
 
 void host_bar_write(struct host *host, uint64_t offset, const void *data, size_t length)
 {
+	if (unlikely(host->checking)) {
+		host_checked_write(host, offset, data, length);
+		return;
+	}
 	host_lock(host);
 	model_bar_write(host->model, offset, data, length);
 	host_advance(host);
@@ -295,7 +302,11 @@ int host_dma_map(struct host *host, uint64_t iova, void *memory, uint64_t length
 		 unsigned int flags)
 {
 	const struct iommu_request request = {
-		.iova = iova, .length = length, .memory = memory, .flags = flags
+		.iova = iova,
+		.length = length,
+		.memory = memory,
+		.flags = flags,
+		.stack = host->checking ? stack_capture() : 0,
 	};
 	int error;
 

@@ -29,6 +29,7 @@ struct host {
 	struct wire *wire;
 	struct identity *identity;
 	bool on_fabric;
+	bool checking, beside_driver; /* under --check; which our driver does too, across VFIO */
 	struct capture *capture; /* NULL for none */
 	struct model_route reserved_route; /* of the packet being sent, for the capture */
 	void *reserved_packet;
@@ -97,6 +98,11 @@ void host_stop_thread(struct host *host);
 
 /* pins.c. Without the lock, before the first mapping that must keep its pages. */
 int host_start_pinning(struct host *host);
+
+/* observer.c. The last two are for a host that is checking, and take its lock. */
+int host_start_check(struct host *host, const struct host_settings *settings);
+void host_checked_write(struct host *host, uint64_t offset, const void *data, size_t length);
+void host_checked_poll(struct host *host);
 
 /* addresses.c. Gives the model the operations that concern addresses. */
 void host_connect_addresses(struct host *host);

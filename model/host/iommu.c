@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "check/finding.h"
 #include "util/guard_inline.h"
 #include "util/heap.h"
 #include "util/log.h"
@@ -22,6 +23,7 @@ struct mapping {
 	struct range range;
 	char *memory;
 	unsigned int flags;
+	uint32_t stack;
 	struct pin pin; /* if it has an owner, that knows where the memory is */
 };
 
@@ -162,6 +164,7 @@ int iommu_map(struct iommu *iommu, const struct iommu_request *request)
 	mapping->range.end = request->iova + request->length;
 	mapping->memory = request->memory;
 	mapping->flags = request->flags;
+	mapping->stack = request->stack;
 	insert(iommu, mapping);
 	iommu->loose |= !(request->flags & HOST_DMA_TYPE1);
 	return 0;
@@ -233,11 +236,17 @@ static void *translate_pinned(const struct mapping *mapping, uint64_t iova, size
 			      bool write)
 {
 	const uint64_t offset = iova - mapping->range.start;
-	const char *lost_to = unlikely(log_tracing()) ? pin_lost_to(&mapping->pin, offset) : NULL;
+	const char *lost_to =
+		unlikely(log_tracing() || checking()) ? pin_lost_to(&mapping->pin, offset) : NULL;
 
+	if (lost_to && checking())
+		finding_report(FINDING_UNMAPPED, mapping->stack,
+			       "a key was used to %s pages that were at %p until %s",
+			       write ? "write" : "read", (void *)(mapping->memory + offset),
+			       lost_to);
 	if (lost_to)
-		log_line("model: the card %s pages that were at %p until %s",
-			 write ? "writes" : "reads", (void *)(mapping->memory + offset), lost_to);
+		log_trace("model: the card %s pages that were at %p until %s",
+			  write ? "writes" : "reads", (void *)(mapping->memory + offset), lost_to);
 	return pin_translate(&mapping->pin, offset, length, write);
 }
 

@@ -21,6 +21,7 @@ struct iommu_request {
 	uint64_t iova, length;
 	char *memory;
 	unsigned int flags; /* enum host_dma_flags */
+	uint32_t stack; /* of the registration, under --check */
 };
 
 void iommu_init(struct iommu *iommu, const struct faults *faults);

@@ -169,6 +169,8 @@ void host_poll(struct host *host)
 {
 	bool worked = false;
 
+	if (unlikely(host->checking))
+		host_checked_poll(host);
 	if (lock_if_free(host)) {
 		worked = work(host);
 		atomic_store_explicit(&host->polled_at, host->now, memory_order_relaxed);

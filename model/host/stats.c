@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "model/check.h"
 #include "model/host/internal.h"
 #include "model/wire/sys.h"
 #include "util/clock.h"
@@ -284,6 +285,8 @@ void stats_write_all(void)
 
 static void end_in_order(struct host *host, bool locked)
 {
+	if (locked && host->checking)
+		model_check_end(host->model);
 	if (locked)
 		host_drain(host, clock_now() + EXIT_PATIENCE);
 	write_stats(host);

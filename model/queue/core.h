@@ -51,6 +51,7 @@ struct engine {
 	uint64_t dc_sessions; /* how many its DC initiators have begun; a reset leaves this */
 	uint32_t dc_epoch;
 	struct link *link;
+	struct check *check; /* NULL but under --check */
 	struct eth *eth; /* NULL on InfiniBand */
 	struct mmu mmu;
 	struct registry owners; /* struct queue_owner: all that a doorbell can name share numbers */

@@ -2,6 +2,7 @@
 /* Completion queues: their entries, their events and their commands. */
 #include "model/queue/cq.h"
 
+#include "model/check/hooks.h"
 #include "util/heap.h"
 #include "util/log.h"
 
@@ -22,6 +23,8 @@ static cold_path bool enter_error(struct model_cq *cq, unsigned int syndrome)
 	if (overrun)
 		mmu_explain(&cq->engine->mmu, "all %u entries were unpolled", 1U << cq->log_size);
 	log_trace("model: CQ %#x fails: %s", cq->number, cq->engine->mmu.why);
+	if (overrun && cq->engine->check)
+		check_cq_overran(cq);
 	cq->broken = true;
 	prm_set(cqc, &cq->context, status, overrun ? STATUS_OVERFLOW : STATUS_WRITE_FAILED);
 	prm_set(eqe, &eqe, type, PRM_EVENT_TYPE_CQ_ERROR);
@@ -87,7 +90,7 @@ static bool produce(struct model_cq *cq, struct prm_cqe *cqe, const void *data, 
 	return true;
 }
 
-static void raise_event(struct model_cq *cq)
+void model_cq_raise_event(struct model_cq *cq)
 {
 	cq->arming = CQ_UNARMED;
 	cq->notified = cq->produced;
@@ -98,9 +101,14 @@ static void raise_event(struct model_cq *cq)
 			     cq->number);
 }
 
+uint32_t model_cq_unpolled(struct model_cq *cq)
+{
+	return read_consumed(cq) ? unpolled(cq) : 0;
+}
+
 static void end_moderation(struct engine *engine, struct timer *timer)
 {
-	raise_event(container_of(timer, struct model_cq, moderation));
+	model_cq_raise_event(container_of(timer, struct model_cq, moderation));
 }
 
 /* Raises the event that @entries have earned, at once or when moderation lets it. */
@@ -110,7 +118,7 @@ static void notify(struct model_cq *cq, uint32_t entries)
 
 	cq->held_back += entries;
 	if (!period || cq->held_back >= prm_get(cqc, &cq->context, cq_max_count))
-		raise_event(cq);
+		model_cq_raise_event(cq);
 	else if (!timer_running(&cq->moderation))
 		timer_start(&cq->engine->timers, &cq->moderation, cq->engine->model->now + period);
 }
@@ -142,7 +150,8 @@ static bool arm(struct model_cq *cq, uint32_t word)
 		return false;
 	cq->arming = arming;
 	cq->fired_sequence = (prm_from(cq_record, word, arm_sn) - 1) & SEQUENCE_MASK;
-	if (waiting && (arming == CQ_ARMED || cq->produced - cq->after_solicited < waiting))
+	if (waiting && (arming == CQ_ARMED || cq->produced - cq->after_solicited < waiting) &&
+	    !(unlikely(cq->engine->check) && check_withholds_event(cq)))
 		notify(cq, waiting);
 	return true;
 }
@@ -171,6 +180,10 @@ void engine_arm(struct model *model, uint32_t uar, const struct prm_cq_doorbell 
 	} else if (prm_from(cq_record, record, arm_sn) != sequence) {
 		card_violation(model, "CQ %#x is armed with sequence %u before its record says so",
 			       number, sequence);
+	} else if (unlikely(model->engine->check)) {
+		check_before_arming(cq);
+		arm(cq, load_be32(doorbell));
+		check_after_arming(cq);
 	} else {
 		arm(cq, load_be32(doorbell));
 	}
@@ -305,6 +318,8 @@ int handle_create_cq(struct model *model, struct command *command)
 		return status;
 	}
 	card_account(model, sizeof(*context));
+	if (model->engine->check)
+		check_cq_created(cq);
 	prm_set(create_cq_out, out, cqn, cq->number);
 	return PRM_CMD_STAT_OK;
 }
@@ -330,6 +345,8 @@ int handle_destroy_cq(struct model *model, struct command *command)
 	if (cq->users)
 		return card_refuse(model, PRM_CMD_STAT_RES_BUSY, "%u queues still use CQ %#x",
 				   cq->users, cq->number);
+	if (model->engine->check)
+		check_cq_destroyed(cq);
 	registry_remove(&model->engine->cqs, cq->number);
 	card_account(model, -(int64_t)sizeof(cq->context));
 	dismantle(model, cq);

@@ -47,6 +47,10 @@ static inline uint32_t cq_data_room(const struct model_cq *cq)
  */
 bool model_cq_post(struct model_cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length);
 
+/* How many entries software has yet to take, by its record. */
+uint32_t model_cq_unpolled(struct model_cq *cq);
+void model_cq_raise_event(struct model_cq *cq);
+
 /* Arms the CQ if its record asks for that. True if it did. */
 bool model_cq_scan(struct model_cq *cq);
 

@@ -2,6 +2,8 @@
 /* A send queue's life, and how it learns from its doorbell record that work was posted. */
 #include "model/queue/send_ring.h"
 
+#include "model/check/hooks.h"
+
 void send_ring_init(struct send_ring *ring, struct engine *engine, struct queue_owner *owner,
 		    enum task_result (*run)(struct task *task))
 {
@@ -26,6 +28,8 @@ int send_ring_open(struct send_ring *ring, uint32_t uar, uint32_t cqn)
 
 void send_ring_close(struct send_ring *ring)
 {
+	if (ring->engine->check)
+		check_ring_ends(ring);
 	list_remove(&ring->task.link);
 	model_cq_release(ring->cq);
 	doorbell_page_leave(ring->engine, ring->uar, &ring->on_page);
@@ -33,7 +37,10 @@ void send_ring_close(struct send_ring *ring)
 
 void send_ring_reset(struct send_ring *ring)
 {
+	if (ring->engine->check)
+		check_ring_ends(ring);
 	list_remove(&ring->task.link);
+	ring->rung = 0;
 	ring->posted = 0;
 	ring->fetched = 0;
 	ring->retired = 0;
@@ -59,16 +66,19 @@ static bool take_work(struct send_ring *ring, uint16_t posted)
 	uint16_t occupied = posted - ring->retired;
 
 	if (unlikely(occupied > 1U << ring->log_size ||
-		     occupied < (uint16_t)(ring->posted - ring->retired))) {
+		     occupied < (uint16_t)(ring->rung - ring->retired))) {
 		card_violation(
 			ring->engine->model,
 			"the record of %s %#x moves from %u to %u, in a ring of %u blocks that "
 			"is busy from %u on",
-			ring->owner->type->name, ring->owner->number, ring->posted, posted,
+			ring->owner->type->name, ring->owner->number, ring->rung, posted,
 			1U << ring->log_size, ring->retired);
 		ring->owner->type->fail(ring->owner);
 		return false;
 	}
+	ring->rung = posted;
+	if (unlikely(ring->engine->check) && check_holds_work(ring))
+		return true;
 	ring->posted = posted;
 	task_wake(&ring->task);
 	return true;
@@ -96,7 +106,7 @@ bool send_ring_scan(struct send_ring *ring)
 	if (!ring->enabled || ring->bad_record)
 		return false;
 	if (read_record(ring, &posted)) {
-		if (posted == ring->posted)
+		if (posted == ring->rung)
 			return false;
 		if (take_work(ring, posted))
 			return true;

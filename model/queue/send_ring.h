@@ -5,14 +5,15 @@
 
 #include "model/queue/owner.h"
 
-/* The counters run on through 16 bits, in blocks: retired <= fetched <= posted. */
+/* The counters run on through 16 bits, in blocks: retired <= fetched <= posted <= rung. */
 struct send_ring {
 	struct engine *engine;
 	struct queue_owner *owner;
 	struct model_cq *cq;
 	uint32_t offset; /* within the owner's buffer */
 	uint32_t uar;
-	uint16_t posted; /* as last read from the record */
+	uint16_t rung; /* as last read from the record */
+	uint16_t posted; /* the same, but for what the check holds back */
 	uint16_t fetched;
 	uint16_t retired; /* software may write over the blocks before this */
 	uint8_t log_size;

@@ -1,0 +1,1 @@
+model_sources += files('check.c', 'events.c', 'hold.c', 'inspect.c')
