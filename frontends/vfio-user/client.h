@@ -11,6 +11,7 @@
 
 #define MESSAGE_MAX_FDS 16
 #define MESSAGE_MAX_DATA 65536
+#define STREAM_READ_AHEAD 4096
 #define MEMORY_MAX_FILES 1024
 
 /* A reply is built in place of its command. */
@@ -30,6 +31,17 @@ struct message {
 	} body;
 	unsigned int fd_count;
 	int fds[MESSAGE_MAX_FDS];
+};
+
+/* What has been read from the socket ahead of the current message. */
+struct stream {
+	size_t taken, length;
+	uint8_t bytes[STREAM_READ_AHEAD];
+
+	/* The kernel ends a read after descriptors, so these belong with the last of the bytes. */
+	unsigned int fd_count;
+	int fds[MESSAGE_MAX_FDS];
+	bool fds_lost;
 };
 
 /* A guest's IOMMU sends the same file with every page, so each is mapped once, whole. */
@@ -52,6 +64,7 @@ struct client {
 	int socket;
 	struct host *host;
 	bool greeted;
+	struct stream stream;
 	struct message message;
 	struct memory memory;
 };
@@ -59,9 +72,18 @@ struct client {
 /* All of these refuse in words. */
 
 /* Returns 1, or 0 if the client left between messages. After an error the stream is useless. */
-int message_receive(int socket, struct message *message);
+int message_receive(struct client *client);
 int message_reply(int socket, struct message *message, int error);
 void message_close_fds(struct message *message);
+
+static inline bool stream_has_bytes(const struct stream *stream)
+{
+	return stream->taken < stream->length;
+}
+
+/* Whether a message has begun to arrive, within the socket's timeout for receiving. */
+bool stream_await(struct client *client);
+void stream_discard(struct stream *stream);
 
 int memory_map(struct client *client, int fd, const struct vfio_user_dma_map *map);
 

@@ -28,10 +28,9 @@ static int await(int socket, short event, uint64_t deadline)
 	return 0;
 }
 
-static int keep_fds(struct message *message, struct msghdr *header)
+static void keep_fds(struct stream *stream, struct msghdr *header)
 {
-	bool too_many = header->msg_flags & MSG_CTRUNC;
-
+	stream->fds_lost = header->msg_flags & MSG_CTRUNC;
 	for (struct cmsghdr *item = CMSG_FIRSTHDR(header); item; item = CMSG_NXTHDR(header, item)) {
 		if (item->cmsg_level != SOL_SOCKET || item->cmsg_type != SCM_RIGHTS)
 			continue;
@@ -39,51 +38,93 @@ static int keep_fds(struct message *message, struct msghdr *header)
 			int fd;
 
 			memcpy(&fd, CMSG_DATA(item) + at, sizeof(fd));
-			if (message->fd_count < MESSAGE_MAX_FDS) {
-				message->fds[message->fd_count++] = fd;
+			if (stream->fd_count < MESSAGE_MAX_FDS) {
+				stream->fds[stream->fd_count++] = fd;
 			} else {
 				close(fd);
-				too_many = true;
+				stream->fds_lost = true;
 			}
 		}
 	}
-	if (too_many)
+}
+
+/* Fills a stream that is empty. Returns as recvmsg(). */
+static ssize_t read_ahead(struct client *client, int flags)
+{
+	struct stream *stream = &client->stream;
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(stream->fds))];
+	struct iovec room = { stream->bytes, sizeof(stream->bytes) };
+	struct msghdr header = { .msg_iov = &room,
+				 .msg_iovlen = 1,
+				 .msg_control = control,
+				 .msg_controllen = sizeof(control) };
+	const ssize_t got = recvmsg(client->socket, &header, flags | MSG_CMSG_CLOEXEC);
+
+	if (got > 0) {
+		stream->taken = 0;
+		stream->length = (size_t)got;
+		keep_fds(stream, &header);
+	}
+	return got;
+}
+
+bool stream_await(struct client *client)
+{
+	return stream_has_bytes(&client->stream) || read_ahead(client, 0) > 0;
+}
+
+void stream_discard(struct stream *stream)
+{
+	while (stream->fd_count)
+		close(stream->fds[--stream->fd_count]);
+	stream->taken = stream->length = 0;
+}
+
+static int hand_over_fds(struct stream *stream, struct message *message)
+{
+	if (stream->fds_lost || stream->fd_count > MESSAGE_MAX_FDS - message->fd_count)
 		return refuse(EPROTO, "a message came with more than %d descriptors",
 			      MESSAGE_MAX_FDS);
+	memcpy(message->fds + message->fd_count, stream->fds, stream->fd_count * sizeof(int));
+	message->fd_count += stream->fd_count;
+	stream->fd_count = 0;
 	return 0;
 }
 
 /* Returns how many bytes came before the end of the stream. */
-static ssize_t receive(int socket, struct message *message, void *data, size_t length,
-		       uint64_t deadline)
+static ssize_t receive(struct client *client, void *data, size_t length, uint64_t deadline)
 {
+	struct stream *stream = &client->stream;
 	size_t done = 0;
+	int error = 0;
 
-	while (done < length) {
-		_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(message->fds))];
-		struct iovec rest = { (char *)data + done, length - done };
-		struct msghdr header = { .msg_iov = &rest,
-					 .msg_iovlen = 1,
-					 .msg_control = control,
-					 .msg_controllen = sizeof(control) };
-		ssize_t got = recvmsg(socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-		int error = got < 0 ? await(socket, POLLIN, deadline) : keep_fds(message, &header);
+	while (!error && done < length) {
+		const size_t part = min_u64(length - done, stream->length - stream->taken);
 
-		if (error)
-			return error;
-		if (!got)
-			break;
-		if (got > 0)
-			done += (size_t)got;
+		if (part) {
+			memcpy((char *)data + done, stream->bytes + stream->taken, part);
+			stream->taken += part;
+			done += part;
+			if (!stream_has_bytes(stream))
+				error = hand_over_fds(stream, &client->message);
+		} else {
+			const ssize_t got = read_ahead(client, MSG_DONTWAIT);
+
+			if (!got)
+				break;
+			if (got < 0)
+				error = await(client->socket, POLLIN, deadline);
+		}
 	}
-	return (ssize_t)done;
+	return error ?: (ssize_t)done;
 }
 
-int message_receive(int socket, struct message *message)
+int message_receive(struct client *client)
 {
 	const uint64_t deadline = clock_now() + PATIENCE_S * NS_PER_S;
+	struct message *message = &client->message;
 	struct vfio_user_header *header = &message->header;
-	ssize_t got = receive(socket, message, header, sizeof(*header), deadline);
+	ssize_t got = receive(client, header, sizeof(*header), deadline);
 
 	if (got <= 0)
 		return (int)got;
@@ -99,7 +140,7 @@ int message_receive(int socket, struct message *message)
 			      header->flags & VFIO_USER_TYPE_MASK);
 
 	message->length = header->size - sizeof(*header);
-	got = receive(socket, message, &message->body, message->length, deadline);
+	got = receive(client, &message->body, message->length, deadline);
 	if (got >= 0 && (size_t)got < message->length)
 		return refuse(EPIPE, "the client vanished in the middle of a message");
 	return got < 0 ? (int)got : 1;

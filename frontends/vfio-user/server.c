@@ -10,10 +10,17 @@
 #include <unistd.h>
 
 #include "frontends/vfio-user/client.h"
+#include "util/clock.h"
 #include "util/heap.h"
 #include "util/log.h"
 
 #define BACKLOG 8
+
+/*
+ * While a client is busy, the server waits for it in recvmsg(), so that a doorbell costs one system
+ * call. It looks at its other descriptors this often.
+ */
+#define LOOK_AROUND_US 20000
 
 static int remove_dead_socket(const struct sockaddr_un *address)
 {
@@ -69,6 +76,7 @@ int vfio_user_listen(const char *path)
 
 static int admit(int listener, struct client *client)
 {
+	const struct timeval timeout = { .tv_usec = LOOK_AROUND_US };
 	int newcomer = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 
 	if (newcomer < 0) {
@@ -81,6 +89,12 @@ static int admit(int listener, struct client *client)
 		close(newcomer);
 		return 0;
 	}
+	if (setsockopt(newcomer, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout))) {
+		int error = refuse(errno, "cannot set a client's timeout: %s", strerror(errno));
+
+		close(newcomer);
+		return error;
+	}
 	client->socket = newcomer;
 	client->greeted = false;
 	return 0;
@@ -89,6 +103,7 @@ static int admit(int listener, struct client *client)
 static void dismiss(struct client *client)
 {
 	command_undo_all(client);
+	stream_discard(&client->stream);
 	close(client->socket);
 	client->socket = -1;
 }
@@ -96,7 +111,7 @@ static void dismiss(struct client *client)
 /* A command that is refused does no harm. A broken stream ends the connection. */
 static void answer(struct client *client)
 {
-	int result = message_receive(client->socket, &client->message);
+	int result = message_receive(client);
 	bool left = !result;
 
 	if (result > 0) {
@@ -113,6 +128,15 @@ static void answer(struct client *client)
 	dismiss(client);
 }
 
+static void answer_for_a_while(struct client *client)
+{
+	const uint64_t until = clock_now() + LOOK_AROUND_US * NS_PER_US;
+
+	do
+		answer(client);
+	while (client->socket >= 0 && clock_now() < until && stream_await(client));
+}
+
 int vfio_user_serve(int listener, struct host *host, int stop)
 {
 	struct client *client = heap_alloc(sizeof(*client));
@@ -125,18 +149,19 @@ int vfio_user_serve(int listener, struct host *host, int stop)
 
 	while (!error) {
 		enum { STOP, CLIENT, LISTENER };
+		const bool read_ahead = stream_has_bytes(&client->stream);
 		struct pollfd ready[] = {
 			[STOP] = { .fd = stop, .events = POLLIN },
 			[CLIENT] = { .fd = client->socket, .events = POLLIN },
 			[LISTENER] = { .fd = listener, .events = POLLIN },
 		};
 
-		if (poll(ready, ARRAY_SIZE(ready), -1) < 0 && errno != EINTR)
+		if (poll(ready, ARRAY_SIZE(ready), read_ahead ? 0 : -1) < 0 && errno != EINTR)
 			error = refuse(errno, "cannot wait for a client: %s", strerror(errno));
 		else if (ready[STOP].revents)
 			break;
-		else if (ready[CLIENT].revents) /* first, for it may be leaving */
-			answer(client);
+		else if (read_ahead || ready[CLIENT].revents) /* first, for it may be leaving */
+			answer_for_a_while(client);
 		else if (ready[LISTENER].revents)
 			error = admit(listener, client);
 	}

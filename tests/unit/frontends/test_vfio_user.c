@@ -420,6 +420,32 @@ static void a_file_is_released_before_its_last_unmapping_is_answered(void **stat
 	close(client);
 }
 
+/* The server waits for the card, so that it then finds many messages in one read. */
+static void a_descriptor_stays_with_its_message_in_a_burst(void **state)
+{
+	const struct vfio_user_access read = { .region = BAR, .count = 4 };
+	const struct vfio_user_dma_map map = { 32, READ_WRITE, 0, PAGE, PAGE };
+	const struct vfio_user_header reading = { 0, VFIO_USER_REGION_READ,
+						  sizeof(reading) + sizeof(read),
+						  VFIO_USER_NO_REPLY, 0 };
+	const struct vfio_user_header mapping = { 0, VFIO_USER_DMA_MAP,
+						  sizeof(mapping) + sizeof(map), VFIO_USER_NO_REPLY,
+						  0 };
+	int client = greet();
+	uint64_t start, end;
+
+	host_lock(server.host);
+	for (int i = 0; i < 20; i++) {
+		if (i == 10)
+			send_message(client, mapping, &map, sizeof(map), server.ram_file, 1);
+		send_message(client, reading, &read, sizeof(read), -1, 0);
+	}
+	host_unlock(server.host);
+	assert_int_equal(ask(client, VFIO_USER_REGION_READ, &read, sizeof(read), -1), 0);
+	assert_true(host_dma_find(server.host, PAGE, &start, &end));
+	close(client);
+}
+
 static void a_bad_command_is_refused_and_does_no_harm(void **state)
 {
 	const int ram = server.ram_file, msix = VFIO_PCI_MSIX_IRQ_INDEX;
@@ -539,6 +565,7 @@ int main(int argc, char **argv)
 		served(memory_that_is_not_shared_is_named),
 		served(a_file_that_the_client_maps_privately_is_named),
 		served(a_file_is_released_before_its_last_unmapping_is_answered),
+		served(a_descriptor_stays_with_its_message_in_a_burst),
 		served(a_bad_command_is_refused_and_does_no_harm),
 		served(a_broken_stream_ends_the_connection),
 		served(a_client_that_stalls_is_dismissed),
