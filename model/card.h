@@ -65,6 +65,8 @@ struct model {
 	bool running; /* initialized, healthy and bus master: the engine may work */
 	bool holds_receipts; /* completions that wait for engine_release_receipts() */
 	bool carried_frames; /* for model_has_carried() */
+	bool answer_awaited; /* a peer waits for what was queued since model_may_pause() */
+	bool paused; /* that has said yes, and model_progress() has not been called since */
 	struct model_counters counters;
 	struct card_traffic multicast_sent, multicast_received; /* a part of those */
 	struct card_port port;

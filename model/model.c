@@ -4,6 +4,7 @@
 #include "model/eth/eth.h"
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
+#include "model/transport/train.h"
 #include "util/clock.h"
 #include "util/heap.h"
 
@@ -51,6 +52,9 @@ void model_reset(struct model *model)
 
 static never_inline void run_firmware(struct model *model)
 {
+	/* A command may destroy a QP whose acknowledgement was put off. */
+	if (model->paused && model->running)
+		engine_progress(model);
 	model->firmware_due = TIME_NEVER;
 	if (fw_health_dead(model) || !fw_function_progress(model))
 		return;
@@ -68,6 +72,7 @@ uint64_t model_progress(struct model *model, uint64_t now)
 		engine_release_receipts(model);
 	if (unlikely(now >= model->firmware_due))
 		run_firmware(model);
+	model->paused = false;
 	engine_due = likely(model->running) ? engine_progress(model) : TIME_NEVER;
 	return min_u64(engine_due, model->firmware_due);
 }
@@ -80,8 +85,20 @@ void model_receive(struct model *model, uint64_t now, const struct model_route *
 		return;
 	if (unlikely(route->ethernet))
 		eth_receive(model, packet, length);
+	else if (route->train)
+		train_receive(model, route, packet, length);
 	else
 		engine_receive(model, route, packet, length);
+}
+
+bool model_may_pause(struct model *model)
+{
+	const struct engine *engine = model->engine;
+
+	model->paused = !model->answer_awaited && !model->holds_receipts &&
+			list_empty(&engine->sending) && list_empty(&engine->urgent);
+	model->answer_awaited = false;
+	return model->paused;
 }
 
 void model_peer_departed(struct model *model, uint64_t now, uint16_t lid,

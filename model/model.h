@@ -46,6 +46,7 @@ struct model_config {
 	unsigned int
 		window; /* the most packets in flight from all QPs; 0 if the link pushes back */
 	bool roce_only; /* the wire carries no other frames, and no VLAN tags */
+	bool carries_trains; /* the wire keeps a route's @train, and so takes packets in runs */
 	bool quiet; /* the driver traces commands and events, so the model need not */
 	bool shares_address;
 	unsigned int place; /* 0 unless it does */
@@ -62,6 +63,8 @@ struct model_route {
 	uint8_t ethernet; /* not 0 if the packet is a whole Ethernet frame; global is then set too
 			   */
 	uint8_t reliable; /* not 0 if it should wait for a live receiver, however long; not sent */
+	uint8_t train; /* not 0 for a run of packets with 2^train bytes each: see transport/train.h
+			*/
 	uint8_t traffic_class, hop_limit;
 	uint8_t smac[6], dmac[6];
 	uint32_t flow_label;
@@ -170,6 +173,16 @@ uint64_t model_progress(struct model *model, uint64_t now);
 /* Takes a packet or a frame, which may hold anything. Call model_progress() after a batch. */
 void model_receive(struct model *model, uint64_t now, const struct model_route *route,
 		   const void *packet, size_t length);
+
+/*
+ * After a batch: true if all that it has left to do is to acknowledge messages whose senders do not
+ * wait for that. The caller may then put model_progress() off until it is next convenient.
+ */
+bool model_may_pause(struct model *model);
+
+/* Copies packet @index out of a train, for a capture. Gives its length, or 0 if there is none. */
+size_t model_packet_of_train(const struct model_route *route, const void *bytes, size_t length,
+			     uint32_t index, uint8_t packet[MODEL_PACKET_MAX]);
 
 /* The card with @lid has gone, and all its packets have been received. It left @count notes. */
 void model_peer_departed(struct model *model, uint64_t now, uint16_t lid,

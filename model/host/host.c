@@ -101,11 +101,23 @@ static const struct model_ops model_ops = {
 	.violation = on_violation,
 };
 
+static never_inline void capture_train(struct host *host, const struct model_route *route,
+				       const void *train, size_t length)
+{
+	uint8_t packet[MODEL_PACKET_MAX];
+	size_t size;
+
+	for (uint32_t i = 0; (size = model_packet_of_train(route, train, length, i, packet)); i++)
+		capture_received(host->capture, route, packet, size);
+}
+
 void host_deliver(void *opaque, const struct model_route *route, const void *packet, size_t length)
 {
 	struct host *host = opaque;
 
-	if (unlikely(host->capture))
+	if (unlikely(host->capture) && route->train)
+		capture_train(host, route, packet, length);
+	else if (unlikely(host->capture))
 		capture_received(host->capture, route, packet, length);
 	model_receive(host->model, host->now, route, packet, length);
 }

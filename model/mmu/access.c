@@ -450,6 +450,9 @@ uint32_t mmu_span(struct mmu *mmu, const struct mmu_access *access, void **memor
 	struct mmu_walk walk = walk_start(access);
 	struct mmu_piece piece;
 
+	*memory = find_recent(mmu, access, access->right & WRITES);
+	if (likely(*memory))
+		return access->length;
 	if (!walk.left || step(mmu, access, &walk, false, &piece) != MMU_OK)
 		return 0;
 	*memory = piece.memory;

@@ -54,8 +54,11 @@ void completer_fit_path(struct model_qp *qp)
 	requester->account = (struct pacer_account){ 0 };
 	if (link_window && qp->transport->reliable && !qp->path.own)
 		pacer_enrol(qp);
-	requester->max_window =
-		min_u64(qp_is_paced(qp) ? link_window : UINT32_MAX, 1U << LOG_MAX_WINDOW);
+	requester->max_window = 1U << LOG_MAX_WINDOW;
+	if (qp_is_paced(qp))
+		requester->max_window = min_u64(requester->max_window, link_window);
+	else if (qp->engine->model->config.carries_trains && !qp->path.own)
+		requester->max_window *= MMU_MAX_COPY >> qp->log_mtu;
 	requester->window = min_u64(FIRST_WINDOW, requester->max_window);
 }
 

@@ -26,7 +26,7 @@ static bool is_roce(const struct model *model)
 	return model->config.link == MODEL_LINK_ROCE;
 }
 
-static bool owns_address(const struct model *model, const struct model_route *route)
+static always_inline bool owns_address(const struct model *model, const struct model_route *route)
 {
 	if (!is_roce(model))
 		return route->dlid == model->port.lid;
@@ -236,14 +236,24 @@ static never_inline void receive_for_others(struct model *model, const struct mo
 		model->counters.rx_misaddressed++;
 }
 
-/* An Ethernet port neither sends nor takes a packet whose frame is longer than its MTU. */
-static bool exceeds_mtu(struct model *model, const struct model_route *route, size_t length)
+static size_t frame_size(const struct model_route *route, size_t length)
 {
 	bool grh = !route->udp_sport, ipv4 = !grh && inet_is_ipv4(route->dgid);
 
-	length += ETH_HLEN + (route->vlan_id ? ETH_TAG_SIZE : 0) +
-		  (ipv4 ? sizeof(struct iphdr) : sizeof(struct ip6_hdr)) +
-		  (grh ? 0 : sizeof(struct udphdr)) + ICRC_SIZE + ETH_FCS_LEN;
+	return length + ETH_HLEN + (route->vlan_id ? ETH_TAG_SIZE : 0) +
+	       (ipv4 ? sizeof(struct iphdr) : sizeof(struct ip6_hdr)) +
+	       (grh ? 0 : sizeof(struct udphdr)) + ICRC_SIZE + ETH_FCS_LEN;
+}
+
+bool link_fits_mtu(const struct model *model, const struct model_route *route, size_t length)
+{
+	return !is_roce(model) || frame_size(route, length) <= model->port.mtu;
+}
+
+/* An Ethernet port neither sends nor takes a packet whose frame is longer than its MTU. */
+static bool exceeds_mtu(struct model *model, const struct model_route *route, size_t length)
+{
+	length = frame_size(route, length);
 	if (likely(length <= model->port.mtu))
 		return false;
 	model->port.frames_too_long++;
@@ -253,7 +263,7 @@ static bool exceeds_mtu(struct model *model, const struct model_route *route, si
 	return true;
 }
 
-static bool port_accepts(const struct model *model, const struct model_route *route)
+static always_inline bool port_accepts(const struct model *model, const struct model_route *route)
 {
 	const struct faults *faults = &model->config.faults;
 
@@ -261,6 +271,11 @@ static bool port_accepts(const struct model *model, const struct model_route *ro
 	    !card_port_accepts(model, route->dmac))
 		return false;
 	return model->running && model->port.active && owns_address(model, route);
+}
+
+bool link_accepts(const struct model *model, const struct model_route *route)
+{
+	return port_accepts(model, route);
 }
 
 void engine_receive(struct model *model, const struct model_route *route, const void *bytes,
@@ -340,6 +355,12 @@ static never_inline void ask_administrator(struct engine *engine, const struct m
 	deliver(engine, &back, &answer);
 }
 
+static cold_path enum link_result unreadable(struct engine *engine)
+{
+	mmu_memory_gone(&engine->mmu);
+	return LINK_UNREADABLE;
+}
+
 static enum link_result carry(struct engine *engine, const struct path *path,
 			      const struct packet *packet)
 {
@@ -348,7 +369,7 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 
 	if (path->own) {
 		if (unlikely(!is_readable(packet)))
-			return LINK_UNREADABLE;
+			return unreadable(engine);
 		if (model->ops->looped)
 			show_looped(model, &path->route, packet);
 		model->counters.rx_packets++;
@@ -356,7 +377,7 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 		deliver(engine, &path->route, packet);
 	} else if (unlikely(path->kind == PATH_TO_ADMINISTRATOR)) {
 		if (!is_readable(packet))
-			return LINK_UNREADABLE;
+			return unreadable(engine);
 		ask_administrator(engine, &path->route, packet);
 	} else if (unlikely(packet->length > model->config.mtu)) {
 		/* A path's MTU may be above the port's. Its full packets then never arrive. */
@@ -370,7 +391,7 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 			return LINK_CONGESTED;
 		}
 		if (unlikely(!packet_encode(packet, room)))
-			return LINK_UNREADABLE;
+			return unreadable(engine);
 		model->ops->transmit(model->opaque, size);
 		if (unlikely(path->kind == PATH_TO_GROUP))
 			loop_to_group(engine, &path->route, packet, size);
@@ -391,7 +412,7 @@ static enum link_result hold(struct engine *engine, const struct path *path,
 	struct link *link = engine->link;
 
 	if (packet->length && !guard_copy(link->held_payload, packet->payload, packet->length))
-		return LINK_UNREADABLE;
+		return unreadable(engine);
 	link->held_path = *path;
 	link->held = *packet;
 	link->held.payload = link->held_payload;
@@ -435,43 +456,26 @@ static bool has_faults(const struct model *model)
 enum link_result link_send(struct engine *engine, const struct path *path,
 			   const struct packet *packet)
 {
-	enum link_result result;
-
 	if (unlikely(!is_open(engine->model, path)))
 		return LINK_SENT;
 	if (unlikely(has_faults(engine->model)))
-		result = carry_with_faults(engine, path, packet);
-	else
-		result = carry(engine, path, packet);
-	if (unlikely(result == LINK_UNREADABLE))
-		mmu_memory_gone(&engine->mmu);
-	return result;
+		return carry_with_faults(engine, path, packet);
+	return carry(engine, path, packet);
 }
 
-bool link_carries_trains(const struct engine *engine, const struct path *path)
+bool link_is_undisturbed(const struct engine *engine, const struct path *path)
 {
 	const struct model *model = engine->model;
 
-	return path->own && is_open(model, path) && !has_faults(model) && !model->ops->looped;
+	return is_open(model, path) && !has_faults(model) && !model->ops->looped;
 }
 
-uint32_t link_send_train(struct engine *engine, const struct path *path, const struct packet *train,
-			 unsigned int log_mtu)
+struct model_qp *link_addressee(struct engine *engine, const struct model_route *route,
+				const struct packet *packet)
 {
-	struct model_counters *counters = &engine->model->counters;
-	struct model_qp *qp = addressee(engine, &path->route, train);
-	uint64_t taken, bytes;
+	struct model_qp *qp = addressee(engine, route, packet);
 
-	if (!qp || !qp_receives(qp) || !shares_partition(qp_pkey(qp), train->pkey) ||
-	    qp->log_mtu != log_mtu)
-		return 0;
-	taken = responder_take_train(qp, train);
-	bytes = taken * (packet_size(train) - train->length + qp_mtu(qp));
-	counters->tx_packets += taken;
-	counters->rx_packets += taken;
-	counters->tx_bytes += bytes;
-	counters->rx_bytes += bytes;
-	return taken;
+	return qp && qp_receives(qp) && shares_partition(qp_pkey(qp), packet->pkey) ? qp : NULL;
 }
 
 void link_note_loss(struct engine *engine)

@@ -67,16 +67,22 @@ void link_path_aim(const struct engine *engine, struct path *path, uint32_t qpn)
 enum link_result link_send(struct engine *engine, const struct path *path,
 			   const struct packet *packet);
 
-/* Whether the packets on @path loop with nothing to happen to them, and nobody to see them. */
-bool link_carries_trains(const struct engine *engine, const struct path *path);
+/* For trains. Whether packets can take @path, with no fault to spoil them and no capture. */
+bool link_is_undisturbed(const struct engine *engine, const struct path *path);
 
-/*
- * A train is a run of middle packets, given as its first with the payload of them all. The
- * receiver takes as many as it can in one copy, and that number is returned. The rest must be sent
- * one by one, which is how every kind of trouble is found.
- */
-uint32_t link_send_train(struct engine *engine, const struct path *path, const struct packet *train,
-			 unsigned int log_mtu);
+/* Whether the port takes what comes by @route, and whether its frames hold @length bytes. */
+bool link_accepts(const struct model *model, const struct model_route *route);
+bool link_fits_mtu(const struct model *model, const struct model_route *route, size_t length);
+
+/* The QP that takes @packet; NULL if none does. */
+struct model_qp *link_addressee(struct engine *engine, const struct model_route *route,
+				const struct packet *packet);
+
+/* On the fabric every peer is a model, which acknowledges each message even if it is not asked. */
+static inline bool link_has_only_models(const struct engine *engine)
+{
+	return engine->model->ops->note;
+}
 
 /* A link that has lost packets lately is worth trying again before the time-out. */
 void link_note_loss(struct engine *engine);

@@ -16,6 +16,7 @@ model_sources += files(
   'replies.c',
   'requester.c',
   'responder.c',
+  'train.c',
   'transport.c',
   'vendor.c',
   'wqe.c',

@@ -107,7 +107,8 @@ bool packet_encode(const struct packet *packet, void *bytes)
 			   (packet->solicited ? BTH_SOLICITED : 0) | BTH_MIGRATED |
 			   pad << BTH_PAD_SHIFT | packet->pkey);
 	put32(&at, packet->qpn);
-	put32(&at, (packet->ack_request ? BTH_ACK_REQUEST : 0) | (packet->psn & PSN_MASK));
+	put32(&at, (packet->ack_request && !packet->unasked ? BTH_ACK_REQUEST : 0) |
+			   (packet->psn & PSN_MASK));
 	if (traits & HAS_XRCETH)
 		put32(&at, packet->srqn);
 	if (traits & HAS_DCETH) {

@@ -91,6 +91,7 @@ enum {
 struct packet {
 	uint8_t opcode, syndrome;
 	bool solicited, ack_request;
+	bool unasked; /* the acknowledgement will come anyway, so the header does not ask for it */
 	uint16_t pkey;
 	uint32_t qpn, psn, msn;
 	union {

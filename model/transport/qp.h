@@ -15,7 +15,7 @@
 
 #define MAX_READS (1U << LOG_MAX_READS)
 
-/* The most packets that a QP keeps unacknowledged, and so the most WQEs. */
+/* The most WQEs that a QP keeps unacknowledged, and the most packets of the largest MTU. */
 #define LOG_MAX_WINDOW 7
 
 /* A WQE in flight: fetched, and not yet complete. Its data segments stay in the ring. */
@@ -27,8 +27,7 @@ struct flight {
 	uint8_t fetches_before; /* counts the QP's reads and atomics */
 	uint8_t syndrome; /* if not 0, it fails when it has become the oldest */
 	uint8_t vendor_syndrome;
-	uint8_t piece; /* the most packets that one request of a read asks for, if it takes several
-			*/
+	uint16_t piece; /* the most packets that each request of a long read asks for */
 };
 
 /* PSNs here run on through 32 bits: acked <= next <= sent <= assigned. */
@@ -261,6 +260,7 @@ uint32_t responder_take_train(struct model_qp *qp, const struct packet *train);
 /* replies.c */
 enum task_result replies_run(struct task *task);
 void replies_acknowledge(struct model_qp *qp, uint8_t syndrome);
+void replies_acknowledge_unasked(struct model_qp *qp); /* an ACK that nobody waits for */
 uint8_t replies_not_ready(struct model_qp *qp);
 
 /* NULL if there is no room. Requests that come again displace the replies from @psn on. */

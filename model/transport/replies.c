@@ -10,14 +10,21 @@ static struct reply *reply_at(struct model_qp *qp, uint32_t counter)
 	return &qp->replies[counter % ARRAY_SIZE(qp->replies)];
 }
 
-void replies_acknowledge(struct model_qp *qp, uint8_t syndrome)
+void replies_acknowledge_unasked(struct model_qp *qp)
 {
 	qp->responder.ack_due = true;
-	qp->responder.ack_syndrome = syndrome;
+	qp->responder.ack_syndrome = AETH_ACK;
 	notes_write(qp, qp->responder.expected - 1);
+	task_wake(&qp->answer_task);
+}
+
+void replies_acknowledge(struct model_qp *qp, uint8_t syndrome)
+{
+	replies_acknowledge_unasked(qp);
+	qp->engine->model->answer_awaited = true;
+	qp->responder.ack_syndrome = syndrome;
 	if (unlikely(syndrome != AETH_ACK) && qp->responder.note)
 		notes_write_nak(qp, syndrome);
-	task_wake(&qp->answer_task);
 }
 
 uint8_t replies_not_ready(struct model_qp *qp)
@@ -45,6 +52,7 @@ struct reply *replies_add(struct model_qp *qp, uint32_t psn, bool repeated)
 				 .msn = responder->msn + !repeated,
 				 .repeated = repeated };
 	notes_write(qp, responder->expected - 1);
+	qp->engine->model->answer_awaited = true;
 	task_wake(&qp->answer_task);
 	return reply;
 }

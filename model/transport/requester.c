@@ -4,6 +4,7 @@
  * send again, the completer only moves the next PSN back; each WQE is then read once more.
  */
 #include "model/transport/qp.h"
+#include "model/transport/train.h"
 #include "prm/print.h"
 
 #define FENCE_MASK (7 << 5)
@@ -92,7 +93,7 @@ static uint32_t window_room(const struct requester *requester)
  * Failures and work that sends nothing wait for all before them, which may yet have to be sent
  * again under the keys as they were.
  */
-static bool may_proceed(struct model_qp *qp, const struct flight *flight)
+static always_inline bool may_proceed(struct model_qp *qp, const struct flight *flight)
 {
 	const struct flight *oldest = qp_flight(qp, qp->requester.oldest);
 	uint8_t fetching = flight->fetches_before - oldest->fetches_before;
@@ -131,7 +132,8 @@ static struct flight *next_flight(struct model_qp *qp, struct model_wqe *wqe)
 	return may_proceed(qp, flight) ? flight : NULL;
 }
 
-static void run_umr(struct model_qp *qp, struct flight *flight, const struct model_wqe *wqe)
+static never_inline void run_umr(struct model_qp *qp, struct flight *flight,
+				 const struct model_wqe *wqe)
 {
 	if (qp->client.any_pd && !(flight->flags & FENCE_MASK))
 		card_violation(qp->engine->model, "the UMR in WQE %u of QP %#x has no fence",
@@ -141,31 +143,32 @@ static void run_umr(struct model_qp *qp, struct flight *flight, const struct mod
 }
 
 /* What all packets of a message share. */
-static struct packet message_headers(const struct model_qp *qp, const struct model_wqe *wqe)
+static always_inline void start_message(const struct model_qp *qp, const struct model_wqe *wqe,
+					struct packet *packet)
 {
-	struct packet packet = { .pkey = qp_pkey(qp),
-				 .qpn = qp->remote_qpn,
-				 .immediate = prm_get(wqe_ctrl, &wqe->control, imm),
-				 .dma_length = wqe->length };
+	*packet = (struct packet){ .pkey = qp_pkey(qp),
+				   .qpn = qp->remote_qpn,
+				   .immediate = prm_get(wqe_ctrl, &wqe->control, imm),
+				   .dma_length = wqe->length };
 
 	if (wqe->operation->kind != IS_SEND) {
-		packet.address = prm_get64(wqe_raddr, wqe->remote, raddr);
-		packet.rkey = prm_get(wqe_raddr, wqe->remote, rkey);
+		packet->address = prm_get64(wqe_raddr, wqe->remote, raddr);
+		packet->rkey = prm_get(wqe_raddr, wqe->remote, rkey);
 	}
 	if (wqe->operation->kind == IS_ATOMIC) {
-		packet.operand = prm_get64(wqe_atomic, wqe->atomic, swap_add);
-		packet.compare = prm_get64(wqe_atomic, wqe->atomic, compare);
-		packet.payload = wqe->atomic;
-		packet.length = masked_operands(wqe->operation->packets[3]) * wqe->word_size;
+		packet->operand = prm_get64(wqe_atomic, wqe->atomic, swap_add);
+		packet->compare = prm_get64(wqe_atomic, wqe->atomic, compare);
+		packet->payload = wqe->atomic;
+		packet->length = masked_operands(wqe->operation->packets[3]) * wqe->word_size;
 	}
 	if (unlikely(qp->transport->add_headers))
-		qp->transport->add_headers(qp, wqe, &packet);
-	return packet;
+		qp->transport->add_headers(qp, wqe, packet);
 }
 
 /* Sends the packet with the next PSN, which takes up @psns of them. */
-static enum send_step transmit(struct model_qp *qp, struct flight *flight, const struct path *path,
-			       struct packet *packet, uint32_t psns)
+static always_inline enum send_step transmit(struct model_qp *qp, struct flight *flight,
+					     const struct path *path, struct packet *packet,
+					     uint32_t psns)
 {
 	struct requester *requester = &qp->requester;
 	const bool first_to_ask = !qp_awaits_answer(qp);
@@ -215,13 +218,13 @@ static enum send_step transmit(struct model_qp *qp, struct flight *flight, const
  * for piece by piece on a link that does not push back, and on any link once part of it was lost.
  * The pieces have fixed bounds, so that one asked for again never reaches beyond the first request.
  */
-static enum send_step send_request(struct model_qp *qp, struct flight *flight,
-				   const struct model_wqe *wqe)
+static never_inline enum send_step send_request(struct model_qp *qp, struct flight *flight,
+						const struct model_wqe *wqe)
 {
 	const struct requester *requester = &qp->requester;
-	struct packet packet = message_headers(qp, wqe);
 	uint32_t done = requester->next - flight->psn, psns = flight->packets - done;
 	uint32_t offset = done << qp->log_mtu;
+	struct packet packet;
 
 	if (!done && requester->next == requester->sent)
 		flight->piece = qp_is_paced(qp) ? min_u64(requester->max_window, pacer_share(qp))
@@ -231,6 +234,7 @@ static enum send_step send_request(struct model_qp *qp, struct flight *flight,
 		if (requester->next != requester->acked && (done || psns > window_room(requester)))
 			return STEP_WAIT;
 	}
+	start_message(qp, wqe, &packet);
 	packet.opcode = qp->transport->service | wqe->operation->packets[3];
 	packet.ack_request = true;
 	packet.address += offset;
@@ -267,6 +271,8 @@ static enum send_step send_data(struct model_qp *qp, struct flight *flight,
 		qp->transport->service | wqe->operation->packets[(position == 0) | last << 1];
 	packet->length = access.length;
 	packet->ack_request = wants_ack(qp, position, last || (ends_turn && qp_is_paced(qp)));
+	packet->unasked = last && !(flight->flags & PRM_WQE_CTRL_CQ_UPDATE) &&
+			  link_has_only_models(qp->engine);
 	packet->solicited = last && (flight->flags & PRM_WQE_CTRL_SOLICITED) &&
 			    (packet_traits[packet->opcode] & (IS_SEND | HAS_IMMEDIATE));
 	return transmit(qp, flight, path, packet, 1);
@@ -290,7 +296,8 @@ static uint32_t send_train(struct model_qp *qp, const struct flight *flight,
 	train->payload = payload;
 	train->opcode = qp->transport->service | wqe->operation->packets[0];
 	train->psn = requester->next;
-	count = link_send_train(qp->engine, &qp->path, train, qp->log_mtu);
+	train->ack_request = false;
+	count = train_send(qp->engine, &qp->path, train, qp->log_mtu);
 
 	requester->next += count;
 	requester->sent = requester->next;
@@ -299,16 +306,36 @@ static uint32_t send_train(struct model_qp *qp, const struct flight *flight,
 	return count;
 }
 
+/* A turn's budget counts each 4 KiB of a train as a packet, and keeps one. True if any went. */
+static never_inline bool send_trains(struct model_qp *qp, const struct flight *flight,
+				     const struct model_wqe *wqe, struct packet *train,
+				     unsigned int *budget)
+{
+	const uint32_t longest = train_longest(qp->engine, &qp->path, qp->log_mtu);
+	const uint32_t per_unit = MMU_MAX_COPY >> qp->log_mtu;
+	bool sent = false;
+
+	for (uint32_t count; longest > 1 && *budget > 1; sent = true) {
+		count = send_train(qp, flight, wqe, train,
+				   min_u64(longest, (*budget - 1) * per_unit));
+		if (!count)
+			break;
+		*budget -= div_round_up(count, per_unit);
+	}
+	return sent;
+}
+
 static enum send_step send_message(struct model_qp *qp, struct flight *flight,
 				   const struct model_wqe *wqe, unsigned int *budget)
 {
 	struct requester *requester = &qp->requester;
-	struct packet packet = message_headers(qp, wqe);
 	uint32_t end = flight->psn + flight->packets;
 	const struct path *path = &qp->path;
 	struct path datagram_path;
+	struct packet packet;
 	enum send_step step;
 
+	start_message(qp, wqe, &packet);
 	if (qp->transport->single_packet) {
 		path = &datagram_path;
 		if (unlikely(!datagram_address(qp, wqe->address, &datagram_path, &packet))) {
@@ -316,17 +343,13 @@ static enum send_step send_message(struct model_qp *qp, struct flight *flight,
 			return STEP_WAIT;
 		}
 	}
-	for (bool trains = flight->packets > 1 && link_carries_trains(qp->engine, path);;) {
-		uint32_t count;
-
+	for (bool trains = true;;) {
 		step = send_data(qp, flight, wqe, path, &packet, *budget == 1);
 		if (step != STEP_DONE || requester->next == end || *budget == 1 ||
 		    qp->state != PRM_QP_STATE_RTS || !window_room(requester))
 			break;
 		--*budget;
-		count = trains ? send_train(qp, flight, wqe, &packet, *budget - 1) : 0;
-		trains = count;
-		*budget -= count;
+		trains = trains && send_trains(qp, flight, wqe, &packet, budget);
 	}
 	if (!qp->transport->reliable && requester->next == end)
 		completer_retire(qp, NULL, 0);

@@ -409,8 +409,11 @@ static void receive_reliably(struct model_qp *qp, const struct packet *packet, u
 	if (likely(verdict == EXECUTED)) {
 		if (traits & (IS_READ | IS_ATOMIC))
 			responder->ack_due = false;
-		else if (packet->ack_request || responder->ack_due)
+		else if (packet->ack_request)
 			replies_acknowledge(qp, AETH_ACK);
+		else if (responder->ack_due ||
+			 ((traits & IS_LAST) && link_has_only_models(qp->engine)))
+			replies_acknowledge_unasked(qp);
 	} else if (verdict == NOT_READY) {
 		replies_acknowledge(qp, qp->state == PRM_QP_STATE_ERR ? AETH_NAK_OPERATION
 								      : replies_not_ready(qp));

@@ -119,7 +119,12 @@ void fabric_transmit(struct wire *wire, size_t length)
 		return;
 	}
 	ring_commit(&peer->writer, length);
-	peer_written(peer);
+
+	/* The reader may be waiting for the first packet of a round. The rest go together. */
+	if (list_empty(&peer->written)) {
+		ring_publish(&peer->writer);
+		peer_written(peer);
+	}
 }
 
 /*

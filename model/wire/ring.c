@@ -32,7 +32,7 @@ void ring_publish(struct ring_writer *writer)
 	writer->withheld = NULL;
 }
 
-static void end_record(struct ring_writer *writer, size_t length)
+static always_inline void end_record(struct ring_writer *writer, size_t length)
 {
 	struct ring_end *end = &writer->end;
 
@@ -54,7 +54,7 @@ static bool fits(const struct ring_writer *writer, size_t length)
 	return writer->end.position - writer->consumed <= RING_CAPACITY - length;
 }
 
-static bool has_room(struct ring_writer *writer, size_t length)
+static always_inline bool has_room(struct ring_writer *writer, size_t length)
 {
 	struct ring *ring = writer->end.ring;
 
@@ -142,6 +142,7 @@ int ring_reserve(struct ring_writer *writer, const struct model_route *route, si
 	writer->start = length >= BULK_LEAST ? size - length : head;
 	record = ring_record(end);
 	record->sl = route->sl;
+	record->train = route->train;
 	record->global = route->global;
 	if (route->global)
 		memcpy(record + 1, route, sizeof(*route));
@@ -190,6 +191,7 @@ int ring_take(struct ring_end *reader, struct ring_packet *packet)
 		return -EBADMSG;
 	packet->route.global = global;
 	packet->route.sl = record->sl;
+	packet->route.train = record->train;
 	packet->data = (const uint8_t *)ring_record(reader) + start;
 	advance(reader, start + packet->length);
 	return 1;

@@ -36,7 +36,7 @@ struct ring {
 struct ring_record {
 	_Atomic uint64_t stamp;
 	uint16_t start, length; /* of the packet; a start of 0 sends the reader to the next lap */
-	uint8_t sl, global; /* if global, a struct model_route follows */
+	uint8_t sl, train, global; /* if global, a struct model_route follows */
 };
 
 struct ring_end {

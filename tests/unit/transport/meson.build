@@ -1,7 +1,8 @@
 transport_rig = static_library('transport-rig', 'rig.c', 'queues.c',
   link_with: firmware_board, dependencies: model)
 
-foreach name : ['completions', 'hostile', 'keys', 'pacing', 'paging', 'recovery', 'rules', 'services']
+foreach name : ['completions', 'hostile', 'keys', 'pacing', 'paging', 'recovery', 'rules', 'services',
+                'trains']
   test('transport-' + name,
     executable('test_' + name, 'test_@0@.c'.format(name),
       link_with: transport_rig, dependencies: [model, cmocka]),
