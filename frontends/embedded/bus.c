@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The bus to a modelled card in this process. It keeps the rules of VFIO. */
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -78,6 +79,7 @@ static int embedded_open(struct bus *bus)
 	bus->vectors = min_u64(MODEL_VECTORS, BUS_MAX_VECTORS);
 	bus->addresses = host_addresses(host, bus->address, BUS_MAX_ADDRESSES);
 	host_spare_address(host, bus->spare_address);
+	snprintf(bus->owner, sizeof(bus->owner), "%s", host_owner(host, &bus->request_fd));
 	return read_iommu(bus);
 }
 

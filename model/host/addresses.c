@@ -34,6 +34,12 @@ void host_connect_addresses(struct host *host)
 		host->config.sm_lid = ADMINISTRATOR_LID;
 }
 
+const char *host_owner(struct host *host, int *fd)
+{
+	*fd = -1;
+	return host->config.shares_address ? udp_owner(host->wire, fd) : "";
+}
+
 /* 169.254.0.0/16 is for addresses that mean something on one link only (RFC 3927). */
 static void spare_address(const uint8_t mac[6], uint8_t gid[16])
 {

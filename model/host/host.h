@@ -89,6 +89,12 @@ void host_iommu_info(struct host *host, struct host_iommu_info *info);
 /* The IP addresses that the wire speaks on, as GIDs, IPv4 first. None without a netdev. */
 size_t host_addresses(struct host *host, uint8_t (*gids)[16], size_t most);
 
+/*
+ * If the card's address is shared, the name of its owner's socket, and in *@fd a descriptor that is
+ * readable once the owner has gone. Otherwise "", and -1.
+ */
+const char *host_owner(struct host *host, int *fd);
+
 /* On the fabric, an IPv4 address that is this card's alone, as a GID. Otherwise zeros. */
 void host_spare_address(struct host *host, uint8_t gid[16]);
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "model/wire/switch.h"
+#include "model/wire/udp.h"
 
 /* For as many cards, fabrics and links. Any more get a new identity each time. */
 #define IDENTITY_LIMIT 64
@@ -77,11 +78,11 @@ static int plug_into_fabric(struct identity *identity, const char *name,
 static int plug_into_network(struct identity *identity, const char *name,
 			     struct model_config *config, struct wire **wire)
 {
-	const int error = udp_open(name, config, wire);
+	const int error = udp_join_or_open(name, config, wire);
 
 	if (error)
 		return error;
-	if (!identity->has_mac)
+	if (!identity->has_mac || config->shares_address)
 		memcpy(identity->mac, config->mac, sizeof(identity->mac));
 	identity->has_mac = true;
 	config->guid = wire_guid(identity->mac);

@@ -10,6 +10,8 @@
 
 #define ROCE_UDP_PORT 4791
 #define FRAME_BTH_SIZE 12
+#define FRAME_QPN_OFFSET 4 /* of the word in it that ends in the destination's number */
+#define FRAME_QPN_MASK 0xffffff
 #define FRAME_ICRC_SIZE 4
 #define FRAME_MAX (MODEL_PACKET_MAX + 72)
 

@@ -71,16 +71,20 @@ static bool set_option(int fd, int level, int name, int value)
 	return !setsockopt(fd, level, name, &value, sizeof(value));
 }
 
+static void enlarge(int fd, int with_privilege, int without)
+{
+	if (!set_option(fd, SOL_SOCKET, with_privilege, SOCKET_BUFFER))
+		set_option(fd, SOL_SOCKET, without, SOCKET_BUFFER);
+}
+
 /* None of these is needed, but each makes it faster. */
 static void tune(struct netdev *netdev, int fd)
 {
 	socklen_t length = sizeof(int);
 	int size = 0;
 
-	if (!set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, SOCKET_BUFFER))
-		set_option(fd, SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER);
-	if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, SOCKET_BUFFER))
-		set_option(fd, SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER);
+	enlarge(fd, SO_RCVBUFFORCE, SO_RCVBUF);
+	enlarge(fd, SO_SNDBUFFORCE, SO_SNDBUF);
 	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, &length);
 	netdev->buffer_size = (size_t)size;
 	set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
@@ -105,7 +109,18 @@ static bool set_multicast(int fd, unsigned int index, const union netdev_address
 			: set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF, (int)index);
 }
 
-static int open_socket(struct netdev *netdev, const uint8_t gid[16], struct netdev_socket *opened)
+static bool bind_socket(int fd, union netdev_address *address, socklen_t length,
+			enum netdev_binding binding)
+{
+	if (binding == NETDEV_ANY_PORT)
+		address->v4.sin_port = 0; /* both families have it in one place */
+	if (binding == NETDEV_BESIDE_OTHERS && !set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1))
+		return false;
+	return !bind(fd, &address->any, length) && !getsockname(fd, &address->any, &length);
+}
+
+int netdev_bind(const struct netdev *netdev, const uint8_t gid[16], enum netdev_binding binding,
+		struct netdev_socket *opened)
 {
 	union netdev_address address = { .v6 = { 0 } };
 	const socklen_t length = netdev_address(netdev, gid, &address);
@@ -118,17 +133,26 @@ static int open_socket(struct netdev *netdev, const uint8_t gid[16], struct netd
 	for (size_t i = 0; good && i < ARRAY_SIZE(options); i++)
 		if (options[i].family == address.any.sa_family)
 			good = set_option(fd, options[i].level, options[i].name, options[i].value);
-	if (!good || bind(fd, &address.any, length)) {
+	if (!good || !bind_socket(fd, &address, length, binding)) {
 		const int error = -errno;
 
 		sys_close(fd);
 		return error;
 	}
-	tune(netdev, fd);
 	opened->fd = fd_keep(fd);
 	opened->ipv4 = inet_is_ipv4(gid);
+	opened->port = ntohs(address.v4.sin_port);
 	memcpy(opened->gid, gid, sizeof(opened->gid));
 	return 0;
+}
+
+static int open_socket(struct netdev *netdev, const uint8_t gid[16], struct netdev_socket *opened)
+{
+	const int error = netdev_bind(netdev, gid, NETDEV_ALONE, opened);
+
+	if (!error)
+		tune(netdev, opened->fd);
+	return error;
 }
 
 static int take_address(struct netdev *netdev, const uint8_t gid[16])
@@ -137,6 +161,32 @@ static int take_address(struct netdev *netdev, const uint8_t gid[16])
 
 	netdev->socket_count += !error;
 	return error;
+}
+
+void netdev_adopt(struct netdev *netdev, const uint8_t gid[16], int fd)
+{
+	struct netdev_socket *socket = &netdev->sockets[netdev->socket_count++];
+
+	*socket = (struct netdev_socket){ fd, inet_is_ipv4(gid), ROCE_UDP_PORT, { 0 } };
+	memcpy(socket->gid, gid, sizeof(socket->gid));
+	tune(netdev, fd);
+}
+
+/* Without a port of its own it shares the RoCE port's flow, which the receiver can sort out. */
+const struct netdev_socket *netdev_source(struct netdev *netdev, const struct netdev_socket *socket,
+					  unsigned int place)
+{
+	struct netdev_socket *source = &netdev->sources[socket - netdev->sockets][place];
+
+	if (likely(source->port))
+		return source;
+	if (netdev_bind(netdev, socket->gid, NETDEV_ANY_PORT, source)) {
+		*source = *socket;
+	} else {
+		enlarge(source->fd, SO_SNDBUFFORCE, SO_SNDBUF);
+		set_option(source->fd, SOL_SOCKET, SO_RCVBUF, 0);
+	}
+	return source;
 }
 
 struct group {
@@ -264,34 +314,35 @@ static int explain(int error, const char *name)
 	if (error == -EADDRINUSE)
 		return refuse(EADDRINUSE,
 			      "UDP port %d is taken on %s, by another card or by "
-			      "Soft-RoCE; each card needs an IP address of its own",
+			      "Soft-RoCE; each card needs an IP address of its own, "
+			      "or `bareverbs share --netdev`",
 			      ROCE_UDP_PORT, name);
 	return refuse(-error, "cannot listen on UDP port %d of %s: %s", ROCE_UDP_PORT, name,
 		      strerror(-error));
 }
 
 /* What a name stands for. */
-struct place {
-	struct ifaddrs *all; /* the caller frees it, unless finding the place fails */
+struct named {
+	struct ifaddrs *all; /* the caller frees it, unless the look-up fails */
 	const char *interface;
 	unsigned int index;
 	bool by_address;
 	struct inet_prefix address;
 };
 
-static int find_place(const char *name, struct place *place)
+static int look_up(const char *name, struct named *named)
 {
-	*place = (struct place){ .interface = name, .index = if_nametoindex(name) };
-	if (getifaddrs(&place->all))
+	*named = (struct named){ .interface = name, .index = if_nametoindex(name) };
+	if (getifaddrs(&named->all))
 		return refuse(errno, "cannot list the network interfaces: %s", strerror(errno));
-	if (!place->index && !inet_parse_prefix(name, &place->address)) {
-		place->by_address = true;
-		place->interface = interface_with(place->all, place->address.gid);
-		place->index = place->interface ? if_nametoindex(place->interface) : 0;
+	if (!named->index && !inet_parse_prefix(name, &named->address)) {
+		named->by_address = true;
+		named->interface = interface_with(named->all, named->address.gid);
+		named->index = named->interface ? if_nametoindex(named->interface) : 0;
 	}
-	if (place->index)
+	if (named->index)
 		return 0;
-	freeifaddrs(place->all);
+	freeifaddrs(named->all);
 	return refuse(ENODEV,
 		      "\"%s\" is no interface or IP address of this machine; see `ip address`",
 		      name);
@@ -299,27 +350,53 @@ static int find_place(const char *name, struct place *place)
 
 int netdev_check(const char *name)
 {
-	struct place place;
-	const int error = find_place(name, &place);
+	struct named named;
+	const int error = look_up(name, &named);
 
 	if (!error)
-		freeifaddrs(place.all);
+		freeifaddrs(named.all);
 	return error;
+}
+
+int netdev_visit(const char *name, int (*visit)(const uint8_t gid[16], void *argument),
+		 void *argument)
+{
+	struct named named;
+	int result = look_up(name, &named);
+	uint8_t gid[16];
+
+	if (result)
+		return result;
+	if (named.by_address)
+		result = visit(named.address.gid, argument);
+	for (const struct ifaddrs *it = named.all; it && !named.by_address && !result;
+	     it = it->ifa_next)
+		if (!strcmp(it->ifa_name, named.interface) && netdev_gid(it->ifa_addr, gid))
+			result = visit(gid, argument);
+	freeifaddrs(named.all);
+	return result;
+}
+
+void netdev_init(struct netdev *netdev, unsigned int index)
+{
+	memset(netdev, 0, sizeof(*netdev));
+	netdev->index = index;
+	netdev->group_poll = netdev->owner_fd = -1;
+	list_init(&netdev->groups);
 }
 
 int netdev_open(const char *name, struct netdev *netdev)
 {
-	struct place place;
-	int error = find_place(name, &place);
+	struct named named;
+	int error = look_up(name, &named);
 
-	*netdev = (struct netdev){ .index = place.index, .group_poll = -1 };
-	list_init(&netdev->groups);
+	netdev_init(netdev, named.index);
 	if (error)
 		return error;
-	error = place.by_address ? take_address(netdev, place.address.gid)
-				 : take_interface(netdev, place.all, place.interface);
-	error = error ? explain(error, name) : read_mtu(netdev, place.interface);
-	freeifaddrs(place.all);
+	error = named.by_address ? take_address(netdev, named.address.gid)
+				 : take_interface(netdev, named.all, named.interface);
+	error = error ? explain(error, name) : read_mtu(netdev, named.interface);
+	freeifaddrs(named.all);
 	if (error)
 		netdev_close(netdev);
 	return error;
@@ -328,11 +405,23 @@ int netdev_open(const char *name, struct netdev *netdev)
 /* The model has left all its groups by now, unless this is the child of a fork. */
 void netdev_close(struct netdev *netdev)
 {
-	if (netdev->socket_count) {
-		list_for_each(group, &netdev->groups, struct group, link)
-			sys_close(group->socket.fd);
-		sys_close(netdev->group_poll);
+	if (!netdev->socket_count)
+		return;
+	list_for_each(group, &netdev->groups, struct group, link)
+		sys_close(group->socket.fd);
+	sys_close(netdev->group_poll);
+	while (netdev->socket_count) {
+		const unsigned int family = --netdev->socket_count;
+
+		for (unsigned int place = 0; place < MODEL_PLACES; place++) {
+			const struct netdev_socket *source = &netdev->sources[family][place];
+
+			if (source->port && source->port != ROCE_UDP_PORT)
+				sys_close(source->fd);
+		}
+		sys_close(netdev->sockets[family].fd);
 	}
-	while (netdev->socket_count)
-		sys_close(netdev->sockets[--netdev->socket_count].fd);
+
+	/* Last, since it lets the owner lend those sockets to another card. */
+	sys_close(netdev->owner_fd);
 }

@@ -5,16 +5,21 @@
 
 #include <netinet/in.h>
 
+#include "model/model.h"
 #include "util/list.h"
+#include "util/local.h"
+
+#define NETDEV_FAMILIES 2
 
 struct netdev_socket {
 	int fd;
 	bool ipv4;
+	uint16_t port; /* 0 unless it is open */
 	uint8_t gid[16];
 };
 
 struct netdev {
-	struct netdev_socket sockets[2]; /* one for each family at most, IPv4 first */
+	struct netdev_socket sockets[NETDEV_FAMILIES]; /* one for each family at most, IPv4 first */
 	unsigned int socket_count;
 	struct list groups; /* a socket for each multicast group that the card is in */
 	int group_poll; /* an epoll set of those, whose data point to them; -1 before the first */
@@ -22,6 +27,14 @@ struct netdev {
 	unsigned int mtu; /* the most payload that fits a frame */
 	size_t buffer_size; /* of each socket, for packets that have arrived */
 	bool segments; /* the kernel can cut one message into several packets */
+
+	/* On a shared address. The connection to its owner is readable once that has gone. */
+	char owner[LOCAL_NAME_MAX]; /* "" if there is none */
+	int owner_fd;
+	unsigned int place;
+
+	/* For netdev_source(). */
+	struct netdev_socket sources[NETDEV_FAMILIES][MODEL_PLACES];
 };
 
 union netdev_address {
@@ -36,6 +49,28 @@ union netdev_address {
  */
 int netdev_open(const char *name, struct netdev *netdev);
 void netdev_close(struct netdev *netdev);
+
+/* Calls @visit for each address that @name stands for, until it gives other than 0. Gives that. */
+int netdev_visit(const char *name, int (*visit)(const uint8_t gid[16], void *argument),
+		 void *argument);
+
+/* In place of netdev_open(), for sockets that another process has bound. */
+void netdev_init(struct netdev *netdev, unsigned int index);
+void netdev_adopt(struct netdev *netdev, const uint8_t gid[16], int fd);
+
+enum netdev_binding { NETDEV_ALONE, NETDEV_BESIDE_OTHERS, NETDEV_ANY_PORT };
+
+/* Gives a plain -errno. */
+int netdev_bind(const struct netdev *netdev, const uint8_t gid[16], enum netdev_binding binding,
+		struct netdev_socket *socket);
+
+/*
+ * The socket from which to send to @place at another address; @socket is that of the RoCE port. A
+ * receiver's GRO joins the packets of one flow, and hands them all to the first one's card. So each
+ * place has a source port, and thus a flow, of its own.
+ */
+const struct netdev_socket *netdev_source(struct netdev *netdev, const struct netdev_socket *socket,
+					  unsigned int place);
 
 /* Joining a group that the card is in, or leaving one that it is not in, changes nothing. */
 int netdev_join(struct netdev *netdev, const uint8_t gid[16]);

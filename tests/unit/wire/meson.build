@@ -5,6 +5,7 @@ foreach name, suites : {
   'ring': ['unit'],
   'fabric': ['unit', 'threads'],
   'udp': ['unit'],
+  'places': ['unit'],
   'host': ['unit', 'threads'],
 }
   test('wire-' + name,

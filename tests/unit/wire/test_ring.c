@@ -31,7 +31,7 @@ static void the_smallest_ring_carries_any_mix_of_packets(void **state)
 				station_take(&counts, &route, packet.data, packet.length);
 			ring_release(&reader);
 		}
-		fill(room, length, counts.sent++);
+		fill_packet(&counts, room, length, counts.sent++);
 		ring_commit(&writer, length);
 	}
 	assert_true(counts.received > 4900);

@@ -17,6 +17,7 @@
 
 #include <cmocka.h>
 
+#include "model/wire/frame.h"
 #include "model/wire/wire.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -71,10 +72,21 @@ static inline void fill(void *data, size_t length, uint64_t seed)
 struct station {
 	struct wire *wire;
 	struct model_config config;
+	uint32_t qpn; /* that its packets are for, and that it expects */
 	uint64_t sent, received, wrong;
 	struct model_route last_route;
 	size_t last_length;
 };
+
+static inline void fill_packet(const struct station *station, uint8_t *packet, size_t length,
+			       uint64_t number)
+{
+	fill(packet, length, number);
+	if (length < FRAME_BTH_SIZE)
+		return;
+	packet[0] &= 0x7f; /* an opcode of the specification's */
+	store_be32(packet + FRAME_QPN_OFFSET, station->qpn);
+}
 
 static inline bool station_send(struct station *from, const struct model_route *route,
 				size_t length)
@@ -83,7 +95,7 @@ static inline bool station_send(struct station *from, const struct model_route *
 
 	if (!packet)
 		return false;
-	fill(packet, length, from->sent++);
+	fill_packet(from, packet, length, from->sent++);
 	from->wire->ops->transmit(from->wire, length);
 	return true;
 }
@@ -100,7 +112,7 @@ static inline void station_take(void *opaque, const struct model_route *route, c
 	uint8_t expected[WIRE_PACKET_MAX];
 
 	require(length <= sizeof(expected));
-	fill(expected, length, station->received++);
+	fill_packet(station, expected, length, station->received++);
 	station->wrong += memcmp(packet, expected, length) != 0;
 	station->last_route = *route;
 	station->last_length = length;
