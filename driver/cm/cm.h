@@ -8,6 +8,7 @@
  * which trades MADs with its peer through the port's QP1, and may outlive the id.
  *
  *   commands.c              the protocol of the device node
+ *   forward.c, serve.c      on a shared card: a client's commands, which its owner runs
  *   id.c                    channels, ids and events
  *   bind.c, route.c         from addresses to ports and paths
  *   multicast.c             membership of groups
@@ -32,5 +33,14 @@ int cm_write(int fd, const void *command, size_t length);
 
 /* Destroys the channel's ids, and closes @fd. */
 void cm_close(int fd);
+
+struct device;
+struct service;
+
+/* For the process that shares @device, whose socket is named @owner: serves all its clients. */
+int cm_serve(struct device *device, const char *owner, struct service **service);
+
+/* Ends their connections, and lets go of the card. @service may be NULL. */
+void cm_stop_serving(struct service *service);
 
 #endif

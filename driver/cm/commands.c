@@ -4,51 +4,14 @@
 #include <unistd.h>
 
 #include "cm/cm.h"
+#include "cm/commands.h"
 #include "cm/connection.h"
 #include "hca/cancel.h"
 
 #define SELECTOR_EXACTLY (SA_EXACTLY >> 6)
 #define LONGEST_ACK_TIMEOUT 31
 
-struct command {
-	struct cm_channel *channel;
-	struct cm_id *id;
-	size_t room; /* for the response */
-	union {
-		struct rdma_ucm_create_id create;
-		struct rdma_ucm_destroy_id destroy;
-		struct rdma_ucm_bind_ip bind;
-		struct rdma_ucm_resolve_ip resolve;
-		struct rdma_ucm_resolve_route route;
-		struct rdma_ucm_query query;
-		struct rdma_ucm_connect connect;
-		struct rdma_ucm_listen listen;
-		struct rdma_ucm_accept accept;
-		struct rdma_ucm_reject reject;
-		struct rdma_ucm_disconnect disconnect;
-		struct rdma_ucm_init_qp_attr qp_attr;
-		struct rdma_ucm_get_event get_event;
-		struct rdma_ucm_set_option option;
-		struct rdma_ucm_notify notify;
-		struct rdma_ucm_join_ip_mcast join;
-		struct rdma_ucm_migrate_id migrate;
-	} in;
-};
-
-/* An older library has room for less. */
-static int respond(const struct command *command, uint64_t address, const void *response,
-		   size_t size)
-{
-	memcpy((void *)(uintptr_t)address, response, min_u64(size, command->room));
-	return 0;
-}
-
-static int respond_number(const struct command *command, uint64_t address, uint32_t number)
-{
-	return respond(command, address, &number, sizeof(number));
-}
-
-static int create_id(struct command *command)
+static int create_id(struct cm_command *command)
 {
 	const struct rdma_ucm_create_id *in = &command->in.create;
 	const enum ibv_qp_type type = in->ps == RDMA_PS_IB    ? in->qp_type
@@ -62,25 +25,25 @@ static int create_id(struct command *command)
 	if (error)
 		return error;
 	id->uid = in->uid;
-	return respond_number(command, in->response, id->handle);
+	command->out.number = id->handle;
+	return 0;
 }
 
-static int destroy_id(struct command *command)
+static int destroy_id(struct cm_command *command)
 {
-	const uint32_t reported = command->id->events_reported;
-
+	command->out.number = command->id->events_reported;
 	cm_id_destroy(command->id);
-	return respond_number(command, command->in.destroy.response, reported);
+	return 0;
 }
 
-static int bind_id(struct command *command)
+static int bind_id(struct cm_command *command)
 {
 	struct cm_end end;
 
 	return cm_end_parse(&command->in.bind.addr, &end) ?: cm_bind(command->id, &end);
 }
 
-static int resolve_address(struct command *command)
+static int resolve_address(struct cm_command *command)
 {
 	const struct rdma_ucm_resolve_ip *in = &command->in.resolve;
 	const bool has_source = in->src_addr.sin6_family;
@@ -92,7 +55,7 @@ static int resolve_address(struct command *command)
 	return error ?: cm_resolve_address(command->id, has_source ? &from : NULL, &to);
 }
 
-static int resolve_route(struct command *command)
+static int resolve_route(struct cm_command *command)
 {
 	return cm_resolve_route(command->id, command->in.route.timeout_ms);
 }
@@ -115,7 +78,7 @@ static void describe_path(const struct cm_id *id, struct ib_user_path_rec *recor
 	record->packet_life_time_selector = SELECTOR_EXACTLY;
 }
 
-static int query_route(struct command *command)
+static int query_route(struct cm_command *command)
 {
 	/* With no index, librdmacm finds the device by its GUID. */
 	struct rdma_ucm_query_route_resp out = { .ibdev_index = UINT32_MAX };
@@ -140,22 +103,23 @@ static int query_route(struct command *command)
 		if (out.num_paths)
 			describe_path(id, record);
 	}
-	return respond(command, command->in.query.response, &out, sizeof(out));
+	command->out.route = out;
+	return 0;
 }
 
-static int connect_id(struct command *command)
+static int connect_id(struct cm_command *command)
 {
 	const struct rdma_ucm_conn_param *param = &command->in.connect.conn_param;
 
 	return param->valid ? cm_connect(command->id, param) : -EINVAL;
 }
 
-static int listen_id(struct command *command)
+static int listen_id(struct cm_command *command)
 {
 	return cm_listen(command->id, command->in.listen.backlog);
 }
 
-static int accept_id(struct command *command)
+static int accept_id(struct cm_command *command)
 {
 	const struct rdma_ucm_accept *in = &command->in.accept;
 	const int error = cm_accept(command->id, in->conn_param.valid ? &in->conn_param : NULL);
@@ -165,7 +129,7 @@ static int accept_id(struct command *command)
 	return error;
 }
 
-static int reject_id(struct command *command)
+static int reject_id(struct cm_command *command)
 {
 	const struct rdma_ucm_reject *in = &command->in.reject;
 	const enum cm_reason reason = in->reason ?: REJ_BY_PROGRAM;
@@ -175,19 +139,19 @@ static int reject_id(struct command *command)
 	return cm_reject(command->id, reason, in->private_data, in->private_data_len);
 }
 
-static int disconnect_id(struct command *command)
+static int disconnect_id(struct cm_command *command)
 {
 	return command->id->state == CM_ID_REMOVED ? 0 : cm_disconnect(command->id);
 }
 
-static int init_qp_attr(struct command *command)
+static int init_qp_attr(struct cm_command *command)
 {
-	struct ib_uverbs_qp_attr out = { .qp_state = command->in.qp_attr.qp_state };
+	struct ib_uverbs_qp_attr *out = &command->out.qp_attr;
 
-	if (!command->id->port || command->id->every_card || out.qp_state > IBV_QPS_ERR)
+	*out = (struct ib_uverbs_qp_attr){ .qp_state = command->in.qp_attr.qp_state };
+	if (!command->id->port || command->id->every_card || out->qp_state > IBV_QPS_ERR)
 		return refuse(EINVAL, "the id has no card yet, or there is no such state");
-	return cm_qp_attr(command->id, &out)
-		       ?: respond(command, command->in.qp_attr.response, &out, sizeof(out));
+	return cm_qp_attr(command->id, out);
 }
 
 static int set_path(struct cm_id *id, const struct ib_path_rec_data *paths, size_t size)
@@ -229,12 +193,12 @@ static int set_id_option(struct cm_id *id, uint32_t name, const uint8_t *value, 
 	}
 }
 
-static int set_option(struct command *command)
+static int set_option(struct cm_command *command)
 {
 	const struct rdma_ucm_set_option *in = &command->in.option;
-	const void *value = (const void *)(uintptr_t)in->optval;
+	const void *value = command->value;
 
-	if (!value)
+	if (!in->optval)
 		return -EFAULT;
 	if (in->level == RDMA_OPTION_ID)
 		return set_id_option(command->id, in->optname, value, in->optlen);
@@ -243,135 +207,185 @@ static int set_option(struct command *command)
 	return refuse(ENOSYS, "there is no option %u at level %u", in->optname, in->level);
 }
 
-static int notify_id(struct command *command)
+static int notify_id(struct cm_command *command)
 {
 	if (command->in.notify.event != IBV_EVENT_COMM_EST)
 		return refuse(EINVAL, "only IBV_EVENT_COMM_EST can be notified");
 	return cm_notify_established(command->id);
 }
 
-static int join_group(struct command *command)
+static int join_group(struct cm_command *command)
 {
 	const struct rdma_ucm_join_ip_mcast *in = &command->in.join;
 	struct cm_end address;
-	uint32_t handle;
-	int error = cm_end_parse(&in->addr, &address);
 
-	if (!error)
-		error = cm_group_join(command->id, &address, in->uid, &handle);
-	return error ?: respond_number(command, in->response, handle);
+	return cm_end_parse(&in->addr, &address)
+		       ?: cm_group_join(command->id, &address, in->uid, &command->out.number);
 }
 
-static int leave_group(struct command *command)
+static int leave_group(struct cm_command *command)
 {
-	const struct rdma_ucm_destroy_id *in = &command->in.destroy;
-	uint32_t reported;
-
-	return cm_group_leave(command->channel, in->id, &reported)
-		       ?: respond_number(command, in->response, reported);
+	return cm_group_leave(command->channel, command->in.destroy.id, &command->out.number);
 }
 
 /* It is written to the new channel, and names the old one. */
-static int migrate_id(struct command *command)
+static int migrate_id(struct cm_command *command)
 {
-	const struct rdma_ucm_migrate_id *in = &command->in.migrate;
-	struct cm_id *id = cm_id_find(in->id);
+	struct cm_id *id = cm_command_subject(command);
 
-	if (!id || !id->channel || id->channel != cm_channel_find((int)in->fd))
-		return refuse(ENOENT, "the channel has no id %u", in->id);
+	if (!id)
+		return refuse(ENOENT, "the channel has no id %u", command->in.migrate.id);
 	if (id->channel != command->channel)
 		cm_id_migrate(id, command->channel);
-	return respond_number(command, in->response, id->events_reported);
+	command->out.number = id->events_reported;
+	return 0;
+}
+
+static int get_event(struct cm_command *command)
+{
+	command->id = cm_channel_take(command->channel, &command->out.event);
+	return !command->id;
 }
 
 /* librdmacm probes with this, and then keeps to IP addresses and the commands above. */
-static int bind_any_family(struct command *command)
+static int bind_any_family(struct cm_command *command)
 {
 	return -EAFNOSUPPORT;
 }
 
-#define NO_ID SIZE_MAX
-#define ID_IN(member) offsetof(typeof(((struct command *)0)->in), member.id)
+#define ID_IN(member) .has_id = true, .id_at = offsetof(union cm_input, member.id)
+#define RESPONSE(member, output)                                  \
+	.response_at = offsetof(union cm_input, member.response), \
+	.response_size = sizeof(((union cm_output *)0)->output)
 
 static const struct operation {
-	int (*run)(struct command *command);
-	size_t handle_at;
+	int (*run)(struct cm_command *command);
+	size_t id_at;
+	size_t response_at, response_size; /* where the input has its address; 0 bytes for none */
+	bool has_id;
 	bool after_removal; /* it still works once the id's card has died */
 } operations[] = {
-	[RDMA_USER_CM_CMD_CREATE_ID] = { create_id, NO_ID, false },
-	[RDMA_USER_CM_CMD_DESTROY_ID] = { destroy_id, ID_IN(destroy), true },
-	[RDMA_USER_CM_CMD_BIND_IP] = { bind_id, ID_IN(bind), false },
-	[RDMA_USER_CM_CMD_RESOLVE_IP] = { resolve_address, ID_IN(resolve), false },
-	[RDMA_USER_CM_CMD_RESOLVE_ROUTE] = { resolve_route, ID_IN(route), false },
-	[RDMA_USER_CM_CMD_QUERY_ROUTE] = { query_route, ID_IN(query), false },
-	[RDMA_USER_CM_CMD_CONNECT] = { connect_id, ID_IN(connect), false },
-	[RDMA_USER_CM_CMD_LISTEN] = { listen_id, ID_IN(listen), false },
-	[RDMA_USER_CM_CMD_ACCEPT] = { accept_id, ID_IN(accept), false },
-	[RDMA_USER_CM_CMD_REJECT] = { reject_id, ID_IN(reject), false },
-	[RDMA_USER_CM_CMD_DISCONNECT] = { disconnect_id, ID_IN(disconnect), true },
-	[RDMA_USER_CM_CMD_INIT_QP_ATTR] = { init_qp_attr, ID_IN(qp_attr), false },
-	[RDMA_USER_CM_CMD_SET_OPTION] = { set_option, ID_IN(option), false },
-	[RDMA_USER_CM_CMD_NOTIFY] = { notify_id, ID_IN(notify), false },
-	[RDMA_USER_CM_CMD_JOIN_IP_MCAST] = { join_group, ID_IN(join), false },
-	[RDMA_USER_CM_CMD_LEAVE_MCAST] = { leave_group, NO_ID, false },
-	[RDMA_USER_CM_CMD_MIGRATE_ID] = { migrate_id, NO_ID, false },
-	[RDMA_USER_CM_CMD_BIND] = { bind_any_family, NO_ID, false },
+	/* clang-format off */
+	[RDMA_USER_CM_CMD_CREATE_ID] = { create_id, RESPONSE(create, number) },
+	[RDMA_USER_CM_CMD_DESTROY_ID] = { destroy_id, ID_IN(destroy), RESPONSE(destroy, number),
+					  .after_removal = true },
+	[RDMA_USER_CM_CMD_BIND_IP] = { bind_id, ID_IN(bind) },
+	[RDMA_USER_CM_CMD_RESOLVE_IP] = { resolve_address, ID_IN(resolve) },
+	[RDMA_USER_CM_CMD_RESOLVE_ROUTE] = { resolve_route, ID_IN(route) },
+	[RDMA_USER_CM_CMD_QUERY_ROUTE] = { query_route, ID_IN(query), RESPONSE(query, route) },
+	[RDMA_USER_CM_CMD_CONNECT] = { connect_id, ID_IN(connect) },
+	[RDMA_USER_CM_CMD_LISTEN] = { listen_id, ID_IN(listen) },
+	[RDMA_USER_CM_CMD_ACCEPT] = { accept_id, ID_IN(accept) },
+	[RDMA_USER_CM_CMD_REJECT] = { reject_id, ID_IN(reject) },
+	[RDMA_USER_CM_CMD_DISCONNECT] = { disconnect_id, ID_IN(disconnect), .after_removal = true },
+	[RDMA_USER_CM_CMD_INIT_QP_ATTR] = { init_qp_attr, ID_IN(qp_attr),
+					    RESPONSE(qp_attr, qp_attr) },
+	[RDMA_USER_CM_CMD_GET_EVENT] = { get_event, RESPONSE(get_event, event) },
+	[RDMA_USER_CM_CMD_SET_OPTION] = { set_option, ID_IN(option) },
+	[RDMA_USER_CM_CMD_NOTIFY] = { notify_id, ID_IN(notify) },
+	[RDMA_USER_CM_CMD_JOIN_IP_MCAST] = { join_group, ID_IN(join), RESPONSE(join, number) },
+	[RDMA_USER_CM_CMD_LEAVE_MCAST] = { leave_group, RESPONSE(destroy, number) },
+	[RDMA_USER_CM_CMD_MIGRATE_ID] = { migrate_id, RESPONSE(migrate, number) },
+	[RDMA_USER_CM_CMD_BIND] = { .run = bind_any_family },
+	/* clang-format on */
 };
 
-static int run(uint32_t code, struct command *command)
+static const struct operation *operation_of(const struct cm_command *command)
 {
-	const struct operation *operation =
-		code < ARRAY_SIZE(operations) ? &operations[code] : NULL;
+	static const struct operation none;
+
+	return command->code < ARRAY_SIZE(operations) ? &operations[command->code] : &none;
+}
+
+static uint32_t handle_in(const struct cm_command *command)
+{
 	uint32_t handle;
 
-	if (!operation || !operation->run)
-		return refuse(ENOSYS, "rdma_cm command %u is not supported", code);
-	if (operation->handle_at == NO_ID)
+	memcpy(&handle, (const uint8_t *)&command->in + operation_of(command)->id_at,
+	       sizeof(handle));
+	return handle;
+}
+
+struct cm_id *cm_command_subject(const struct cm_command *command)
+{
+	if (command->code == RDMA_USER_CM_CMD_MIGRATE_ID && command->old_channel)
+		return cm_id_find_on(command->old_channel, command->in.migrate.id);
+	return operation_of(command)->has_id ? cm_id_find_on(command->channel, handle_in(command))
+					     : NULL;
+}
+
+int cm_command_run(struct cm_command *command)
+{
+	const struct operation *operation = operation_of(command);
+
+	if (!operation->run)
+		return refuse(ENOSYS, "rdma_cm command %u is not supported", command->code);
+	if (!operation->has_id)
 		return operation->run(command);
-	memcpy(&handle, (const uint8_t *)&command->in + operation->handle_at, sizeof(handle));
-	command->id = cm_id_find(handle);
-	if (!command->id || command->id->channel != command->channel)
-		return refuse(command->id ? EINVAL : ENOENT, "the channel has no id %u", handle);
+	command->id = cm_command_subject(command);
+	if (!command->id)
+		return refuse(cm_id_find(handle_in(command)) ? EINVAL : ENOENT,
+			      "the channel has no id %u", handle_in(command));
 	if (command->id->state == CM_ID_REMOVED && !operation->after_removal)
 		return refuse(ENODEV, "the id's card has died");
 	return operation->run(command);
 }
 
 /* As with verbs objects, the child of a fork may destroy what it inherited, which does nothing. */
-static int run_inherited(uint32_t code, const struct command *command)
+static int run_inherited(const struct cm_command *command)
 {
-	if (code == RDMA_USER_CM_CMD_DESTROY_ID || code == RDMA_USER_CM_CMD_LEAVE_MCAST)
-		return respond_number(command, command->in.destroy.response, 0);
+	if (command->code == RDMA_USER_CM_CMD_DESTROY_ID ||
+	    command->code == RDMA_USER_CM_CMD_LEAVE_MCAST)
+		return 0;
 	return refuse(EPERM, "the channel belongs to the parent process; make another after fork");
 }
 
-/* Gives 1 if the caller must read the count of an event first. */
-static int run_locked(int fd, uint32_t code, struct command *command, bool has_read)
+static struct cm_channel *old_channel_of(const struct cm_command *command)
 {
-	struct rdma_ucm_event_resp event;
+	struct cm_channel *channel = command->code == RDMA_USER_CM_CMD_MIGRATE_ID
+					     ? cm_channel_find((int)command->in.migrate.fd)
+					     : NULL;
+
+	return channel && !cm_channel_inherited(channel) ? channel : NULL;
+}
+
+/* Gives 1 if the caller must read the count of an event first. */
+static int run_locked(int fd, struct cm_command *command, bool has_read)
+{
 	hold_cancellation();
 	int result;
 
 	pthread_mutex_lock(&cm_lock);
 	command->channel = cm_channel_find(fd);
+	command->old_channel = old_channel_of(command);
 	if (!command->channel)
 		result = -EBADF;
 	else if (cm_channel_inherited(command->channel))
-		result = run_inherited(code, command);
-	else if (code != RDMA_USER_CM_CMD_GET_EVENT)
-		result = run(code, command);
-	else if (has_read && cm_channel_take(command->channel, &event))
-		result = respond(command, command->in.get_event.response, &event, sizeof(event));
-	else
+		result = run_inherited(command);
+	else if (command->code == RDMA_USER_CM_CMD_GET_EVENT && !has_read)
 		result = 1;
+	else
+		result = cm_command_dispatch(command);
 	pthread_mutex_unlock(&cm_lock);
 	return result;
 }
 
+/* An older library has @room for less. */
+static void respond(const struct cm_command *command, size_t room)
+{
+	const struct operation *operation = operation_of(command);
+	uint64_t address;
+
+	memcpy(&address, (const uint8_t *)&command->in + operation->response_at, sizeof(address));
+	if (operation->response_size)
+		memcpy((void *)(uintptr_t)address, &command->out,
+		       min_u64(operation->response_size, room));
+}
+
 int cm_write(int fd, const void *bytes, size_t length)
 {
-	struct command command = { 0 };
 	struct rdma_ucm_cmd_hdr header;
+	struct cm_command command;
 	eventfd_t count;
 	int result;
 
@@ -380,16 +394,20 @@ int cm_write(int fd, const void *bytes, size_t length)
 	memcpy(&header, bytes, sizeof(header));
 	if (length < sizeof(header) + header.in)
 		return -EINVAL;
-	memset(&command.in, 0, sizeof(command.in));
+	memset(&command, 0, sizeof(command));
+	command.code = header.cmd;
 	memcpy(&command.in, (const uint8_t *)bytes + sizeof(header),
 	       min_u64(header.in, sizeof(command.in)));
-	command.room = header.out;
+	if (command.code == RDMA_USER_CM_CMD_SET_OPTION)
+		command.value = (const void *)(uintptr_t)command.in.option.optval;
 
 	/* A read does as the kernel's wait would about O_NONBLOCK, signals and cancellation. */
-	for (bool has_read = false; (result = run_locked(fd, header.cmd, &command, has_read)) > 0;
+	for (bool has_read = false; (result = run_locked(fd, &command, has_read)) > 0;
 	     has_read = true)
 		if (eventfd_read(fd, &count))
 			return -errno;
+	if (!result)
+		respond(&command, header.out);
 	return result;
 }
 

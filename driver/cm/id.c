@@ -28,37 +28,48 @@ bool cm_channel_inherited(const struct cm_channel *channel)
 	return channel->forks != forks;
 }
 
-int cm_channel_create(void)
+struct cm_channel *cm_channel_adopt(int fd)
 {
 	struct cm_channel *channel = heap_alloc(sizeof(*channel));
-	int error;
 
 	if (!channel)
-		return out_of_memory();
+		return NULL;
+	channel->fd = fd;
 	channel->forks = forks;
 	list_init(&channel->ids);
 	list_init(&channel->events);
-	channel->fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
-	if (channel->fd < 0) {
-		error = errno;
-		heap_free(channel);
-		return refuse(error, "cannot make an eventfd: %s", strerror(error));
-	}
+	list_init(&channel->link);
 
 	/* The program may have closed an earlier one itself. */
-	if (cm_channel_find(channel->fd))
-		cm_channel_destroy(cm_channel_find(channel->fd));
-	if (!table_insert(&channels, channel->fd, channel)) {
-		channel->own_fd = fd_keep_beside(channel->fd);
-		return channel->fd;
+	if (cm_channel_find(fd))
+		cm_channel_destroy(cm_channel_find(fd));
+	if (table_insert(&channels, fd, channel)) {
+		heap_free(channel);
+		return NULL;
 	}
-	close(channel->fd);
-	heap_free(channel);
+	channel->own_fd = fd_keep_beside(fd);
+	return channel;
+}
+
+int cm_channel_create(void)
+{
+	const int fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+
+	if (fd < 0)
+		return refuse(errno, "cannot make an eventfd: %s", strerror(errno));
+	if (cm_channel_adopt(fd))
+		return fd;
+	close(fd);
 	return out_of_memory();
 }
 
 void cm_channel_destroy(struct cm_channel *channel)
 {
+	if (!cm_channel_inherited(channel)) {
+		list_remove(&channel->link);
+		if (channel->forwarded)
+			cm_forward_close(channel);
+	}
 	table_remove(&channels, channel->fd);
 	if (channel->own_fd == channel->fd)
 		fd_release(channel->fd);
@@ -109,14 +120,16 @@ static void join_channel(struct cm_id *id, struct cm_channel *channel)
 	id->channel = channel;
 }
 
-bool cm_channel_take(struct cm_channel *channel, struct rdma_ucm_event_resp *result)
+struct cm_id *cm_channel_take(struct cm_channel *channel, struct rdma_ucm_event_resp *result)
 {
 	struct cm_event *event = list_first(&channel->events, struct cm_event, in_channel);
+	struct cm_id *id;
 
 	if (!event)
-		return false;
+		return NULL;
+	id = event->id;
 	*result = event->response;
-	event->id->events_reported++;
+	id->events_reported++;
 	if (event->group_reported)
 		++*event->group_reported;
 	if (event->request)
@@ -126,7 +139,7 @@ bool cm_channel_take(struct cm_channel *channel, struct rdma_ucm_event_resp *res
 	/* If the count that was read was a withdrawn event's, that of this one is left over. */
 	if (list_empty(&channel->events))
 		uncount(channel);
-	return true;
+	return id;
 }
 
 struct cm_event *cm_id_report(struct cm_id *id, enum cm_event_type type, int status)
@@ -160,6 +173,21 @@ struct cm_event *cm_id_announce(struct cm_id *listener, struct cm_id *request)
 struct cm_id *cm_id_find(uint32_t handle)
 {
 	return index_find(&ids, handle, struct cm_id, by_handle);
+}
+
+struct cm_id *cm_id_find_on(const struct cm_channel *channel, uint32_t handle)
+{
+	struct cm_id *id = cm_id_find(handle);
+
+	while (id && id->channel != channel)
+		id = index_next(id, by_handle);
+	return id;
+}
+
+void cm_id_rename(struct cm_id *id, uint32_t handle)
+{
+	id->handle = handle;
+	index_add(&ids, &id->by_handle, handle);
 }
 
 int cm_id_create(struct cm_channel *channel, uint16_t port_space, enum ibv_qp_type qp_type,
@@ -261,4 +289,5 @@ void cm_ids_forget(void)
 	id_count = 0;
 	forks++;
 	cm_groups_forget();
+	cm_forward_forget();
 }

@@ -56,6 +56,12 @@ struct cm_channel {
 	int own_fd; /* the same file, from fd_keep_beside() */
 	unsigned int forks; /* how many lay behind the process that opened it */
 	struct list ids, events;
+
+	/* On a shared card (see shared.h). Each process has a list of such channels. */
+	struct list link;
+	const void *client; /* in the owner: whose it is */
+	bool forwarded; /* in a client: its ids are the owner's, who knows it by @number */
+	int number;
 };
 
 /* The route always has the peer's GID, even where packets carry none. */
@@ -119,21 +125,30 @@ struct cm_event {
 };
 
 int cm_channel_create(void);
+
+/* Makes one of an eventfd, which stays the caller's to close. NULL if there is no memory. */
+struct cm_channel *cm_channel_adopt(int fd);
 void cm_channel_destroy(struct cm_channel *channel);
 
 /* NULL if @fd is none. It needs no lock. */
 struct cm_channel *cm_channel_find(int fd);
 bool cm_channel_inherited(const struct cm_channel *channel);
 
-/* The descriptor has a count for each event, which the caller has read. False if it was withdrawn.
+/*
+ * The descriptor has a count for each event, which the caller has read. Gives the id that had the
+ * event, or NULL if that was withdrawn.
  */
-bool cm_channel_take(struct cm_channel *channel, struct rdma_ucm_event_resp *event);
+struct cm_id *cm_channel_take(struct cm_channel *channel, struct rdma_ucm_event_resp *event);
 
 /* @channel is NULL for a request, which cm_id_announce() must then follow. */
 int cm_id_create(struct cm_channel *channel, uint16_t port_space, enum ibv_qp_type qp_type,
 		 struct cm_id **id);
 void cm_id_destroy(struct cm_id *id);
 struct cm_id *cm_id_find(uint32_t handle);
+struct cm_id *cm_id_find_on(const struct cm_channel *channel, uint32_t handle);
+
+/* For a client's stand-in, which has the owner's handle, even if that is another id's here. */
+void cm_id_rename(struct cm_id *id, uint32_t handle);
 void cm_id_migrate(struct cm_id *id, struct cm_channel *channel);
 
 /* Queues an event, for the caller to add to. NULL if there is nobody to tell, or no memory. */
@@ -147,6 +162,10 @@ void cm_ids_remove(struct cm_port *port);
 /* In the child of a fork. */
 void cm_ids_forget(void);
 void cm_bindings_forget(void);
+
+/* In forward.c: a forwarded channel is being destroyed; and this is the child of a fork. */
+void cm_forward_close(const struct cm_channel *channel);
+void cm_forward_forget(void);
 
 /* In bind.c. */
 int cm_space_of(uint64_t port_space);

@@ -32,6 +32,8 @@ static struct card {
 	struct cm_port *port;
 } cards[BUS_MAX_CARDS];
 static unsigned int card_count;
+static bool owns_shared_card;
+static pthread_cond_t port_closed = PTHREAD_COND_INITIALIZER;
 
 static struct card *card_of(const struct device *device)
 {
@@ -54,6 +56,18 @@ int cm_cards_learn(void)
 unsigned int cm_card_count(void)
 {
 	return card_count;
+}
+
+struct device *cm_card_device(unsigned int index)
+{
+	return cards[index].device;
+}
+
+void cm_cards_own(struct device *device)
+{
+	cards[0] = (struct card){ device, device->guid, NULL };
+	card_count = 1;
+	owns_shared_card = true;
 }
 
 __be64 cm_port_listed_guid(const struct cm_port *port)
@@ -164,7 +178,7 @@ static int do_due_work(struct cm_port *port, bool has_events)
 
 	if (has_events && port_changed(port))
 		cm_port_describe(port);
-	if (hca_dead(port->context->hca))
+	if (port->closing || hca_dead(port->context->hca))
 		return -EIO;
 
 	/* An oversized datagram is enough to stop a QP. */
@@ -218,6 +232,7 @@ static void *serve(void *argument)
 	cm_groups_discard(port);
 	cm_connections_discard(port);
 	port_free(port);
+	pthread_cond_broadcast(&port_closed);
 	pthread_mutex_unlock(&cm_lock);
 	return NULL;
 }
@@ -247,6 +262,9 @@ static int port_start(struct cm_port *port)
 	if (error)
 		return error;
 	port->bus = port->context->hca->bus;
+	if (port->bus->owner[0] && !owns_shared_card)
+		return refuse(ENODEV, "it has been shared since the channel got its ids; "
+				      "destroy those, or make another channel");
 	fcntl(port->context->async.fd, F_SETFL, O_NONBLOCK);
 	error = cm_port_describe(port) ?: cm_port_read_addresses(port);
 	if (!error)
@@ -295,6 +313,26 @@ int cm_port_get(unsigned int index, struct cm_port **port)
 	return error;
 }
 
+static void tell_peers(struct cm_port *port)
+{
+	cm_groups_leave_all(port);
+	cm_connections_end_all(port);
+	cm_exchanges_flush(port);
+}
+
+void cm_ports_close(void)
+{
+	for (struct card *card = cards; card < cards + card_count; card++) {
+		if (!card->port)
+			continue;
+		tell_peers(card->port);
+		card->port->closing = true;
+		cm_port_wake(card->port, 0);
+		while (card->port)
+			pthread_cond_wait(&port_closed, &cm_lock);
+	}
+}
+
 /* Peers hear of an exit as they would from Linux, which ends the connections of a closed file. */
 static void say_goodbye(int status, void *unused)
 {
@@ -312,9 +350,7 @@ static void say_goodbye(int status, void *unused)
 
 		if (!port)
 			continue;
-		cm_groups_leave_all(port);
-		cm_connections_end_all(port);
-		cm_exchanges_flush(port);
+		tell_peers(port);
 		if (port->directory)
 			port->directory->leave(port->bus);
 		port->directory = NULL;

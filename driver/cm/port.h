@@ -65,6 +65,7 @@ struct cm_port {
 	bool resolving;
 	pthread_cond_t resolved;
 
+	bool closing;
 	int alarm_fd;
 	uint64_t alarm; /* when the thread next wakes by itself */
 };
@@ -72,6 +73,13 @@ struct cm_port {
 /* Notes which cards there are, and their GUIDs as the program's librdmacm has just read them. */
 int cm_cards_learn(void);
 unsigned int cm_card_count(void);
+struct device *cm_card_device(unsigned int index);
+
+/* In place of cm_cards_learn(), for the owner of a shared card. */
+void cm_cards_own(struct device *device);
+
+/* Tells all peers, and waits until every port has closed its card. */
+void cm_ports_close(void);
 
 /* Opens the port of the card with that index, unless it is open. */
 int cm_port_get(unsigned int index, struct cm_port **port);

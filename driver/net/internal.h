@@ -25,13 +25,17 @@ struct net_state {
 	struct net net;
 	struct net_host host;
 	atomic_bool link_came_up;
+	int owner; /* of a client: the connection to it; else -1 */
 
 	pthread_mutex_t lock; /* guards the rest, and is held across commands */
-	bool opened, listening, responder_failed;
+	bool opened, responder_failed;
+	atomic_bool listening; /* a client needs no lock for it */
 	struct mac_list lists[PRM_NVPRT_LIST_TYPE_MC + 1];
 	struct responder *responder;
+	union net_reply *reply; /* of a client: the owner's latest */
 
 	struct net_tables tables;
+	struct flow_table_id transmit_root;
 	bool has_root, has_last;
 	bool devx_has_root;
 	unsigned int root_users; /* programs' flows, through net_tables_get() */

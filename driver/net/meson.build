@@ -1,4 +1,4 @@
 driver_sources += files(
-  'flow.c', 'frames.c', 'neighbors.c', 'net.c', 'packets.c', 'queues.c', 'responder.c', 'settings.c',
-  'tables.c', 'vport.c',
+  'client.c', 'flow.c', 'frames.c', 'neighbors.c', 'net.c', 'packets.c', 'queues.c', 'responder.c',
+  'serve.c', 'settings.c', 'tables.c', 'vport.c',
 )

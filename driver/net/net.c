@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* An Ethernet port's identity, and when each part of it comes to life. */
+#include <net/ethernet.h>
+#include <netinet/in.h>
 #include <sys/random.h>
 #include <unistd.h>
 
 #include "hca/cancel.h"
-#include "net/internal.h"
+#include "net/shared.h"
 #include "util/clock.h"
 #include "util/heap.h"
 #include "util/log.h"
@@ -140,15 +142,20 @@ int net_create(struct hca *hca, const struct prm_nic_vport_context *vport, struc
 		return refuse(ENOMEM, "out of memory");
 	net = &state->net;
 	net->hca = hca;
+	net->client = hca->bus->loan;
+	state->owner = -1;
+	pthread_mutex_init(&state->lock, NULL);
 	error = net_settings_read(&hca->card, &net->settings) ?: read_capabilities(net);
+	if (!error && net->client)
+		error = client_attach(state);
 	if (error) {
-		heap_free(state);
+		net_destroy(net);
 		return error;
 	}
 	net->inline_mode = least_inline_mode(net, vport);
-	choose_mac(net, vport);
+	if (!net->client)
+		choose_mac(net, vport);
 	describe_host(net, &state->host);
-	pthread_mutex_init(&state->lock, NULL);
 	*result = net;
 	return 0;
 }
@@ -172,6 +179,8 @@ void net_destroy(struct net *net)
 
 	for (size_t i = 0; i < ARRAY_SIZE(state->lists); i++)
 		heap_free(state->lists[i].places);
+	net_abandon(net);
+	heap_free(state->reply);
 	heap_free(state);
 }
 
@@ -216,6 +225,8 @@ int net_open(struct net *net)
 	struct net_state *state = state_of(net);
 	int error = 0;
 
+	if (net->client)
+		return 0;
 	pthread_mutex_lock(&state->lock);
 	if (!state->opened && net->settings.mtu)
 		error = vport_set_mtu(state);
@@ -236,6 +247,11 @@ int net_listen(struct net *net)
 	struct net_state *state = state_of(net);
 	int error;
 
+	if (net->client) {
+		error = state->listening ? 0 : client_ask(state, NET_LISTEN, NULL, 0, NULL, 0);
+		state->listening = !error;
+		return error;
+	}
 	pthread_mutex_lock(&state->lock);
 	error = listen_locked(state);
 	if (!error && !net->hca->bus->ops->find_neighbor)
@@ -249,6 +265,8 @@ int net_add_mac(struct net *net, const uint8_t mac[6])
 	struct net_state *state = state_of(net);
 	int error;
 
+	if (net->client)
+		return client_ask(state, NET_ADD_MAC, mac, ETH_ALEN, NULL, 0);
 	pthread_mutex_lock(&state->lock);
 	error = listen_locked(state) ?: vport_add_mac(state, mac);
 	pthread_mutex_unlock(&state->lock);
@@ -261,6 +279,10 @@ void net_remove_mac(struct net *net, const uint8_t mac[6])
 
 	if (hca_dead(net->hca))
 		return;
+	if (net->client) {
+		client_ask(state, NET_REMOVE_MAC, mac, ETH_ALEN, NULL, 0);
+		return;
+	}
 	pthread_mutex_lock(&state->lock);
 	vport_remove_mac(state, mac);
 	pthread_mutex_unlock(&state->lock);
@@ -284,8 +306,11 @@ int net_announce(struct net *net)
 {
 	hold_cancellation();
 	struct responder *responder;
-	const int error = get_responder(net, &responder);
+	int error;
 
+	if (net->client)
+		return client_ask(state_of(net), NET_ANNOUNCE, NULL, 0, NULL, 0);
+	error = get_responder(net, &responder);
 	if (!error && !responder_announce(responder))
 		return refuse(ETIMEDOUT, "the card did not report that it had sent the frames");
 	return error;
@@ -295,8 +320,12 @@ int net_resolve(struct net *net, const uint8_t ip[16], uint8_t mac[6])
 {
 	hold_cancellation();
 	struct responder *responder;
-	const int error = get_responder(net, &responder);
+	int error;
 
+	if (net->client)
+		return client_ask(state_of(net), NET_RESOLVE, ip, sizeof(struct in6_addr), mac,
+				  ETH_ALEN);
+	error = get_responder(net, &responder);
 	if (error == -EIO)
 		return error;
 	if (error)

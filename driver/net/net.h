@@ -8,9 +8,13 @@
  *   root, level 0: programs' flows --miss--> last: ARP, neighbor discovery and ping --miss--> drop
  *
  * A program that makes a root of its own by DEVX gets the tables to itself.
+ *
+ * On a shared card its owner does all this, and a client's calls go there: see shared.h.
  */
 #ifndef NET_NET_H
 #define NET_NET_H
+
+#include <sys/types.h>
 
 #include "net/flow.h"
 #include "net/settings.h"
@@ -25,6 +29,7 @@ struct net {
 	struct hca *hca;
 	struct net_settings settings;
 	uint8_t mac[6];
+	bool client; /* of a shared card */
 	bool invented_mac; /* the function has none, and the user gave none */
 
 	/* Zeros where the card lacks them. */
@@ -47,6 +52,9 @@ int net_create(struct hca *hca, const struct prm_nic_vport_context *vport, struc
 void net_stop(struct net *net);
 void net_destroy(struct net *net);
 
+/* In the child of a fork, which must not keep its parent's connection to an owner. */
+void net_abandon(struct net *net);
+
 /* The IPv4 address that the platform keeps for a port that was given none. */
 bool net_spare_address(const struct net *net, struct inet_prefix *prefix);
 
@@ -61,16 +69,20 @@ int net_add_mac(struct net *net, const uint8_t mac[6]);
 void net_remove_mac(struct net *net, const uint8_t mac[6]);
 
 /*
- * The receive tables, made on first use. Every index of the root is the caller's, who may also put
- * tables between the two, and leaves all as it was before the put. -EBUSY if DEVX has the root.
+ * A direction's tables, made on first use; frames that are sent have only a root. Every index of
+ * the root is the caller's, who may also put tables behind it, and leaves all as it was before the
+ * put. -EBUSY if DEVX has the root, or another client of a shared card.
  */
-int net_tables_get(struct net *net, struct net_tables *tables);
-void net_tables_put(struct net *net);
+int net_tables_get(struct net *net, enum prm_flow_table_type direction, struct net_tables *tables);
+void net_tables_put(struct net *net, enum prm_flow_table_type direction);
 
 /* Sees each of a program's DEVX commands before the card does, and gets out of its way. */
-void net_before_devx(struct net *net, const void *in, size_t inlen);
+int net_before_devx(struct net *net, const void *in, size_t inlen);
 
-/* Asks the network for the MAC of @ip, which is on the link. -EHOSTUNREACH if nobody answers. */
+/*
+ * Asks the network for the MAC of @ip, which is on the link. -EHOSTUNREACH if nobody answers.
+ * A client may ask for any address, and gets what the owner's resolver gives.
+ */
 int net_resolve(struct net *net, const uint8_t ip[16], uint8_t mac[6]);
 
 /* For the self-test: announces the port's addresses, and waits for the card to have sent them. */
@@ -78,5 +90,16 @@ int net_announce(struct net *net);
 
 /* The link has come up. This neither waits nor runs a command. */
 void net_link_up(struct net *net);
+
+struct net_server;
+typedef int net_resolver(void *opaque, const uint8_t ip[16], uint8_t mac[6]);
+
+/* For the process that shares the card, whose socket is named @owner. The other two take NULL. */
+int net_serve(struct net *net, const char *owner, net_resolver *resolver, void *opaque,
+	      struct net_server **server);
+void net_stop_serving(struct net_server *server);
+
+/* Comes before a client's objects are destroyed, since the root may lead to a table of its own. */
+void net_client_departing(struct net_server *server, pid_t pid);
 
 #endif

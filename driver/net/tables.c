@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* The two receive tables that net.h draws, and giving way to a program that wants its own. */
-#include "net/internal.h"
+/* The flow tables that lead to programs' own, and giving way to a program that wants the root. */
+#include "net/shared.h"
 #include "util/log.h"
 
 #define LOG_ROOT_SIZE 16
@@ -63,29 +63,70 @@ void tables_destroy(struct net_state *state)
 		flow_table_destroy(state->net.hca, state->tables.last);
 }
 
-int net_tables_get(struct net *net, struct net_tables *tables)
+static int get_receive_tables(struct net_state *state, struct net_tables *tables)
 {
-	struct net_state *state = state_of(net);
-	int error;
+	const int error = tables_create(state);
 
-	pthread_mutex_lock(&state->lock);
-	error = tables_create(state);
 	if (!error) {
 		state->root_users++;
 		*tables = state->tables;
 	}
+	return error;
+}
+
+static int make_transmit_root(struct net_state *state, struct net_tables *tables)
+{
+	const struct prm_flow_table_prop_layout *caps = &state->net.transmit_tables;
+	struct flow_table_id *root = &state->transmit_root;
+	struct hca *hca = state->net.hca;
+	int error;
+
+	if (!prm_get(flow_table_prop_layout, caps, ft_support) ||
+	    !prm_get(flow_table_prop_layout, caps, identified_miss_table_mode))
+		return refuse(EOPNOTSUPP, "the card has no flow tables for frames that are sent");
+	error = flow_table_create(hca, PRM_FLOW_TABLE_TYPE_NIC_TX, 0, 0, false, NULL, root);
+	if (error)
+		return error;
+	*tables = (struct net_tables){
+		.root = *root, .last_level = prm_get(flow_table_prop_layout, caps, max_ft_level)
+	};
+	if (prm_get(flow_table_prop_layout, caps, modify_root))
+		error = flow_table_set_root(hca, *root);
+	if (error)
+		flow_table_destroy(hca, *root);
+	return error;
+}
+
+int net_tables_get(struct net *net, enum prm_flow_table_type direction, struct net_tables *tables)
+{
+	struct net_state *state = state_of(net);
+	int error;
+
+	if (net->client)
+		return client_ask(state, NET_TABLES_GET, &(uint32_t){ direction }, sizeof(uint32_t),
+				  tables, sizeof(*tables));
+	pthread_mutex_lock(&state->lock);
+	error = direction == PRM_FLOW_TABLE_TYPE_NIC_RX ? get_receive_tables(state, tables)
+							: make_transmit_root(state, tables);
 	pthread_mutex_unlock(&state->lock);
 	return error;
 }
 
-void net_tables_put(struct net *net)
+void net_tables_put(struct net *net, enum prm_flow_table_type direction)
 {
 	struct net_state *state = state_of(net);
 
 	if (bus_inherited(net->hca->bus))
 		return;
+	if (net->client) {
+		client_ask(state, NET_TABLES_PUT, &(uint32_t){ direction }, sizeof(uint32_t), NULL,
+			   0);
+		return;
+	}
 	pthread_mutex_lock(&state->lock);
-	if (!--state->root_users && state->devx_has_root)
+	if (direction != PRM_FLOW_TABLE_TYPE_NIC_RX)
+		flow_table_destroy(net->hca, state->transmit_root);
+	else if (!--state->root_users && state->devx_has_root)
 		destroy_root(state);
 	pthread_mutex_unlock(&state->lock);
 }
@@ -106,15 +147,19 @@ static bool makes_root(const struct prm_create_flow_table_in *in, size_t inlen)
 			 prm_child(create_flow_table_in, in, flow_table_context), level));
 }
 
-void net_before_devx(struct net *net, const void *in, size_t inlen)
+int net_before_devx(struct net *net, const void *in, size_t inlen)
 {
 	struct net_state *state = state_of(net);
 
 	if (!makes_root(in, inlen) || hca_dead(net->hca))
-		return;
+		return 0;
+	if (net->client)
+		return refuse(EBUSY, "a shared card's root flow table is its owner's, who answers "
+				     "ARP through it; open the card alone to make another");
 	pthread_mutex_lock(&state->lock);
 	state->devx_has_root = true;
 	if (!state->root_users)
 		destroy_root(state);
 	pthread_mutex_unlock(&state->lock);
+	return 0;
 }

@@ -39,6 +39,8 @@ static void after_fork_in_child(void)
 		list_for_each(context, &adapter->contexts, struct context, link)
 			context_abandon(context);
 		odp_abandon(adapter->odp);
+		if (adapter->roce)
+			net_abandon(roce_net(adapter->roce));
 		hca_abandon(adapter->hca);
 		list_remove(&adapter->link);
 		pthread_mutex_unlock(&adapter->objects_lock);
@@ -194,6 +196,7 @@ int adapter_get(struct device *device, struct adapter **adapter)
 	if (!error) {
 		(*adapter)->open_contexts++;
 		device->guid = (*adapter)->node_guid;
+		device->shared = (*adapter)->hca->bus->owner[0];
 	}
 	pthread_mutex_unlock(&adapters_lock);
 	return error;

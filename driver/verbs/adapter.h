@@ -20,6 +20,7 @@ struct device {
 	struct bus_card card;
 	unsigned int open_flags;
 	_Atomic __be64 guid; /* 0 until the card has been opened once */
+	atomic_bool shared; /* when it was last opened, another process owned it */
 };
 
 struct adapter {

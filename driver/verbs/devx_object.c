@@ -31,8 +31,9 @@ int devx_run(struct context *context, const struct devx_command *command)
 {
 	if (!command->in || !command->out)
 		return refuse(EINVAL, "a command needs an input, and room for its reply");
-	if (context->adapter->roce)
-		net_before_devx(roce_net(context->adapter->roce), command->in, command->inlen);
+	if (context->adapter->roce &&
+	    net_before_devx(roce_net(context->adapter->roce), command->in, command->inlen))
+		return -EBUSY;
 	return hca_exec_raw(context->hca, command->in, command->inlen, command->out,
 			    command->outlen);
 }

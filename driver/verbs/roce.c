@@ -181,7 +181,7 @@ int roce_create(struct hca *hca, const struct prm_nic_vport_context *vport, stru
 				MAX_TABLE_SIZE);
 		error = choose_gids(roce, hca);
 	}
-	for (unsigned int i = 0; !error && i < roce->gid_count; i++)
+	for (unsigned int i = 0; !error && !roce->net->client && i < roce->gid_count; i++)
 		error = write_gid(roce, hca, i);
 	if (error)
 		roce_destroy(roce);
@@ -285,7 +285,7 @@ static int ask_network(const struct roce *roce, const uint8_t gid[16],
 	char text[INET_TEXT_MAX];
 	int error;
 
-	if (is_on_link(roce, gid))
+	if (roce->net->client || is_on_link(roce, gid))
 		return net_resolve(roce->net, gid, mac);
 	if (inet_is_wildcard(gateway))
 		return refuse(EHOSTUNREACH,
@@ -294,6 +294,16 @@ static int ask_network(const struct roce *roce, const uint8_t gid[16],
 	return error ? refuse(-error, "its gateway is %s, and %s", inet_format(gateway, text),
 			      log_reason())
 		     : 0;
+}
+
+static int look_up(void *roce, const uint8_t gid[16], uint8_t mac[ETHERNET_LL_SIZE])
+{
+	return find_mac(roce, gid, mac) ? 0 : ask_network(roce, gid, mac);
+}
+
+int roce_serve(struct roce *roce, const char *owner, struct net_server **server)
+{
+	return net_serve(roce->net, owner, look_up, roce, server);
 }
 
 int roce_resolve(struct roce *roce, const union ibv_gid *gid, uint8_t mac[ETHERNET_LL_SIZE])
@@ -305,7 +315,7 @@ int roce_resolve(struct roce *roce, const union ibv_gid *gid, uint8_t mac[ETHERN
 		inet_multicast_mac(gid->raw, mac);
 		return 0;
 	}
-	error = find_mac(roce, gid->raw, mac) ? 0 : ask_network(roce, gid->raw, mac);
+	error = look_up(roce, gid->raw, mac);
 	if (error != -EHOSTUNREACH)
 		return error;
 

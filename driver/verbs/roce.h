@@ -26,4 +26,7 @@ int roce_query_gid(const struct roce *roce, unsigned int index, struct ibv_gid_e
 /* The MAC that packets for @gid go to. To find it may take seconds. */
 int roce_resolve(struct roce *roce, const union ibv_gid *gid, uint8_t mac[ETHERNET_LL_SIZE]);
 
+/* As net_serve(). Clients get the benefit of this process's --neighbor and --gateway. */
+int roce_serve(struct roce *roce, const char *owner, struct net_server **server);
+
 #endif

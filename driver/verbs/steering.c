@@ -59,23 +59,6 @@ static bool receives(const struct steering *steering)
 	return steering->direction == PRM_FLOW_TABLE_TYPE_NIC_RX;
 }
 
-static int make_transmit_root(struct steering *steering)
-{
-	struct flow_table_id *root = &steering->ends.root;
-	int error;
-
-	if (!table_cap(steering, ft_support) || !table_cap(steering, identified_miss_table_mode))
-		return refuse(EOPNOTSUPP, "the card has no flow tables for frames that are sent");
-	steering->ends.last_level = table_cap(steering, max_ft_level);
-	error = flow_table_create(steering->hca, steering->direction, 0, 0, false, NULL, root);
-	if (error || !table_cap(steering, modify_root))
-		return error;
-	error = flow_table_set_root(steering->hca, *root);
-	if (error)
-		flow_table_destroy(steering->hca, *root);
-	return error;
-}
-
 static int steering_open(struct adapter *adapter, enum prm_flow_table_type direction)
 {
 	struct steering *steering = heap_alloc(sizeof(*steering));
@@ -89,8 +72,7 @@ static int steering_open(struct adapter *adapter, enum prm_flow_table_type direc
 	steering->direction = direction;
 	steering->caps = receives(steering) ? &net->receive_tables : &net->transmit_tables;
 	steering->log_size = min_u64(table_cap(steering, log_max_ft_size), LOG_TABLE_SIZE);
-	error = receives(steering) ? net_tables_get(net, &steering->ends)
-				   : make_transmit_root(steering);
+	error = net_tables_get(net, direction, &steering->ends);
 	if (error)
 		heap_free(steering);
 	else
@@ -116,10 +98,7 @@ static void steering_close(struct adapter *adapter, struct steering *steering)
 	for (unsigned int i = 0; i < STEERING_STAGES; i++)
 		if (steering->stages[i].made)
 			flow_table_destroy(steering->hca, steering->stages[i].table);
-	if (receives(steering))
-		net_tables_put(steering->net);
-	else
-		flow_table_destroy(steering->hca, steering->ends.root);
+	net_tables_put(steering->net, steering->direction);
 	adapter->steering[steering->direction] = NULL;
 	heap_free(steering);
 }
