@@ -119,14 +119,16 @@ static const struct cli_verb verbs[] = {
 	},
 	{
 		.name = "share",
-		.synopsis = "--device PCI [OPTION...] [-- COMMAND [ARGUMENT...]]",
-		.summary = "hold a card for several processes of this user",
+		.synopsis = "--device PCI | --netdev IFACE [OPTION...] [-- COMMAND [ARGUMENT...]]",
+		.summary = "hold a card, or an IP address, for several processes of this user",
 		.details = "Any process of this user that opens the card then attaches to it. With a\n"
 			   "command, which runs as under `bareverbs run`, that lasts until it ends;\n"
 			   "without one, until a signal. Clients are not protected from each other.\n",
 		.examples = "  bareverbs share --device 3b:00.0 -- mpirun -n 8 ./job\n"
-			    "  bareverbs share --device 3b:00.0 --address 10.0.0.1/24 &\n",
-		.options = DRIVER_OPTIONS | OPTION(DEVICE) | OPTION(TRACE),
+			    "  bareverbs share --device 3b:00.0 --address 10.0.0.1/24 &\n"
+			    "  bareverbs share --netdev eth0 -- mpirun -n 8 ./job\n",
+		.options = DRIVER_OPTIONS | OPTION(DEVICE) | OPTION(NETDEV) | OPTION(FAULT) |
+			   OPTION(PCAP) | OPTION(STATS) | OPTION(DIRECT) | OPTION(TRACE),
 		.operands = OPERAND_COMMAND,
 		.main = share_main,
 	},

@@ -1,7 +1,7 @@
 cli = executable('bareverbs',
   files(
     'bind.c', 'card.c', 'demo.c', 'doctor.c', 'endpoint.c', 'info.c', 'list.c', 'main.c',
-    'options.c', 'report.c', 'selftest.c', 'serve.c', 'session.c', 'share.c', 'trials.c',
+    'options.c', 'report.c', 'selftest.c', 'serve.c', 'session.c', 'share.c', 'share_netdev.c', 'trials.c',
     'judge.c', 'keeper.c', 'run.c', 'run_file.c',
   ),
   c_args: '-DLIBDIR="../@0@"'.format(get_option('libdir')),

@@ -36,4 +36,7 @@ void session_step(struct session *session);
 /* Waits for the command, if it is still running, and gives the exit status. */
 int session_close(struct session *session);
 
+/* In share_netdev.c: shares the address for as long as @session lasts. */
+int share_netdev(struct session *session, const char *netdev);
+
 #endif

@@ -6,6 +6,7 @@
 
 #include "bus/glance.h"
 #include "hca/umr.h"
+#include "share/share.h"
 #include "util/heap.h"
 #include "verbs/context.h"
 #include "verbs/glance.h"
@@ -71,8 +72,13 @@ static void adapter_free(struct adapter *adapter)
 
 static int bring_up(struct adapter *adapter, const struct device *device)
 {
-	int error = hca_open(&device->card, device->open_flags, &adapter->listener, &adapter->hca);
+	int error = device->open_flags & HCA_OPEN_OWNER
+			    ? -ENOENT
+			    : share_attach(&device->card, &adapter->listener, &adapter->hca);
 
+	if (error == -ENOENT)
+		error = hca_open(&device->card, device->open_flags, &adapter->listener,
+				 &adapter->hca);
 	if (error) {
 		adapter->hca = NULL;
 		return error;

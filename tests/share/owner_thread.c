@@ -7,11 +7,13 @@
 #include "util/fd.h"
 #include "util/thread.h"
 #include "verbs/placeholders.h"
+#include "verbs/roce.h"
 
 static void count_departure(pid_t client, void *opaque)
 {
 	struct owner_thread *it = opaque;
 
+	net_client_departing(it->net, client);
 	it->departures++;
 }
 
@@ -40,6 +42,9 @@ int owner_thread_start(struct owner_thread *it)
 	it->stop = fd_keep(eventfd(0, EFD_CLOEXEC));
 	error = error ?: share_listen(&it->device->card.pci, &it->socket);
 	error = error ?: context_open(it->device, &it->context);
+	it->net = NULL;
+	if (!error && it->context->adapter->roce)
+		error = roce_serve(it->context->adapter->roce, it->socket.name, &it->net);
 	error = error ?: share_start(it->context->hca, &it->socket, &hooks, &it->owner);
 	return error ?: thread_start(&it->thread, "test-owner", serve, it);
 }
@@ -49,6 +54,7 @@ void owner_thread_stop(struct owner_thread *it)
 	eventfd_write(it->stop, 1);
 	pthread_join(it->thread, NULL);
 	share_stop(it->owner);
+	net_stop_serving(it->net);
 	context_close(it->context);
 	share_stop_listening(&it->socket);
 	fd_close(it->stop);

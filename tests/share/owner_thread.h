@@ -14,6 +14,7 @@ struct owner_thread {
 	struct device *device;
 	struct context *context;
 	struct share_owner *owner;
+	struct net_server *net;
 	atomic_uint departures;
 	pthread_t thread;
 	int stop;

@@ -6,9 +6,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "cm/cm.h"
 #include "tests/share/owner_thread.h"
 
 static struct owner_thread owner;
+static struct service *connections;
 static pid_t process;
 
 __attribute__((constructor)) static void start(void)
@@ -17,7 +19,7 @@ __attribute__((constructor)) static void start(void)
 	if (!getenv("BAREVERBS_TEST_OWNER"))
 		return;
 	unsetenv("BAREVERBS_TEST_OWNER");
-	if (owner_thread_start(&owner)) {
+	if (owner_thread_start(&owner) || cm_serve(owner.device, owner.socket.name, &connections)) {
 		log_line("the test's owner did not start: %s", log_reason());
 		_exit(EXIT_FAILURE);
 	}
@@ -29,6 +31,7 @@ __attribute__((destructor)) static void stop(void)
 {
 	if (process != getpid())
 		return;
+	cm_stop_serving(connections);
 	owner_thread_stop(&owner);
 	if (!owner.departures) {
 		log_line("the program was never a client");
