@@ -8,6 +8,11 @@ test('cm-endings', executable('endings', 'endings.c', dependencies: [support, cm
   timeout: 120,
 )
 
+test('cm-clients', executable('clients', 'clients.c', dependencies: [driver, cmocka]),
+  suite: ['unit', 'threads'],
+  timeout: 120,
+)
+
 # Run by tests/interop/test_connections.py.
 executable('churn', 'churn.c', dependencies: [bareverbs_static, standalone, cm_calls])
 

@@ -3,6 +3,11 @@ test('net-packets',
   suite: 'unit',
 )
 
+test('net-clients', executable('test_clients', 'test_clients.c', dependencies: [driver, cmocka]),
+  suite: ['unit', 'threads'],
+  timeout: 120,
+)
+
 if get_option('fuzz')
   executable('fuzz_neighbors', 'fuzz_neighbors.c', link_with: driver_lib, dependencies: [common, fuzzer])
 endif
