@@ -1,8 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /* RoCE v2 over UDP, beside a bare socket. Each sample makes a network namespace of its own. */
 #include <arpa/inet.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <netinet/udp.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "bench/bench.h"
@@ -58,7 +63,26 @@ static void be_written_to(struct rendezvous *meeting, uint64_t unused)
 	pattern_check(card.buffer.data, MESSAGE, 1);
 }
 
-static double write_bandwidth(uint64_t unused)
+/* Returns once the owner is ready. It ends with this process. */
+static void share_address(const char *address)
+{
+	char command[PATH_MAX], letter;
+	int output[2];
+
+	snprintf(command, sizeof(command), "%s/cli/bareverbs", bench_build_folder());
+	must(pipe2(output, O_CLOEXEC));
+	if (!fork()) {
+		must(prctl(PR_SET_PDEATHSIG, SIGKILL) || unsetenv("LD_PRELOAD"));
+		dup2(output[1], STDOUT_FILENO);
+		must(execl(command, command, "share", "--netdev", address, (char *)NULL));
+	}
+	close(output[1]);
+	if (read(output[0], &letter, 1) != 1)
+		support_fail("cannot share %s", address);
+	close(output[0]);
+}
+
+static double write_bandwidth(uint64_t shared)
 {
 	struct rendezvous meeting;
 	struct card card;
@@ -66,6 +90,8 @@ static double write_bandwidth(uint64_t unused)
 	double seconds;
 
 	bench_enter_network();
+	for (size_t i = 0; shared && i < ARRAY_SIZE(addresses); i++)
+		share_address(addresses[i]);
 	meeting = bench_fork(be_written_to, 0);
 	card = connect_card(&meeting, SENDER);
 	pattern_fill(card.buffer.data, MESSAGE, 1);
@@ -190,7 +216,16 @@ static const struct bench_row udp_rows[] = {
 		.ours = { .label = "bareverbs", .stack = BENCH_DRIVER, .measure = write_bandwidth },
 		.peer = { .label = "bare socket", .measure = socket_bandwidth },
 		.bound = BENCH_AT_LEAST,
-		.goal = 0.5,
+		.goal = 0.75,
+	},
+	{
+		.name = "udp-shared",
+		.title = "64 KiB writes over UDP, between shared addresses",
+		.unit = "GB/s",
+		.ours = { "shared", BENCH_DRIVER, .measure = write_bandwidth, true },
+		.peer = { "unshared", BENCH_DRIVER, .measure = write_bandwidth, false },
+		.bound = BENCH_AT_LEAST,
+		.goal = 0.8,
 	},
 };
 
