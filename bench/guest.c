@@ -12,6 +12,7 @@
 #define GUEST SOURCE_FOLDER "/tests/guest/run"
 #define INSTRUCTIONS SOURCE_FOLDER "/bench/count-instructions"
 #define PERFTEST SOURCE_FOLDER "/bench/run-perftest"
+#define CONNECTIONS SOURCE_FOLDER "/bench/run-connections"
 
 /* Gives the number that the command prints. */
 static double number_from(const char *const command[])
@@ -70,6 +71,13 @@ static double perftest_on_soft_roce(uint64_t size)
 	return perftest("soft-roce", size);
 }
 
+static double connections(uint64_t on_model)
+{
+	return number_from((const char *[]){ GUEST, "--no-card", "--", CONNECTIONS,
+					     bench_build_folder(), on_model ? "model" : "soft-roce",
+					     NULL });
+}
+
 /* A count does not vary, so one sample is enough. */
 #define INSTRUCTION_ROW(suffix, words, how)                                                   \
 	{                                                                                     \
@@ -106,6 +114,17 @@ static const struct bench_row rows[] = {
 	},
 	PERFTEST_ROW("rate", "8 bytes", "thousand/s", 8),
 	PERFTEST_ROW("bandwidth", "64 KiB", "MiB/s", 64 * KIB),
+	{
+		.name = "cm-rate",
+		.title = "Make and end rdma_cm connections in the guest",
+		.unit = "per second",
+		.ours = { "bareverbs", .measure = connections, true },
+		.peer = { "Soft-RoCE", .measure = connections, false },
+		.bound = BENCH_AT_LEAST,
+		.goal = 1,
+		.samples = 3,
+		.guest = true,
+	},
 };
 
 BENCH_ROWS(rows)

@@ -29,6 +29,7 @@ if rdmacm.found()
     dependencies: rdmacm,
   )
   bench_sources += files('connections.c')
+  executable('connection_rate', 'connection_rate.c', dependencies: [standalone, cm_calls])
 endif
 bench = executable('bench', bench_sources,
   c_args: '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),
