@@ -2,9 +2,7 @@ project('bareverbs', 'c',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>= 1.0',
-  default_options: [
-    'c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized', 'libdir=lib',
-  ],
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized', 'libdir=lib'],
 )
 
 cc = meson.get_compiler('c')
@@ -22,6 +20,14 @@ includes = include_directories('.', 'common', 'driver', 'include')
 threads = dependency('threads')
 ibverbs = dependency('libibverbs')
 mlx5 = dependency('libmlx5')
+
+# The third part of a library's version is rdma-core's release.
+oldest_rdma_core = 44
+rdma_core = ibverbs.version().split('.').get(2, '0').to_int()
+if rdma_core < oldest_rdma_core
+  error('bareverbs needs rdma-core @0@ or later, and this is @1@'.format(oldest_rdma_core, rdma_core))
+endif
+
 deflate = dependency('libdeflate')
 backtrace = cc.find_library('backtrace') # gcc has it, and it is linked statically
 cmocka = dependency('cmocka', required: get_option('tests'))

@@ -12,8 +12,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# Later kernels rename fields.
-LINUX_HEADERS = "linux-headers-6.1.*-common/include/linux/mlx5"
+# The tables have Linux 6.1's names, so its headers are preferred.
+LINUX_HEADERS = ["linux-headers-6.1.*/include/linux/mlx5", "*/include/linux/mlx5"]
 HEADERS = ["device.h", "driver.h", "qp.h", "cq.h", "doorbell.h", "eq.h", "port.h", "vport.h",
            "../../rdma/ib_mad.h", "../../rdma/ib_sa.h", "../../rdma/ib_smi.h"]
 
@@ -38,10 +38,10 @@ def code_of(path: Path) -> str:
 
 
 def find_linux() -> Path:
-    found = sorted(Path("/usr/src").glob(LINUX_HEADERS))
-    if not found:
-        sys.exit(f"The layout check needs /usr/src/{LINUX_HEADERS}; `make test` installs it.")
-    return found[-1]
+    for pattern in LINUX_HEADERS:
+        if found := sorted(Path("/usr/src").glob(pattern)):
+            return found[-1]
+    sys.exit("The layout check needs Linux's headers in /usr/src; `make test` installs them.")
 
 
 def extract(folder: Path, checks: str) -> Iterator[str]:
