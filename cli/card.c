@@ -47,7 +47,7 @@ static enum card_kind kind_of(const char *name, struct pci_address *pci)
 {
 	struct sysfs_function function;
 
-	if (!strcmp(name, "model") || pci_parse(name, pci))
+	if (pci_parse(name, pci))
 		return CARD_EMBEDDED;
 	if (!strcmp(name, PCI_MODEL_ADDRESS) &&
 	    (!sysfs_exists(SYSFS_DEVICES "/%s/vendor", name) || sysfs_function(pci, &function) ||
@@ -94,6 +94,7 @@ int card_choose(const struct cli_args *args)
 
 	if (list && strchr(list, ','))
 		return refuse(EINVAL, "--device: name one card, not \"%s\"", list);
+	unsetenv("BAREVERBS_CARDS");
 	if (kinds != CARD_REAL && setenv("BAREVERBS_DEVICE", "model", true))
 		return refuse(ENOMEM, "out of memory");
 	return card_check_options(args, kinds);

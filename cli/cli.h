@@ -14,6 +14,8 @@
 enum cli_option {
 	OPTION_SOCKET,
 	OPTION_DEVICE,
+	OPTION_CARDS,
+	OPTION_NAME,
 	OPTION_STOCK,
 	OPTION_DIRECT,
 	OPTION_LINK,
@@ -36,10 +38,12 @@ enum cli_option {
 	OPTION_CHECK,
 	OPTION_SUPPRESS,
 	OPTION_POISON_SENDS,
+	OPTION_INTERVAL,
 	OPTION_TRACE, /* after every check, whose refusal the trace would repeat */
 	OPTION_DRY_RUN,
 	OPTION_FORCE,
 	OPTION_JSON,
+	OPTION_PLAIN,
 	OPTION_COUNT,
 };
 
@@ -53,7 +57,7 @@ enum cli_option {
 /* What only our driver heeds. */
 #define DRIVER_OPTIONS                                                                      \
 	(OPTION(ADDRESS) | OPTION(GATEWAY) | OPTION(NEIGHBOR) | OPTION(MAC) | OPTION(MTU) | \
-	 OPTION(VLAN) | OPTION(TOS) | OPTION(LINK_WAIT) | OPTION(CMD_TIMEOUT))
+	 OPTION(VLAN) | OPTION(TOS) | OPTION(LINK_WAIT) | OPTION(CMD_TIMEOUT) | OPTION(NAME))
 
 /*
  * By the time a verb runs, each value has been checked and, if the option has a BAREVERBS_*
@@ -69,7 +73,7 @@ struct cli_verb {
 	const char *name, *synopsis, *summary, *details, *examples;
 	uint64_t options, required; /* OPTION() bits */
 	const char *operand; /* what one is called, if one is needed */
-	enum { OPERAND_NONE, OPERAND_OPTIONAL, OPERAND_ONE, OPERAND_COMMAND } operands;
+	enum { OPERAND_NONE, OPERAND_OPTIONAL, OPERAND_ONE, OPERAND_ANY, OPERAND_COMMAND } operands;
 	int (*main)(const struct cli_args *args); /* gives the exit status */
 };
 
@@ -104,7 +108,12 @@ const struct sysfs_function *card_list(size_t *count);
 /* Refuses options that were typed for the model, if @kinds has none. */
 int card_check_options(const struct cli_args *args, unsigned int kinds);
 
+/* For `fabric watch`. Refuses with a message. */
+int fabric_read_interval(uint64_t *ms);
+
 int run_main(const struct cli_args *args);
+int env_main(const struct cli_args *args);
+int fabric_main(const struct cli_args *args);
 int demo_main(const struct cli_args *args);
 int list_main(const struct cli_args *args);
 int doctor_main(const struct cli_args *args);

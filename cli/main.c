@@ -7,6 +7,9 @@
 #include "util/log.h"
 
 #define CARD_OPTIONS (MODEL_OPTIONS | DRIVER_OPTIONS | OPTION(DEVICE) | OPTION(TRACE))
+#define RUN_OPTIONS                                                                                \
+	(CARD_OPTIONS | OPTION(CARDS) | OPTION(STOCK) | OPTION(DIRECT) | OPTION(REQUIRE_TRAFFIC) | \
+	 OPTION(CHECK) | OPTION(SUPPRESS) | OPTION(POISON_SENDS))
 
 #define NAMING "PCI is an address, or the name of the card's interface or RDMA device.\n"
 
@@ -22,11 +25,42 @@ static const struct cli_verb verbs[] = {
 			    "  bareverbs run --check --require-traffic -- ./my-test\n"
 			    "  bareverbs run --link roce --fault loss=0.05 -- ./my-test\n"
 			    "  bareverbs run --device 3b:00.0 -- ib_write_bw\n",
-		.options = CARD_OPTIONS | OPTION(STOCK) | OPTION(DIRECT) | OPTION(REQUIRE_TRAFFIC) |
-			   OPTION(CHECK) | OPTION(SUPPRESS) | OPTION(POISON_SENDS),
+		.options = RUN_OPTIONS,
 		.operand = "PROGRAM",
 		.operands = OPERAND_COMMAND,
 		.main = run_main,
+	},
+	{
+		.name = "env",
+		.synopsis = "[OPTION...]",
+		.summary = "print the environment of `run`, for shells and test runners",
+		.details = "Every program that is started in it gets the driver. Nothing waits for them,\n"
+			   "so findings of --check change no exit status, and --require-traffic is refused.\n",
+		.examples = "  eval \"$(bareverbs env --name mlx5)\"\n"
+			    "  bareverbs env --plain --link roce >> \"$GITHUB_ENV\"\n",
+		.options = RUN_OPTIONS | OPTION(JSON) | OPTION(PLAIN),
+		.main = env_main,
+	},
+	{
+		.name = "fabric",
+		.synopsis = "[OPTION...] [list|watch|fault|partition|heal] [CARDS...] [FAULT...]",
+		.summary = "see and disturb the running cards of a fabric",
+		.details = "\n"
+			   "  list [CARDS]          each card's process, address, counters and faults\n"
+			   "  watch [CARDS]         their rates, until interrupted\n"
+			   "  fault CARDS FAULT...  turn faults on, or off with NAME=off\n"
+			   "  partition CARDS...    cut each group of cards off from all others\n"
+			   "  heal [CARDS]          end their faults, and the partition\n\n"
+			   "CARDS has commas between any of: PID, PID/DEVICE, DEVICE, a program's name,\n"
+			   "lid:N, an IP address, a GID, a GUID, a MAC, or `all`.\n",
+		.examples = "  bareverbs fabric --fabric lab --json\n"
+			    "  bareverbs fabric fault 4242 link-down\n"
+			    "  bareverbs fabric fault all loss=5% delay-us=200\n"
+			    "  bareverbs fabric partition 4242,4243\n"
+			    "  bareverbs fabric heal\n",
+		.options = OPTION(FABRIC) | OPTION(LINK) | OPTION(INTERVAL) | OPTION(JSON),
+		.operands = OPERAND_ANY,
+		.main = fabric_main,
 	},
 	{
 		.name = "demo",

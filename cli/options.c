@@ -58,11 +58,13 @@ static int check_devices(char **value)
 	int err, count = 0;
 
 	while ((err = env_next_item(&cursor, item, sizeof(item))) > 0) {
-		struct pci_address pci = { "model" };
+		struct pci_address pci = { "" };
 
 		if (++count > BUS_MAX_CARDS)
 			err = refuse(EINVAL, "there are more than %d cards", BUS_MAX_CARDS);
-		else if (strcasecmp(item, "model") != 0 && strcasecmp(item, "model0") != 0)
+		else if (bus_names_model(item))
+			snprintf(pci.text, sizeof(pci.text), "model%.8s", item + strlen("model"));
+		else
 			err = card_resolve(item, &pci);
 		if (err >= 0)
 			err = append(&list, ",", pci.text);
@@ -72,6 +74,21 @@ static int check_devices(char **value)
 	if (!count && !err)
 		err = refuse(EINVAL, "\"%s\" names no card", *value);
 	return replace(value, list, err);
+}
+
+static int check_cards(char **value)
+{
+	static struct bus_card cards[BUS_MAX_CARDS];
+	const int count = bus_list(cards);
+
+	return count < 0 ? count : 0;
+}
+
+static int check_interval(char **value)
+{
+	uint64_t ms;
+
+	return fabric_read_interval(&ms);
 }
 
 static int check_model(char **value)
@@ -195,6 +212,10 @@ static const struct option_row options[OPTION_COUNT] = {
 		"the UNIX socket to listen on", false, NULL },
 	[OPTION_DEVICE] = { "--device", "PCI", "BAREVERBS_DEVICE",
 		"a real card, by address or interface name, or `model`", true, check_devices },
+	[OPTION_CARDS] = { "--cards", "N", "BAREVERBS_CARDS",
+		"give each process N modelled cards", false, check_cards },
+	[OPTION_NAME] = { "--name", "NAME", "BAREVERBS_NAME",
+		"what the devices are called: mlx5 gives mlx5_0, mlx5_1", false, check_cards },
 	[OPTION_STOCK] = { "--stock", NULL, "BAREVERBS_STOCK",
 		"keep the system's rdma-core; show it the model behind /dev/vfio", false, NULL },
 	[OPTION_DIRECT] = { "--direct", NULL, "BAREVERBS_DIRECT",
@@ -239,6 +260,8 @@ static const struct option_row options[OPTION_COUNT] = {
 		"pass over findings, or those with TEXT in their stack", true, check_suppressions },
 	[OPTION_POISON_SENDS] = { "--poison-sends", NULL, "BAREVERBS_POISON_SENDS",
 		"with --check, let ASan guard what is being sent too", false, NULL },
+	[OPTION_INTERVAL] = { "--interval-ms", "N", "BAREVERBS_INTERVAL_MS",
+		"the time between two reports of `watch` (default: 1000)", false, check_interval },
 	[OPTION_TRACE] = { "--trace", NULL, "BAREVERBS_TRACE",
 		"print commands, work requests, completions and events", false, NULL },
 	[OPTION_DRY_RUN] = { "--dry-run", NULL, NULL,
@@ -246,6 +269,8 @@ static const struct option_row options[OPTION_COUNT] = {
 	[OPTION_FORCE] = { "--force", NULL, NULL,
 		"go on even though the card is in use", false, NULL },
 	[OPTION_JSON] = { "--json", NULL, NULL, "report in JSON", false, NULL },
+	[OPTION_PLAIN] = { "--plain", NULL, NULL,
+		"print NAME=VALUE with no quotes, as $GITHUB_ENV takes it", false, NULL },
 };
 /* clang-format on */
 
@@ -333,7 +358,7 @@ static int check_operands(const struct cli_verb *verb, char *const *operands)
 		return refuse(EINVAL, "%s needs a %s", verb->name, verb->operand);
 	if (extra && verb->operands != OPERAND_NONE)
 		extra = operands[1];
-	if (extra && verb->operands != OPERAND_COMMAND)
+	if (extra && verb->operands != OPERAND_COMMAND && verb->operands != OPERAND_ANY)
 		return refuse(EINVAL, "%s does not expect \"%s\"", verb->name, extra);
 	return 0;
 }

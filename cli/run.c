@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "bus/bus.h"
 #include "cli/run.h"
 #include "util/log.h"
 
@@ -25,17 +26,24 @@ static const struct library driver = { DRIVER_STEM ".0", { "../driver/abi", LIBD
 static const struct library emulation = { "libbareverbs-vfio.so",
 					  { "../frontends/preload", LIBDIR "/bareverbs" } };
 
-/* Puts @item at the head of the list in @variable. */
+/* Puts @item at the head of the list in @variable, and nowhere else. */
 static int prepend(const char *variable, const char *item)
 {
-	const char *rest = getenv(variable);
-	char *list;
+	const char *rest = getenv(variable) ?: "";
+	char *list = malloc(strlen(item) + strlen(rest) + sizeof(":")), *end;
 	int failed;
 
-	if (!rest)
-		rest = "";
-	if (asprintf(&list, "%s%s%s", item, *rest ? ":" : "", rest) < 0)
+	if (!list)
 		return refuse(ENOMEM, "out of memory");
+	end = stpcpy(list, item);
+	for (bool more = *rest; more;) {
+		const size_t length = strcspn(rest, ":");
+
+		if (length != strlen(item) || strncmp(rest, item, length) != 0)
+			end += sprintf(end, ":%.*s", (int)length, rest);
+		more = rest[length];
+		rest += length + 1;
+	}
 	failed = setenv(variable, list, true);
 	free(list);
 	return failed ? refuse(ENOMEM, "out of memory") : 0;
@@ -108,8 +116,15 @@ static int name_first_process(void)
 	return setenv("BAREVERBS_RUN_PID", pid, true) ? refuse(ENOMEM, "out of memory") : 0;
 }
 
-static int prepare(const struct cli_args *args, unsigned int kinds)
+static unsigned int kinds_of(const struct cli_args *args)
 {
+	return card_kinds(args->value[OPTION_DEVICE]) |
+	       (args->value[OPTION_CARDS] ? CARD_EMBEDDED : 0);
+}
+
+int run_prepare(const struct cli_args *args)
+{
+	const unsigned int kinds = kinds_of(args);
 	bool stock = args->value[OPTION_STOCK];
 	int err = card_diagnose(args->value[OPTION_DEVICE]);
 
@@ -117,8 +132,7 @@ static int prepare(const struct cli_args *args, unsigned int kinds)
 		err = preload(&emulation);
 	if (!err && !stock)
 		err = preload(&driver);
-	if (!err &&
-	    (setenv("BAREVERBS_DEVICE", "model", false) || setenv("BAREVERBS_CM", "ours", false)))
+	if (!err && setenv("BAREVERBS_CM", "ours", false))
 		err = refuse(ENOMEM, "out of memory");
 	return err ?: allow_sanitized_programs() ?: preload_sanitizer();
 }
@@ -131,12 +145,30 @@ static int check_stock(const struct cli_args *args, unsigned int kinds)
 	if (strstr(getenv("LD_PRELOAD") ?: "", DRIVER_STEM))
 		return refuse(EINVAL, "--stock cannot work while LD_PRELOAD holds the bareverbs "
 				      "driver, as inside another `bareverbs run`");
-	return cli_exclude(args, DRIVER_OPTIONS | OPTION(DIRECT),
+	return cli_exclude(args, DRIVER_OPTIONS | OPTION(DIRECT) | OPTION(CARDS),
 			   "is for the bareverbs driver, which --stock leaves out");
 }
 
-static int check_combination(const struct cli_args *args, unsigned int kinds)
+/* The model is the default. The emulated /dev/vfio shows one, and a TAP device is one cable. */
+static int settle_cards(const struct cli_args *args)
 {
+	static struct bus_card cards[BUS_MAX_CARDS];
+	int models = 0, count;
+
+	if (setenv("BAREVERBS_DEVICE", "model", false))
+		return refuse(ENOMEM, "out of memory");
+	count = bus_list(cards);
+	for (int i = 0; i < count; i++)
+		models += cards[i].ops == &bus_embedded;
+	if (models > 1 && (args->value[OPTION_STOCK] || args->value[OPTION_TAP]))
+		return refuse(EINVAL, "%s takes one modelled card, not %d",
+			      args->value[OPTION_STOCK] ? "--stock" : "--tap", models);
+	return count < 0 ? count : 0;
+}
+
+int run_check(const struct cli_args *args)
+{
+	const unsigned int kinds = kinds_of(args);
 	int err = args->value[OPTION_STOCK] ? check_stock(args, kinds) : 0;
 
 	if (!err && kinds & CARD_EMULATED && kinds != CARD_EMULATED)
@@ -147,7 +179,7 @@ static int check_combination(const struct cli_args *args, unsigned int kinds)
 				      "names real cards only");
 	if (!err && !args->value[OPTION_CHECK])
 		err = cli_exclude(args, OPTION(SUPPRESS) | OPTION(POISON_SENDS), "needs --check");
-	return err ?: card_check_options(args, kinds);
+	return err ?: settle_cards(args) ?: card_check_options(args, kinds);
 }
 
 static int become_program(const struct cli_args *args)
@@ -163,12 +195,11 @@ static int become_program(const struct cli_args *args)
 
 int run_main(const struct cli_args *args)
 {
-	unsigned int kinds = card_kinds(args->value[OPTION_DEVICE]);
-	bool counted = args->value[OPTION_STATS] && kinds != CARD_REAL;
+	const bool counted = args->value[OPTION_STATS] && kinds_of(args) != CARD_REAL;
 
-	if (check_combination(args, kinds))
+	if (run_check(args))
 		return cli_misuse();
-	if (prepare(args, kinds))
+	if (run_prepare(args))
 		return cli_fail();
 	if (counted && keeper_start())
 		log_line("--stats will miss processes that are killed: %s", log_reason());

@@ -5,6 +5,10 @@
 
 #include "cli/cli.h"
 
+/* run.c. The first refuses options that do not go together; then both set the environment. */
+int run_check(const struct cli_args *args);
+int run_prepare(const struct cli_args *args);
+
 /*
  * run_file.c. A file that every descendant can reach, even as another user, and nobody else: it has
  * a secret name, in a folder that only we can list.

@@ -8,6 +8,7 @@
 
 #include "model/model.h"
 #include "prm/ethernet.h"
+#include "util/list.h"
 #include "util/log.h"
 
 #define CARD_GIDS MODEL_GIDS
@@ -64,6 +65,7 @@ struct model {
 	uint64_t firmware_due; /* when firmware next has work */
 	bool running; /* initialized, healthy and bus master: the engine may work */
 	bool holds_receipts; /* completions that wait for engine_release_receipts() */
+	bool link_has_faults; /* see link_review_faults() */
 	bool carried_frames; /* for model_has_carried() */
 	bool answer_awaited; /* a peer waits for what was queued since model_may_pause() */
 	bool paused; /* that has said yes, and model_progress() has not been called since */
@@ -74,6 +76,8 @@ struct model {
 	struct prm_atomic_caps atomic_caps;
 	struct prm_odp_cap odp_caps;
 	struct prm_roce_cap roce_caps;
+	struct list delayed; /* see transport/delay.h */
+	unsigned int delayed_count;
 	struct pci *pci;
 	struct firmware *firmware;
 	struct engine *engine;

@@ -13,6 +13,9 @@
 #include "util/log.h"
 
 #define DAY_MS INT64_C(86400000)
+#define LONGEST_DELAY_US 60000000
+
+#define VALUE_MAX 80
 
 struct fault_name;
 
@@ -21,6 +24,10 @@ struct syntax {
 	const char *placeholder, *expected;
 	bool ranged;
 	bool (*parse)(const struct fault_name *fault, const char *text, void *member);
+
+	/* Writes "=VALUE", or nothing if the name says all. False if the fault is off. */
+	bool (*format)(const void *member, char text[VALUE_MAX]);
+	size_t size;
 };
 
 struct fault_name {
@@ -120,16 +127,17 @@ static bool parse_flag(const struct fault_name *fault, const char *text, void *m
 	return false;
 }
 
-static bool parse_trigger(const struct fault_name *fault, const char *text, void *member)
-{
-	static const struct {
-		const char *name;
-		uint16_t opcode;
-	} commands[] = {
+static const struct {
+	const char *name;
+	uint16_t opcode;
+} commands[] = {
 #define COMMAND(name, opcode, stem) { #name, (opcode) },
 #define OPAQUE(name, opcode) { #name, (opcode) },
 #include "prm/commands.def"
-	};
+};
+
+static bool parse_trigger(const struct fault_name *fault, const char *text, void *member)
+{
 	struct fault_trigger *trigger = member;
 	size_t length = strcspn(text, ":");
 
@@ -144,16 +152,71 @@ static bool parse_trigger(const struct fault_name *fault, const char *text, void
 	return read_number(text, &trigger->nth) && trigger->nth;
 }
 
-static const struct syntax number = { "N", "a whole number", true, parse_number };
-static const struct syntax power = { "N", "a power of two", true, parse_power };
-static const struct syntax option = { "N", "a whole number", true, parse_option };
-static const struct syntax chance = { "P", "a chance from 0 to 1, such as 0.05 or 5%", false,
-				      parse_chance };
-static const struct syntax flag = { NULL, "no value, or yes or no", false, parse_flag };
+static bool format_number(const void *member, char text[VALUE_MAX])
+{
+	const uint64_t *value = member;
+
+	snprintf(text, VALUE_MAX, "=%" PRIu64, *value);
+	return *value;
+}
+
+static bool format_option(const void *member, char text[VALUE_MAX])
+{
+	const struct fault_option *option = member;
+
+	snprintf(text, VALUE_MAX, "=%" PRId64, option->value);
+	return option->set;
+}
+
+/* In whole numbers, for the same reason as above. */
+static bool format_chance(const void *member, char text[VALUE_MAX])
+{
+	const uint64_t one = UINT64_C(1000000000000);
+	const double *chance = member;
+	const uint64_t parts = (uint64_t)(*chance * (double)one + 0.5);
+	int length =
+		snprintf(text, VALUE_MAX, "=%" PRIu64 ".%012" PRIu64, parts / one, parts % one);
+
+	while (text[length - 1] == '0')
+		length--;
+	text[length - (text[length - 1] == '.')] = '\0';
+	return *chance > 0;
+}
+
+static bool format_flag(const void *member, char text[VALUE_MAX])
+{
+	return *(const bool *)member;
+}
+
+static bool format_trigger(const void *member, char text[VALUE_MAX])
+{
+	const struct fault_trigger *trigger = member;
+
+	if (!trigger->nth || trigger->nth == FAULT_AT_ONCE)
+		return trigger->nth;
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (commands[i].opcode == trigger->opcode)
+			return snprintf(text, VALUE_MAX, "=%s:%" PRIu64, commands[i].name,
+					trigger->nth) > 0;
+	return format_number(&trigger->nth, text);
+}
+
+/* clang-format off */
+static const struct syntax number = {
+	"N", "a whole number", true, parse_number, format_number, sizeof(uint64_t) };
+static const struct syntax power = {
+	"N", "a power of two", true, parse_power, format_number, sizeof(uint64_t) };
+static const struct syntax option = {
+	"N", "a whole number", true, parse_option, format_option, sizeof(struct fault_option) };
+static const struct syntax chance = {
+	"P", "a chance from 0 to 1, such as 0.05 or 5%", false,
+	parse_chance, format_chance, sizeof(double) };
+static const struct syntax flag = {
+	NULL, "no value, or yes or no", false, parse_flag, format_flag, sizeof(bool) };
 static const struct syntax which = {
 	"WHICH", "a command: a count from 1, or a name such as ALLOC_PD or ALLOC_PD:3", false,
-	parse_trigger
-};
+	parse_trigger, format_trigger, sizeof(struct fault_trigger) };
+/* clang-format on */
 
 #define AT(member) offsetof(struct faults, member)
 #define FLAG(name, member, help)                           \
@@ -217,6 +280,7 @@ static const struct fault_name known[] = {
 	CHANCE("loss", loss, "packets are lost"),
 	CHANCE("duplicate", duplicate, "packets arrive twice"),
 	CHANCE("reorder", reorder, "packets are overtaken"),
+	NUMBER("delay-us", delay_us, 0, LONGEST_DELAY_US, "packets arrive N microseconds late"),
 
 	NUMBER("dma-map-fail", dma_map_fail, 1, UINT64_MAX, "the Nth DMA mapping fails"),
 	NUMBER("dma-map-limit", dma_map_limit, 1, UINT32_MAX, "N mappings at once, not 65535"),
@@ -228,6 +292,21 @@ static const struct fault_name known[] = {
 };
 /* clang-format on */
 
+/* These say what kind of card or host it is, which a driver asks only once. */
+static const size_t fixed[] = {
+	AT(cmd_slots),	AT(no_umem),	  AT(no_fast_teardown), AT(no_ib_virt),	 AT(l2_table),
+	AT(vf),		AT(dma_map_fail), AT(dma_map_limit),	AT(memlock_kib), AT(iommu_page_kib),
+	AT(iommu_bits), AT(no_iommu),
+};
+
+static bool is_fixed(const struct fault_name *fault)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(fixed); i++)
+		if (fixed[i] == fault->offset)
+			return true;
+	return false;
+}
+
 static int refuse_value(const struct fault_name *fault, const char *item)
 {
 	if (fault->syntax->ranged)
@@ -238,27 +317,40 @@ static int refuse_value(const struct fault_name *fault, const char *item)
 		      fault->syntax->expected);
 }
 
-static int parse_item(const char *item, struct faults *faults)
+/* Refuses with a message. *@value is NULL if the item has none. */
+static int find_fault(const char *item, const struct fault_name **found, const char **value)
 {
-	size_t length = strcspn(item, "=");
+	const size_t length = strcspn(item, "=");
 
-	for (const struct fault_name *fault = known; fault < known + ARRAY_SIZE(known); fault++) {
-		const char *value = item[length] ? item + length + 1 : fault->implied;
-
-		if (!same_name(fault->name, item, length))
-			continue;
-		if (!value || !fault->syntax->parse(fault, value, (char *)faults + fault->offset))
-			return refuse_value(fault, item);
-		return 0;
-	}
+	*value = item[length] ? item + length + 1 : NULL;
+	for (*found = known; *found < known + ARRAY_SIZE(known); ++*found)
+		if (same_name((*found)->name, item, length))
+			return 0;
 	return refuse(EINVAL, "unknown fault \"%s\"; `bareverbs run --fault help` lists them",
 		      item);
+}
+
+static int set_value(const struct fault_name *fault, const char *item, const char *value,
+		     struct faults *faults)
+{
+	value = value ?: fault->implied;
+	if (!value || !fault->syntax->parse(fault, value, (char *)faults + fault->offset))
+		return refuse_value(fault, item);
+	return 0;
+}
+
+static int parse_item(const char *item, struct faults *faults)
+{
+	const struct fault_name *fault;
+	const char *value;
+
+	return find_fault(item, &fault, &value) ?: set_value(fault, item, value, faults);
 }
 
 int faults_parse(const char *list, struct faults *faults)
 {
 	struct faults parsed = *faults;
-	char item[128];
+	char item[FAULT_ITEM_MAX];
 	int more;
 
 	while ((more = env_next_item(&list, item, sizeof(item))) > 0) {
@@ -271,6 +363,82 @@ int faults_parse(const char *list, struct faults *faults)
 		return more;
 	*faults = parsed;
 	return 0;
+}
+
+static void turn_off(const struct fault_name *fault, struct faults *faults)
+{
+	memset((char *)faults + fault->offset, 0, fault->syntax->size);
+}
+
+static bool means_off(const char *value)
+{
+	return value && (!strcasecmp(value, "off") || !strcasecmp(value, "no"));
+}
+
+/* Without a WHICH, the card dies at once, and a fault of a command strikes the next. */
+static void strike_soon(const struct fault_name *fault, struct faults *faults)
+{
+	const size_t strike = (fault->offset - AT(triggers)) / sizeof(faults->triggers[0]);
+
+	faults->triggers[strike] =
+		(struct fault_trigger){ .nth = strike >= FAULT_CRASH ? FAULT_AT_ONCE : 1 };
+}
+
+int faults_change(struct faults *faults, const char *item, fault_follower *follow, void *opaque)
+{
+	struct faults changed = *faults;
+	const struct fault_name *fault;
+	const char *value;
+	int err = find_fault(item, &fault, &value);
+
+	if (err)
+		return err;
+	if (is_fixed(fault))
+		return refuse(EINVAL,
+			      "%s cannot change on a running card; start the program with --fault",
+			      fault->name);
+	if (value && !strcasecmp(value, "on"))
+		value = NULL;
+	if (means_off(value))
+		turn_off(fault, &changed);
+	else if (!value && fault->syntax == &which)
+		strike_soon(fault, &changed);
+	else
+		err = set_value(fault, item, value, &changed);
+	if (err)
+		return err;
+	*faults = changed;
+	if (follow)
+		follow(opaque, fault->offset);
+	return 0;
+}
+
+void faults_end_all(struct faults *faults, fault_follower *follow, void *opaque)
+{
+	for (const struct fault_name *fault = known; fault < known + ARRAY_SIZE(known); fault++) {
+		if (is_fixed(fault) || fault->offset == AT(seed))
+			continue;
+		turn_off(fault, faults);
+		follow(opaque, fault->offset);
+	}
+}
+
+void faults_format(const struct faults *faults, char *list, size_t size)
+{
+	size_t used = 0;
+
+	*list = '\0';
+	for (const struct fault_name *fault = known; fault < known + ARRAY_SIZE(known); fault++) {
+		char value[VALUE_MAX] = "";
+
+		if (!fault->syntax->format((const char *)faults + fault->offset, value))
+			continue;
+		if (fault->implied && *value && !strcmp(value + 1, fault->implied))
+			*value = '\0';
+		if (used + 1 + strlen(fault->name) + strlen(value) < size)
+			used += snprintf(list + used, size - used, "%s%s%s", used ? "," : "",
+					 fault->name, value);
+	}
 }
 
 void faults_print_help(FILE *stream)

@@ -13,11 +13,16 @@ enum fault_strike {
 	FAULT_CMD_LATE,
 	FAULT_CMD_FAIL,
 	FAULT_CMD_UNDELIVERED,
-	FAULT_CRASH,
+	FAULT_CRASH, /* this and the rest strike the whole card */
 	FAULT_FROZEN_HEALTH,
 	FAULT_REMOVE,
 	FAULT_STRIKES
 };
+
+#define FAULT_ITEM_MAX 128
+
+/* In place of a command's number, on a running card. */
+#define FAULT_AT_ONCE UINT64_MAX
 
 /* The @nth command with @opcode, or with any opcode if that is 0, since the model was created. */
 struct fault_trigger {
@@ -56,6 +61,7 @@ struct faults {
 
 	/* The link: the chance of each, for each packet sent. */
 	double loss, duplicate, reorder;
+	uint64_t delay_us;
 
 	/* The host. */
 	uint64_t dma_map_fail; /* the mapping with this number, counted from 1, fails */
@@ -67,6 +73,21 @@ struct faults {
 
 /* Applies a list such as "loss=0.05,seed=7" to @faults. A refusal names the item. */
 int faults_parse(const char *list, struct faults *faults);
+
+/* Is told the offset in struct faults of a member that has been set. */
+typedef void fault_follower(void *opaque, size_t member);
+
+/*
+ * Applies one item, for a card that is running. NAME=off ends any fault, and one that takes a WHICH
+ * does without. Refuses a fault that only a new card can have. @follow may be NULL.
+ */
+int faults_change(struct faults *faults, const char *item, fault_follower *follow, void *opaque);
+
+/* Ends all that faults_change() can, but keeps the seed. */
+void faults_end_all(struct faults *faults, fault_follower *follow, void *opaque);
+
+/* Writes the list that gives @faults, or as many of its items as fit. It calls no malloc. */
+void faults_format(const struct faults *faults, char *list, size_t size);
 
 /* Describes every fault, for people. */
 void faults_print_help(FILE *stream);

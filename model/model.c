@@ -4,6 +4,7 @@
 #include "model/eth/eth.h"
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
+#include "model/transport/delay.h"
 #include "model/transport/train.h"
 #include "util/clock.h"
 #include "util/heap.h"
@@ -18,6 +19,7 @@ struct model *model_create(const struct model_config *config, const struct model
 	model->config = *config;
 	model->ops = ops;
 	model->opaque = opaque;
+	list_init(&model->delayed);
 	model->pci = heap_alloc(sizeof(*model->pci));
 	model->firmware = heap_alloc(sizeof(*model->firmware));
 	if (!model->pci || !model->firmware || engine_create(model)) {
@@ -56,6 +58,7 @@ static never_inline void run_firmware(struct model *model)
 	if (model->paused && model->running)
 		engine_progress(model);
 	model->firmware_due = TIME_NEVER;
+	delay_progress(model);
 	if (fw_health_dead(model) || !fw_function_progress(model))
 		return;
 	fw_port_progress(model);

@@ -11,6 +11,7 @@
 #include "util/pci.h"
 
 #define BUS_MAX_CARDS 256
+#define BUS_MAX_MODELS 64
 #define BUS_MAX_VECTORS 64
 #define BUS_MAX_ADDRESSES 8
 #define BUS_OWNER_MAX 80
@@ -27,8 +28,12 @@ struct bus_card {
 /*
  * The cards that BAREVERBS_DEVICE names (PCI addresses, or "model"); if it is unset, the ConnectX
  * functions that are bound to vfio-pci. Returns how many, or refuses a list that makes no sense.
+ * BAREVERBS_CARDS gives the number of modelled ones, and BAREVERBS_NAME renames them all.
  */
 int bus_list(struct bus_card cards[BUS_MAX_CARDS]);
+
+/* Whether an item of that list is "model", or such as "model1". */
+bool bus_names_model(const char *item);
 
 /* What differs between buses. Each does as the bus_ function of its name says. */
 struct bus_ops {

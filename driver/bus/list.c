@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Which cards there are, and on which bus. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -11,6 +12,14 @@
 #include "util/log.h"
 
 #define DEVICE_VARIABLE "BAREVERBS_DEVICE"
+#define CARDS_VARIABLE "BAREVERBS_CARDS"
+#define NAME_VARIABLE "BAREVERBS_NAME"
+
+#define MODEL "model"
+#define DIGITS "0123456789"
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+#define PCI_SLOTS 32
 
 /* Returns the new count. A card that is named twice is listed once. */
 static int add_card(struct bus_card *cards, int count, const struct bus_ops *ops,
@@ -32,12 +41,51 @@ static int add_card(struct bus_card *cards, int count, const struct bus_ops *ops
 	return count + 1;
 }
 
+static unsigned int count_models(const struct bus_card *cards, int count)
+{
+	unsigned int models = 0;
+
+	for (int i = 0; i < count; i++)
+		models += cards[i].ops == &bus_embedded;
+	return models;
+}
+
+/* Until there are @wanted. The first is at PCI_MODEL_ADDRESS, and the rest on the same bus. */
+static int add_models(struct bus_card *cards, int count, uint64_t wanted)
+{
+	if (wanted > BUS_MAX_MODELS)
+		return refuse(E2BIG, DEVICE_VARIABLE " names more than %d modelled cards",
+			      BUS_MAX_MODELS);
+	for (unsigned int i = count_models(cards, count); i < wanted && count >= 0; i++) {
+		struct pci_address pci;
+
+		snprintf(pci.text, sizeof(pci.text), "%.8s%02x.%x", PCI_MODEL_ADDRESS,
+			 i % PCI_SLOTS, i / PCI_SLOTS);
+		count = add_card(cards, count, &bus_embedded, &pci);
+	}
+	return count;
+}
+
+bool bus_names_model(const char *item)
+{
+	if (strncasecmp(item, MODEL, strlen(MODEL)) != 0)
+		return false;
+	item += strlen(MODEL);
+	return !item[strspn(item, DIGITS)];
+}
+
+/* Each "model" is one more. "model1" is the second, and so brings the first with it. */
 static int add_named_card(struct bus_card *cards, int count, const char *name)
 {
-	struct pci_address pci = { PCI_MODEL_ADDRESS };
+	struct pci_address pci;
 
-	if (!strcasecmp(name, "model") || !strcasecmp(name, "model0"))
-		return add_card(cards, count, &bus_embedded, &pci);
+	if (bus_names_model(name)) {
+		const char *number = name + strlen(MODEL);
+		const uint64_t index =
+			*number ? strtoul(number, NULL, 10) : count_models(cards, count);
+
+		return add_models(cards, count, min_u64(index, BUS_MAX_MODELS) + 1);
+	}
 	if (pci_parse(name, &pci))
 		return refuse(EINVAL, DEVICE_VARIABLE ": %s, nor \"model\"", log_reason());
 	return add_card(cards, count, &bus_vfio, &pci);
@@ -71,9 +119,54 @@ static int list_bound(struct bus_card *cards)
 	return count;
 }
 
+/* "mlx5" is a stem, for mlx5_0 and on. "mlx5_2" and "rxe0" are the first of the names. */
+static int rename_cards(struct bus_card *cards, int count, const char *name)
+{
+	const size_t length = strlen(name);
+	const char *joint = name[length - 1] == '_' ? "" : "_";
+	unsigned long first = 0;
+	size_t stem = length;
+
+	if (name[strspn(name, LETTERS DIGITS "_-.")] || !strspn(name, LETTERS))
+		return refuse(EINVAL,
+			      NAME_VARIABLE
+			      " is \"%s\"; it takes a letter, and then letters, digits, "
+			      "_, - or .",
+			      name);
+	while (strchr(DIGITS, name[stem - 1]))
+		stem--;
+	if (stem < length && (name[stem - 1] == '_' || !strcmp(name + stem, "0"))) {
+		first = strtoul(name + stem, NULL, 10);
+		joint = "";
+	} else {
+		stem = length;
+	}
+	for (int i = 0; i < count; i++) {
+		const size_t size = sizeof(cards[i].name);
+
+		memset(cards[i].name, 0, size);
+		if ((size_t)snprintf(cards[i].name, size, "%.*s%s%lu", (int)stem, name, joint,
+				     first + i) >= size)
+			return refuse(EINVAL,
+				      NAME_VARIABLE " is \"%s\"; with its number, a name takes at "
+						    "most %zu bytes",
+				      name, size - 1);
+	}
+	return count;
+}
+
 int bus_list(struct bus_card cards[BUS_MAX_CARDS])
 {
-	const char *names = env_text(DEVICE_VARIABLE);
+	const char *devices = env_text(DEVICE_VARIABLE), *name = env_text(NAME_VARIABLE);
+	uint64_t models = 0;
+	int count = env_number(CARDS_VARIABLE, 1, BUS_MAX_MODELS, &models);
 
-	return names ? list_named(cards, names) : list_bound(cards);
+	if (!count && (devices || !models))
+		count = devices ? list_named(cards, devices) : list_bound(cards);
+	if (models && count_models(cards, count) > models)
+		return refuse(EINVAL, CARDS_VARIABLE " is %u, but %u modelled cards are named",
+			      (unsigned int)models, count_models(cards, count));
+	if (count >= 0)
+		count = add_models(cards, count, models);
+	return count >= 0 && name ? rename_cards(cards, count, name) : count;
 }

@@ -60,6 +60,7 @@ static int embedded_open(struct bus *bus)
 	if (settings.faults.no_iommu)
 		return refuse(ENODEV, "%s has no IOMMU, as the fault no-iommu asks",
 			      bus->card.name);
+	memcpy(settings.name, bus->card.name, sizeof(settings.name));
 	settings.quiet = settings.lasting = true;
 	if (bus_glancing)
 		settings.stats = settings.pcap = NULL;

@@ -29,6 +29,7 @@ int iommu_create(ino_t container, bool first_version)
 	int error = host_settings_read(&settings);
 
 	settings.lasting = true;
+	strcpy(settings.name, "vfio0");
 	if (!error)
 		error = host_open(&settings, &opened);
 	if (error) {

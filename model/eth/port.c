@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "model/eth/internal.h"
+#include "model/transport/delay.h"
 #include "util/log.h"
 
 void eth_drop(struct eth *eth, const struct eth_frame *frame, const char *why)
@@ -99,6 +100,9 @@ static void send_on_wire(struct eth *eth)
 	if (faults->loss > 0 && rng_chance(&eth->rng, faults->loss))
 		return;
 	eth->unsent = 1 + (faults->duplicate > 0 && rng_chance(&eth->rng, faults->duplicate));
+	for (; unlikely(delay_applies(eth->engine->model)) && eth->unsent; eth->unsent--)
+		if (!delay_frame(eth->engine->model, eth->outgoing.bytes, eth->outgoing.length))
+			eth_drop(eth, &eth->outgoing, "the cable of the fault delay-us is full");
 	if (!eth_port_ready(eth))
 		task_wake(&eth->drain);
 }

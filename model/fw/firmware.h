@@ -233,6 +233,9 @@ int64_t fw_pages_spare(const struct model *model);
 /* page_requests.c */
 void page_requests_reset(struct model *model);
 void page_requests_progress(struct model *model);
+
+/* The fault page-request has been set anew. */
+void page_requests_repeat_fault(struct model *model);
 void page_requests_count_command(struct model *model);
 
 /* The driver gave @count pages, or took -@count, or could not give. */

@@ -5,6 +5,7 @@
 #include "model/engine.h"
 #include "model/fw/firmware.h"
 #include "model/pci/pci.h"
+#include "model/transport/delay.h"
 #include "util/clock.h"
 
 #define ISSI 1
@@ -18,8 +19,10 @@ void fw_function_review(struct model *model)
 
 	model->running = model->firmware->state == FW_RUNNING && model->pci->bus_master &&
 			 !fw_health_dead(model);
-	if (was_running && !model->running)
+	if (was_running && !model->running) {
+		delay_halt(model);
 		engine_halt(model);
+	}
 	firmware_wake(model, 0);
 }
 

@@ -77,6 +77,15 @@ static int64_t pages_wanted(struct model *model)
 	return 0;
 }
 
+void page_requests_repeat_fault(struct model *model)
+{
+	const struct fault_option *request = &model->config.faults.page_request;
+
+	model->firmware->pages.hoarded = request->value > 0 ? request->value : 0;
+	if (request->set && model->running && model->firmware->injector.pages_started)
+		post_request(model, request->value);
+}
+
 static void start_faults(struct model *model)
 {
 	const struct faults *faults = &model->config.faults;
@@ -85,10 +94,7 @@ static void start_faults(struct model *model)
 	model->firmware->injector.pages_started = true;
 	pages->cycling = faults->page_cycle;
 	pages->storm_left = faults->page_storm;
-	if (faults->page_request.set) {
-		pages->hoarded = faults->page_request.value > 0 ? faults->page_request.value : 0;
-		post_request(model, faults->page_request.value);
-	}
+	page_requests_repeat_fault(model);
 }
 
 /* A storm comes as fast as the EQ empties, but never overruns it. */

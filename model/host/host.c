@@ -167,6 +167,7 @@ static int create_model(struct host *host)
 		host->model_ops.flush = on_flush;
 	}
 	host->wire->departed = on_departed;
+	host->wire->attend = host_attend;
 	host->wire->opaque = host;
 	host_connect_addresses(host);
 	host->model = model_create(&host->config, &host->model_ops, host);
@@ -186,6 +187,7 @@ int host_open(const struct host_settings *settings, struct host **result)
 	host->stats_fd = host->keeper_fd = -1;
 	host->on_fabric = host_uses_fabric(settings);
 	host->config.link = host->on_fabric ? settings->link : MODEL_LINK_ROCE;
+	memcpy(host->name, settings->name, sizeof(host->name));
 	host->config.quiet = settings->quiet;
 	host->config.faults = settings->faults;
 

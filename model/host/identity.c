@@ -10,11 +10,11 @@
 #include "model/wire/udp.h"
 
 /* For as many cards, fabrics and links. Any more get a new identity each time. */
-#define IDENTITY_LIMIT 64
+#define IDENTITY_LIMIT 128
 
 struct identity {
 	enum { UNUSED, IDLE, PLUGGED } state;
-	uint64_t place; /* a hash of the fabric's or the interface's name, and of the link */
+	uint64_t place; /* a hash of the link, and the names of its cable and of the device */
 
 	/* On the fabric. A mapping of its file keeps the LID's lock, so no descriptor stays open.
 	 */
@@ -36,6 +36,8 @@ static uint64_t place_of(const struct host_settings *settings)
 
 	for (const char *it = settings->netdev[0] ? settings->netdev : settings->fabric; *it; it++)
 		hash = (hash * UINT64_C(0x100000001b3)) ^ (uint8_t)*it;
+	for (size_t i = 0; i < sizeof(settings->name); i++)
+		hash = (hash * UINT64_C(0x100000001b3)) ^ (uint8_t)settings->name[i];
 	return hash;
 }
 

@@ -48,6 +48,7 @@ struct host {
 	struct iommu iommu;
 	int eventfds[MODEL_VECTORS];
 
+	char name[16];
 	struct model_config config;
 	struct model_ops model_ops;
 	pthread_t thread;
@@ -106,6 +107,9 @@ void host_checked_poll(struct host *host);
 
 /* addresses.c. Gives the model the operations that concern addresses. */
 void host_connect_addresses(struct host *host);
+
+/* panel.c. As in struct wire. */
+void host_attend(void *opaque, struct panel *panel);
 
 /* host.c */
 wire_sink host_deliver;

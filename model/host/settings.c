@@ -60,6 +60,7 @@ int host_settings_read(struct host_settings *settings)
 	const char *faults = env_text("BAREVERBS_FAULT");
 
 	memset(settings, 0, sizeof(*settings));
+	strcpy(settings->name, "model0");
 	settings->pcap = env_text("BAREVERBS_PCAP");
 	settings->stats = env_text("BAREVERBS_STATS");
 	return READ_TEXT("BAREVERBS_FABRIC", settings->fabric) ?:

@@ -8,6 +8,7 @@
 #include <sys/un.h>
 
 #include "model/check.h"
+#include "model/disturb.h"
 #include "model/host/internal.h"
 #include "model/wire/sys.h"
 #include "util/clock.h"
@@ -287,8 +288,11 @@ static void end_in_order(struct host *host, bool locked)
 {
 	if (locked && host->checking)
 		model_check_end(host->model);
-	if (locked)
+	if (locked) {
+		/* What is on a long cable would arrive even though its sender has gone. */
+		model_disturb(host->model, clock_now(), "delay-us=off");
 		host_drain(host, clock_now() + EXIT_PATIENCE);
+	}
 	write_stats(host);
 	if (host->wire->ops->unplug)
 		host->wire->ops->unplug(host->wire);

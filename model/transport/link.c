@@ -8,6 +8,7 @@
 #include "model/headers.h"
 #include "model/transport/administrator.h"
 #include "model/transport/dc.h"
+#include "model/transport/delay.h"
 #include "util/guard.h"
 #include "util/inet.h"
 #include "util/log.h"
@@ -401,9 +402,21 @@ static enum link_result carry(struct engine *engine, const struct path *path,
 	return LINK_SENT;
 }
 
+enum link_result link_carry(struct engine *engine, const struct path *path,
+			    const struct packet *packet)
+{
+	return carry(engine, path, packet);
+}
+
+static enum link_result launch(struct engine *engine, const struct path *path,
+			       const struct packet *packet)
+{
+	return (delay_applies(engine->model) ? delay_packet : link_carry)(engine, path, packet);
+}
+
 static void release_held(struct engine *engine, struct timer *timer)
 {
-	carry(engine, &engine->link->held_path, &engine->link->held);
+	launch(engine, &engine->link->held_path, &engine->link->held);
 }
 
 static enum link_result hold(struct engine *engine, const struct path *path,
@@ -420,6 +433,11 @@ static enum link_result hold(struct engine *engine, const struct path *path,
 	return LINK_SENT;
 }
 
+static bool spoils_packets(const struct faults *faults)
+{
+	return faults->loss + faults->duplicate + faults->reorder > 0;
+}
+
 static never_inline enum link_result
 carry_with_faults(struct engine *engine, const struct path *path, const struct packet *packet)
 {
@@ -427,7 +445,8 @@ carry_with_faults(struct engine *engine, const struct path *path, const struct p
 	struct link *link = engine->link;
 	enum link_result result;
 
-	link_note_loss(engine);
+	if (spoils_packets(faults))
+		link_note_loss(engine);
 	if (rng_chance(&link->rng, faults->loss))
 		return LINK_SENT;
 	if (timer_running(&link->release))
@@ -435,9 +454,9 @@ carry_with_faults(struct engine *engine, const struct path *path, const struct p
 	else if (rng_chance(&link->rng, faults->reorder))
 		return hold(engine, path, packet);
 
-	result = carry(engine, path, packet);
+	result = launch(engine, path, packet);
 	if (result == LINK_SENT && rng_chance(&link->rng, faults->duplicate))
-		carry(engine, path, packet);
+		launch(engine, path, packet);
 	return result;
 }
 
@@ -448,9 +467,12 @@ static bool is_open(const struct model *model, const struct path *path)
 
 static bool has_faults(const struct model *model)
 {
-	const struct faults *faults = &model->config.faults;
+	return model->link_has_faults;
+}
 
-	return faults->loss + faults->duplicate + faults->reorder > 0;
+void link_review_faults(struct model *model)
+{
+	model->link_has_faults = spoils_packets(&model->config.faults) || delay_applies(model);
 }
 
 enum link_result link_send(struct engine *engine, const struct path *path,
@@ -494,6 +516,7 @@ void link_init(struct engine *engine)
 
 	engine->link->rng.state = config->faults.seed;
 	engine->link->lossy_until = 0;
+	link_review_faults(engine->model);
 	timer_init(&engine->link->release, release_held);
 	engine->link->receipt_count = 0;
 	engine->model->holds_receipts = false;

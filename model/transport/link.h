@@ -84,6 +84,13 @@ static inline bool link_has_only_models(const struct engine *engine)
 	return engine->model->ops->note;
 }
 
+/* As link_send(), past every fault. */
+enum link_result link_carry(struct engine *engine, const struct path *path,
+			    const struct packet *packet);
+
+/* To be called when a fault of the link may have begun or ended. */
+void link_review_faults(struct model *model);
+
 /* A link that has lost packets lately is worth trying again before the time-out. */
 void link_note_loss(struct engine *engine);
 bool link_is_lossy(const struct engine *engine);

@@ -4,6 +4,7 @@ model_sources += files(
   'datagram.c',
   'dci.c',
   'dct.c',
+  'delay.c',
   'link.c',
   'notes.c',
   'pacer.c',

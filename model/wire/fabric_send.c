@@ -73,7 +73,7 @@ static never_inline void transmit_staged(struct fabric *fabric, size_t length)
 	list_for_each(peer, &fabric->peers, struct peer, link) {
 		void *packet;
 
-		if (!slot_is_live(peer->slot))
+		if (!slot_is_live(peer->slot) || slots_are_parted(peer->slot, fabric->seat.slot))
 			continue;
 		if (ring_reserve(&peer->writer, &fabric->staged_route, length, &packet)) {
 			fabric->wire.counters.wire_dropped++;

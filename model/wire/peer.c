@@ -121,7 +121,7 @@ struct peer *peer_by_slot(struct fabric *fabric, unsigned int index)
 	struct switch_slot *slot = &seat->table->slots[index];
 	struct peer *peer = fabric->peer_at[index];
 
-	if (index == seat->index || !slot_is_live(slot))
+	if (index == seat->index || !slot_is_live(slot) || slots_are_parted(slot, seat->slot))
 		return NULL;
 	if (peer)
 		return peer;
@@ -188,12 +188,21 @@ static bool see_off(struct fabric *fabric, struct peer *peer)
 	return true;
 }
 
+static void attend(struct fabric *fabric)
+{
+	if (fabric->wire.attend)
+		fabric->wire.attend(fabric->wire.opaque, &fabric->seat.slot->panel);
+}
+
+/* A peer that is not in by_lid is looked up for each packet, and that heeds a partition. */
 void peers_review(struct fabric *fabric)
 {
 	struct seat *seat = &fabric->seat;
 	bool again = false, overwhelmed = false;
+	unsigned int asked;
 
 	fabric->changes_seen = atomic_load(&seat->slot->changes);
+	asked = atomic_load(&seat->slot->panel.asked);
 	for (unsigned int i = 0; i < slots_used(seat); i++) {
 		struct peer *peer = fabric->peer_at[i];
 
@@ -203,7 +212,11 @@ void peers_review(struct fabric *fabric)
 		}
 		if (peer && !slot_is_live(peer->slot))
 			again |= !see_off(fabric, peer);
+		else if (peer && slots_are_parted(peer->slot, seat->slot))
+			forget_lid(fabric, peer);
 	}
+	attend(fabric);
+	atomic_store(&seat->slot->panel.answered, asked);
 	fabric->changes_seen -= again;
 	atomic_store(&seat->slot->overwhelmed, overwhelmed);
 	peers_schedule_sweep(fabric);
@@ -246,6 +259,7 @@ void peers_sweep(struct fabric *fabric)
 		peer->traffic = traffic(peer);
 		again |= !peer->settled;
 	}
+	attend(fabric); /* so that the report of a process that is then stopped is recent */
 	fabric->wire.due = TIME_NEVER;
 	if (atomic_load(&fabric->seat.slot->overwhelmed))
 		atomic_fetch_add(&fabric->seat.slot->changes, 1); /* to try again */

@@ -10,7 +10,7 @@
 #include "util/log.h"
 #include "util/rng.h"
 
-#define TABLE_SIZE (8 * MIB)
+#define TABLE_SIZE (12 * MIB)
 #define NOTES_PER_PAGE (4 * KIB / sizeof(uint64_t))
 
 _Static_assert(sizeof(struct slot_table) <= TABLE_SIZE, "the table fits its place");
@@ -144,6 +144,7 @@ static void go_live(struct seat *seat, unsigned int index)
 	}
 	for (size_t i = 0; i < MODEL_GIDS; i++)
 		slot->addresses[i][0] = slot->addresses[i][1] = 0;
+	memset(&slot->panel, 0, sizeof(slot->panel));
 	atomic_store(&slot->listening, false);
 	atomic_store(&slot->overwhelmed, false);
 	atomic_store(&slot->notes, 0);
@@ -238,6 +239,26 @@ void seat_leave(struct seat *seat)
 	probe_all(seat);
 	switch_unmap(seat->notes, SLOT_NOTES_SIZE);
 	switch_unmap(seat->table, TABLE_SIZE);
+}
+
+int seat_look_in(struct seat *seat, struct switch_member *member)
+{
+	struct stat status;
+
+	*seat = (struct seat){ .member = member };
+	if (!fstat(switch_fd(member), &status) && status.st_size < (off_t)TABLE_SIZE)
+		return 0;
+	seat->table = switch_map(member, 0, TABLE_SIZE);
+	if (seat->table && !switch_back(seat->table, sizeof(seat->table->used)))
+		return 0;
+	seat_look_away(seat);
+	return refuse(ENOMEM, "cannot map %s: memory or /dev/shm is full", member->path);
+}
+
+void seat_look_away(struct seat *seat)
+{
+	switch_unmap(seat->table, TABLE_SIZE);
+	seat->table = NULL;
 }
 
 _Atomic uint64_t *seat_note(struct seat *seat, uint32_t qpn)

@@ -13,6 +13,7 @@
 #ifndef MODEL_WIRE_SLOT_H
 #define MODEL_WIRE_SLOT_H
 
+#include "model/wire/panel.h"
 #include "model/wire/ring.h"
 #include "model/wire/switch.h"
 
@@ -27,7 +28,7 @@ struct slot_set {
 
 struct switch_slot {
 	_Alignas(2 * RING_LINE) atomic_uint state;
-	atomic_uint changes; /* counts peers that came or went */
+	atomic_uint changes; /* counts peers that came or went, and visits to the panel */
 	atomic_uint listening; /* the card sleeps, and the next sender should wake it */
 	atomic_uint bell; /* a futex */
 	atomic_uint overwhelmed; /* it could not map the rings of some caller */
@@ -40,6 +41,8 @@ struct switch_slot {
 	struct slot_set callers;
 
 	_Atomic uint64_t addresses[MODEL_GIDS][2]; /* its RoCE GIDs; zero for none */
+
+	struct panel panel;
 };
 
 struct slot_table {
@@ -60,6 +63,10 @@ struct seat {
 /* Refuses with a message. */
 int seat_take(struct seat *seat, struct switch_member *member);
 void seat_leave(struct seat *seat);
+
+/* For a visitor: only the table, which is NULL if there is none yet. Refuses with a message. */
+int seat_look_in(struct seat *seat, struct switch_member *member);
+void seat_look_away(struct seat *seat);
 
 /* As in struct model_ops. */
 _Atomic uint64_t *seat_note(struct seat *seat, uint32_t qpn);
@@ -88,6 +95,11 @@ static inline unsigned int slots_used(const struct seat *seat)
 static inline bool slot_is_live(const struct switch_slot *slot)
 {
 	return atomic_load(&slot->state) == SLOT_LIVE;
+}
+
+static inline bool slots_are_parted(const struct switch_slot *one, const struct switch_slot *other)
+{
+	return atomic_load(&one->panel.side) != atomic_load(&other->panel.side);
 }
 
 static inline uint16_t identity_lid(uint64_t identity)

@@ -20,7 +20,7 @@
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 
 /* Of the file's layout. It is part of the name, so cards that would disagree never meet. */
-#define VERSION 2
+#define VERSION 3
 
 /* Other users' switches may have the same name. A number at the end tells the files apart. */
 #define NAMESAKES 1024

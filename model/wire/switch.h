@@ -19,6 +19,7 @@
 
 /* The bytes of the file that stand for locks. They say nothing about its contents. */
 #define SWITCH_LOCK_LID(lid) ((off_t)(lid))
+#define SWITCH_LOCK_ORDERS ((off_t)0xffff)
 #define SWITCH_LOCK_SLOT(slot) ((off_t)0x10000 + (slot))
 
 /* The holder of a LID. It needs no card, and may have one card after another. */

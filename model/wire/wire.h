@@ -26,6 +26,8 @@ struct wire_counters {
 typedef void wire_sink(void *opaque, const struct model_route *route, const void *packet,
 		       size_t length);
 
+struct panel;
+
 struct wire {
 	const struct wire_ops *ops;
 	struct wire_counters counters;
@@ -38,6 +40,9 @@ struct wire {
 
 	/* The caller's, and optional. As model_peer_departed(); only receive() calls it. */
 	void (*departed)(void *opaque, uint16_t lid, const _Atomic uint64_t *notes, size_t count);
+
+	/* The caller's, and optional. Obeys a panel's orders, and fills in its report. */
+	void (*attend)(void *opaque, struct panel *panel);
 	void *opaque;
 };
 

@@ -52,7 +52,7 @@ static void open_named(const char *name)
 {
 	rig = rig_open_named(name, -1);
 	memory = buffer_make(rig->pd, 3 * LENGTH, ACCESS_ALL);
-	end = end_make(rig, &(struct qp_options){ .timeout = 14 });
+	end = end_make(rig, NULL);
 	own = (struct card){ end_address(&end), (uintptr_t)memory.data, memory.mr->rkey };
 	for (size_t i = 0; i < sizeof(own); i++)
 		printf("%02x", ((const uint8_t *)&own)[i]);
@@ -82,6 +82,13 @@ static void connect_to_peer(void)
 	for (size_t i = 0; i < sizeof(peer); i++, text += 2)
 		((uint8_t *)&peer)[i] = strtoul((const char[]){ text[0], text[1], 0 }, NULL, 16);
 	end_connect(&end, peer.address);
+}
+
+/* For the connections that follow: they give up after about half a second. */
+static void lose_patience(void)
+{
+	end.options.timeout = 14;
+	end.options.retries = 1;
 }
 
 static void connect_to_self(void)
@@ -214,6 +221,7 @@ static const struct {
 	{ "raise", raise_signal },
 	{ "exec", become_true },
 	{ "setuid", become_nobody },
+	{ "impatient", lose_patience },
 };
 
 int main(int argc, char **argv)

@@ -43,7 +43,7 @@ static const char *switch_file(void)
 {
 	static char path[96];
 
-	snprintf(path, sizeof(path), "%s.ib-v2.0", stem);
+	snprintf(path, sizeof(path), "%s.ib-v3.0", stem);
 	return path;
 }
 
