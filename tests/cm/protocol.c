@@ -159,7 +159,7 @@ static void a_lost_rejection_is_given_again_after_its_id_has_gone(void **state)
 	cm_id_destroy(id);
 	DELIVER(wire_request(RDMA_PS_TCP, PEER_ID, PEER_QPN));
 	expect_rej(REJ_BY_PROGRAM);
-	assert_string_equal(mad_bytes(&wire.last, REJ_DATA), "busy");
+	assert_string_equal((const char *)mad_bytes(&wire.last, REJ_DATA), "busy");
 	expect_nothing();
 }
 

@@ -25,7 +25,9 @@ typedef __u8 u8; typedef __u16 u16; typedef __u32 u32; typedef __u64 u64;
 #define DECLARE_FLEX_ARRAY(type, name) type name[0]
 #define BIT(n) (1ul << (n))
 #define BIT_ULL(n) (1ull << (n))
+#define GENMASK(high, low) ((2ul << (high)) - (1ul << (low)))
 #define cpu_to_be16(n) (n)
+#define cpu_to_be32(n) (n)
 #define PAGE_SIZE 4096
 typedef __be64 ib_sa_comp_mask;
 #define IB_SA_COMP_MASK(n) BIT_ULL(n)
@@ -47,6 +49,9 @@ def find_linux() -> Path:
 def extract(folder: Path, checks: str) -> Iterator[str]:
     """Every constant, and the structs that the checks name, with those that they contain."""
     text = "".join(code_of(folder / name) for name in HEADERS).replace("\\\n", "")
+    words = set(re.findall(r"\w+", text + code_of(folder / "mlx5_ifc.h")))
+    asked = set(re.findall(r"LINUX_HAS_(\w+)", checks))
+    yield from (f"#define LINUX_HAS_{word}" for word in sorted(asked & words))
     yield KERNEL_IDIOMS
     yield f'#include "{folder}/mlx5_ifc.h"'
     yield from re.findall(r"^#define (?!MLX5_SET_HOST_ENDIANNESS)\w+[ \t]+\S.*$", text, re.M)

@@ -6,8 +6,8 @@ namesakes = custom_target('namesakes',
 
 # Linux's headers use an extension that clang warns of.
 test('layout',
-  executable('layout', 'ethernet.c', 'linux.c', 'rdma_core.c', 'subnet.c', 'transports.c',
-    namesakes,
+  executable('layout', 'ethernet.c', 'linux.c', 'rdma_core.c', 'renamed.c', 'subnet.c',
+    'transports.c', namesakes,
     c_args: cc.get_supported_arguments('-Wno-gnu-variable-sized-type-not-at-end'),
     dependencies: [common, cmocka],
   ),

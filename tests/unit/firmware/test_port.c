@@ -161,7 +161,7 @@ static void the_agent_and_the_virtual_port_agree(void **state)
 	assert_null(ask_agent(board, 0xff90, 0));
 	expect_ok(access_register(board, PRM_REG_NODE_DESC, PRM_ACCESS_REGISTER_IN_OP_MOD_WRITE,
 				  name, sizeof(name)));
-	assert_string_equal(ask_agent(board, SMP_NODE_DESCRIPTION, 0), "node 7");
+	assert_string_equal((const char *)ask_agent(board, SMP_NODE_DESCRIPTION, 0), "node 7");
 	finish(board);
 }
 
