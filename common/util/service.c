@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "util/fd.h"
@@ -209,6 +210,8 @@ int service_start(const struct service_type *type, const char *owner, void *opaq
 	if (*service->name != '@')
 		unlink(service->name);
 	error = service->listener = local_listen(service->name);
+	if (error >= 0 && *service->name != '@')
+		chmod(service->name, S_IRUSR | S_IWUSR);
 	if (error >= 0)
 		error = thread_start(&service->thread, "bareverbs-admit", accept_clients, service);
 	if (error)

@@ -20,7 +20,7 @@
 #include "util/service.h"
 
 /* A client that has just closed its card may ask again before its departure is noticed. */
-#define VACANCY_PATIENCE (250 * NS_PER_MS)
+#define VACANCY_PATIENCE NS_PER_S
 
 /* More than a socket's buffer holds. */
 #define MOST_STALE_MESSAGES 16384
@@ -180,7 +180,7 @@ static int share_address(struct places *places, unsigned int family)
 	return 0;
 }
 
-/* Gives 1 with a connection to the address's owner in *@argument, or 0 if it has none. */
+/* Gives 1 with a connection to the address's owner in *@argument, or 0 if this user has none. */
 static int find_owner(const uint8_t gid[16], void *argument)
 {
 	char name[LOCAL_NAME_MAX];
@@ -188,7 +188,9 @@ static int find_owner(const uint8_t gid[16], void *argument)
 
 	name_owner(gid, name);
 	*socket = service_connect(&lending, name);
-	return *socket >= 0 ? 1 : *socket == -ECONNREFUSED ? 0 : *socket;
+	if (*socket == -ECONNREFUSED || *socket == -EACCES)
+		return 0;
+	return *socket < 0 ? *socket : 1;
 }
 
 int places_open(const char *name, struct places **result)
