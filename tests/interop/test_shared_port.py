@@ -38,8 +38,8 @@ def client(netns, source, build):
 
 
 def test_clients_find_each_other_by_their_owners_arp(client, build, tmp_path):
-    for side in [client(side, build / "tests/support/exchange", "--folder", tmp_path, "--side", name)
-                 for side, name in enumerate(["server", "client"])]:
+    exchange = [build / "tests/support/exchange", "--folder", tmp_path, "--side"]
+    for side in [client(0, *exchange, "server"), client(1, *exchange, "client")]:
         assert "exchange: ok" in side.wait().stdout
 
 
