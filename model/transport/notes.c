@@ -48,7 +48,20 @@ void notes_open(struct model_qp *qp)
 	qp->responder.note = model->ops->note(model->opaque, qp->owner.number);
 	qp->responder.note_head =
 		MODEL_NOTE_ANSWERING | NOTE_VALID | addressee(peer_port(qp), qp->remote_qpn);
-	notes_clear(qp);
+	if (qp->responder.note)
+		atomic_store(qp->responder.note, 0);
+}
+
+/* Without its top bits a note stands for no answer, but still says how far the QP has got. */
+void notes_clear(struct model_qp *qp)
+{
+	const struct responder *responder = &qp->responder;
+
+	if (responder->note)
+		atomic_store_explicit(responder->note,
+				      (responder->note_head & NOTE_ADDRESSEE) |
+					      ((responder->expected - 1) & PSN_MASK),
+				      memory_order_release);
 }
 
 void notes_write_nak(struct model_qp *qp, uint8_t syndrome)
@@ -93,6 +106,34 @@ bool notes_take(struct model_qp *qp, uint64_t note)
 		return false;
 	completer_receive(qp, &packet);
 	return qp->requester.acked != before || qp->state != PRM_QP_STATE_RTS;
+}
+
+/*
+ * The answer to an unsignalled request may come after the peer's program has replied to it. A
+ * program that has had the reply, and ends the connection, must not see that request flushed.
+ */
+void notes_catch_up(struct model_qp *qp)
+{
+	const struct model *model = qp->engine->model;
+	const struct requester *requester = &qp->requester;
+	struct model_inquiry inquiry = { 0 };
+
+	if (!qp->responder.note_head || qp->state != PRM_QP_STATE_RTS ||
+	    requester->acked == requester->sent)
+		return;
+	model->ops->in_transit(model->opaque, &qp->path.route, qp->remote_qpn, &inquiry);
+	while (requester->oldest != requester->newest) {
+		const struct flight *flight = qp_flight(qp, requester->oldest);
+		const uint32_t last = flight->psn + flight->packets - 1;
+		const bool refused = inquiry.note >> NOTE_NAK_SHIFT & NOTE_NAK_MASK;
+
+		if (flight->flags & PRM_WQE_CTRL_CQ_UPDATE ||
+		    operation_fetches(flight->operation) ||
+		    psn_distance(inquiry.note & PSN_MASK, last) < refused ||
+		    !notes_take(qp,
+				NOTE_VALID | (inquiry.note & NOTE_ADDRESSEE) | (last & PSN_MASK)))
+			return;
+	}
 }
 
 void engine_peer_departed(struct model *model, uint16_t lid, const _Atomic uint64_t *notes,

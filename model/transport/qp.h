@@ -281,17 +281,17 @@ static inline void notes_write(struct model_qp *qp, uint32_t psn)
 				      memory_order_release);
 }
 
-static inline void notes_clear(struct model_qp *qp)
-{
-	if (qp->responder.note)
-		atomic_store_explicit(qp->responder.note, 0, memory_order_release);
-}
+/* The QP owes nothing any more. */
+void notes_clear(struct model_qp *qp);
 
 /* Follows notes_write(), for a QP that keeps a note. Only a fatal NAK is worth noting. */
 void notes_write_nak(struct model_qp *qp, uint8_t syndrome) cold_path;
 
 /* Takes the peer's note as the answer that it stands for. False if it says nothing new. */
 bool notes_take(struct model_qp *qp, uint64_t note);
+
+/* Before a flush: retires the unsignalled requests that the peer is known to have executed. */
+void notes_catch_up(struct model_qp *qp);
 
 void receipts_hold(struct model_qp *qp, const struct prm_cqe *cqe, const void *data,
 		   uint32_t length);

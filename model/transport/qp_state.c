@@ -284,6 +284,7 @@ int handle_qp_to_error(struct model *model, struct command *command)
 
 	if (!qp)
 		return PRM_CMD_STAT_BAD_RES_ERR;
+	notes_catch_up(qp);
 	model_qp_fail(qp);
 	model_qp_flush(qp);
 	return PRM_CMD_STAT_OK;

@@ -272,7 +272,7 @@ static enum send_step send_data(struct model_qp *qp, struct flight *flight,
 	packet->length = access.length;
 	packet->ack_request = wants_ack(qp, position, last || (ends_turn && qp_is_paced(qp)));
 	packet->unasked = last && !(flight->flags & PRM_WQE_CTRL_CQ_UPDATE) &&
-			  link_has_only_models(qp->engine);
+			  link_has_only_models(qp->engine) && !qp->dc.session;
 	packet->solicited = last && (flight->flags & PRM_WQE_CTRL_SOLICITED) &&
 			    (packet_traits[packet->opcode] & (IS_SEND | HAS_IMMEDIATE));
 	return transmit(qp, flight, path, packet, 1);

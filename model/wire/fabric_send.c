@@ -179,6 +179,13 @@ bool fabric_flush(struct wire *wire, uint64_t now)
 	return true;
 }
 
+static uint64_t read_note(const struct peer *peer, uint32_t qpn)
+{
+	if (qpn >= min_u64(atomic_load(&peer->slot->notes), MODEL_NOTES))
+		return 0;
+	return atomic_load(&peer->notes[qpn]);
+}
+
 /*
  * A request and its answer pass through three queues: the ring to the peer, the peer's own, and the
  * ring back. Each is first in, first out, so the inquiry follows them through one after another,
@@ -194,6 +201,8 @@ bool fabric_in_transit(struct wire *wire, const struct model_route *route, uint3
 
 	if (!peer)
 		return false;
+	if (!inquiry->card)
+		inquiry->note = read_note(peer, qpn);
 
 	/* If it has just been found dead, its last packets and its notes are still to be read. */
 	if (!peer_will_read(peer) || !slot_is_live(peer->slot))
@@ -202,12 +211,12 @@ bool fabric_in_transit(struct wire *wire, const struct model_route *route, uint3
 	if (inquiry->card != peer->reader.key)
 		*inquiry = (struct model_inquiry){ .card = peer->reader.key,
 						   .stage = INQUIRY_OUTWARD,
+						   .note = inquiry->note,
 						   .mark = peer->writer.end.position };
 	if (inquiry->stage == INQUIRY_OUTWARD) {
 		if (ring_consumed(&peer->writer) < inquiry->mark)
 			return true;
-		if (qpn < min_u64(atomic_load(&peer->slot->notes), MODEL_NOTES))
-			inquiry->note = atomic_load(&peer->notes[qpn]);
+		inquiry->note = read_note(peer, qpn);
 		if (inquiry->note & MODEL_NOTE_ANSWERING)
 			return true;
 		inquiry->stage = INQUIRY_HOMEWARD;

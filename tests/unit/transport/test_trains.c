@@ -9,7 +9,7 @@
 #define FULL_PKEY 0xffff
 
 static unsigned int crossings, requests_to_acknowledge;
-static _Atomic uint64_t note;
+static _Atomic uint64_t notes[2];
 
 static bool watch(const struct node *from, const struct packet *packet)
 {
@@ -20,12 +20,13 @@ static bool watch(const struct node *from, const struct packet *packet)
 
 static _Atomic uint64_t *place_note(void *opaque, uint32_t qpn)
 {
-	return &note;
+	return &notes[opaque == rig.b->model->opaque];
 }
 
 static bool never_in_transit(void *opaque, const struct model_route *route, uint32_t qpn,
 			     struct model_inquiry *inquiry)
 {
+	inquiry->note = notes[opaque != rig.b->model->opaque];
 	return false;
 }
 
@@ -35,6 +36,7 @@ static void be_a_fabric(void)
 
 	for (size_t i = 0; i < ARRAY_SIZE(nodes); i++) {
 		nodes[i]->model->config.carries_trains = true;
+		nodes[i]->model->config.lid = nodes[i]->model->port.lid;
 		nodes[i]->ops.note = place_note;
 		nodes[i]->ops.in_transit = never_in_transit;
 	}
@@ -180,6 +182,29 @@ static void an_acknowledgement_that_waits_leaves_before_its_qp_is_reset(void **s
 	expect_nothing(pair.from);
 }
 
+static bool lose_all(const struct node *from, const struct packet *packet)
+{
+	return false;
+}
+
+static void a_request_that_the_peer_has_executed_is_not_flushed(void **state)
+{
+	for (int on_its_way = false; on_its_way <= true; on_its_way++) {
+		struct pair pair = fabric_pair();
+		struct region *near = rig_region(rig.a, 8, ALL_RIGHTS);
+
+		arrive(pair, true);
+		if (on_its_way)
+			model_progress(rig.b->model, rig_now());
+		rig.filter = lose_all;
+		rig_post(pair.from, WORK(SEND, .unsignaled = true, .local = { whole(near) }));
+		rig_must(rig_modify(pair.from, PRM_CMD_OP_2ERR_QP, 0, &(struct prm_qpc){ 0 }));
+		assert_int_equal(
+			prm_get(cqe, expect_send_error(pair.from, WR_FLUSH_ERR), wqe_counter), 1);
+		expect_nothing(pair.from);
+	}
+}
+
 static void off_the_fabric_every_message_asks_for_its_acknowledgement(void **state)
 {
 	struct pair pair = rig_pair(rig.b, USUAL);
@@ -203,6 +228,7 @@ int main(void)
 		TEST(only_whole_middle_packets_make_a_train),
 		TEST(only_an_unsignalled_message_lets_its_acknowledgement_wait),
 		TEST(an_acknowledgement_that_waits_leaves_before_its_qp_is_reset),
+		TEST(a_request_that_the_peer_has_executed_is_not_flushed),
 		TEST(off_the_fabric_every_message_asks_for_its_acknowledgement),
 	};
 
