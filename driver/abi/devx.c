@@ -3,6 +3,7 @@
 #include "verbs/devx.h"
 
 #include "abi/abi.h"
+#include "abi/ucx.h"
 #include "verbs/qp.h"
 
 exported struct ibv_device **mlx5dv_get_vfio_device_list(struct mlx5dv_vfio_context_attr *attr)
@@ -112,6 +113,14 @@ static const struct ibv_context *devx_owner(const struct mlx5dv_obj *objects)
 	return object ? &object->context->verbs.context : NULL;
 }
 
+/* Each version of UCX asks about a PD or a CQ before it drives any queue. */
+static int describe(struct ibv_context *context, struct mlx5dv_obj *objects, uint64_t types)
+{
+	if (types & (MLX5DV_OBJ_PD | MLX5DV_OBJ_CQ))
+		ucx_adopt(to_context(context)->adapter);
+	return direct_describe(objects, types);
+}
+
 exported int mlx5dv_init_obj(struct mlx5dv_obj *objects, uint64_t types)
 {
 	const struct ibv_context *contexts[] = {
@@ -136,7 +145,7 @@ exported int mlx5dv_init_obj(struct mlx5dv_obj *objects, uint64_t types)
 		return SYSTEM(mlx5dv_init_obj)(objects, types);
 	if (others)
 		return as_errno(refuse(EINVAL, "the objects belong to different providers"));
-	return as_errno(ON(ours, direct_describe(objects, types)));
+	return as_errno(ON(ours, describe((struct ibv_context *)ours, objects, types)));
 }
 
 #define COMMAND (&(const struct devx_command){ in, inlen, out, outlen })

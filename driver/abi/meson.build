@@ -1,6 +1,6 @@
 abi_sources = files(
   'device.c', 'devx.c', 'devx_events.c', 'fork.c', 'memory.c', 'newer.c', 'query.c', 'queues.c',
-  'packets.c', 'rdmacm.c', 'system.c', 'transports.c',
+  'imports.c', 'packets.c', 'rdmacm.c', 'system.c', 'transports.c', 'ucx.c',
   'unsupported.c',
 )
 

@@ -283,3 +283,12 @@ int port_check(unsigned int port)
 {
 	return port == PORT_NUMBER ? 0 : refuse(EINVAL, "there is no port %u, only port 1", port);
 }
+
+void adapters_idle(void)
+{
+	if (pthread_mutex_trylock(&adapters_lock))
+		return;
+	list_for_each(adapter, &adapters, struct adapter, link)
+		bus_idle(adapter->hca->bus);
+	pthread_mutex_unlock(&adapters_lock);
+}
