@@ -68,7 +68,7 @@ struct model {
 	bool link_has_faults; /* see link_review_faults() */
 	bool carried_frames; /* for model_has_carried() */
 	bool answer_awaited; /* a peer waits for what was queued since model_may_pause() */
-	bool paused; /* that has said yes, and model_progress() has not been called since */
+	uint64_t writes_taken; /* see model_writes_taken() */
 	struct model_counters counters;
 	struct card_traffic multicast_sent, multicast_received; /* a part of those */
 	struct card_port port;

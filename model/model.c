@@ -54,9 +54,6 @@ void model_reset(struct model *model)
 
 static never_inline void run_firmware(struct model *model)
 {
-	/* A command may destroy a QP whose acknowledgement was put off. */
-	if (model->paused && model->running)
-		engine_progress(model);
 	model->firmware_due = TIME_NEVER;
 	delay_progress(model);
 	if (fw_health_dead(model) || !fw_function_progress(model))
@@ -75,7 +72,6 @@ uint64_t model_progress(struct model *model, uint64_t now)
 		engine_release_receipts(model);
 	if (unlikely(now >= model->firmware_due))
 		run_firmware(model);
-	model->paused = false;
 	engine_due = likely(model->running) ? engine_progress(model) : TIME_NEVER;
 	return min_u64(engine_due, model->firmware_due);
 }
@@ -97,11 +93,11 @@ void model_receive(struct model *model, uint64_t now, const struct model_route *
 bool model_may_pause(struct model *model)
 {
 	const struct engine *engine = model->engine;
+	const bool awaited = model->answer_awaited;
 
-	model->paused = !model->answer_awaited && !model->holds_receipts &&
-			list_empty(&engine->sending) && list_empty(&engine->urgent);
 	model->answer_awaited = false;
-	return model->paused;
+	return !awaited && !model->holds_receipts && list_empty(&engine->sending) &&
+	       list_empty(&engine->urgent);
 }
 
 void model_peer_departed(struct model *model, uint64_t now, uint16_t lid,
@@ -116,6 +112,11 @@ void model_dma_changed(struct model *model)
 {
 	model->firmware->queue.entries = NULL;
 	engine_dma_changed(model);
+}
+
+uint64_t model_writes_taken(const struct model *model)
+{
+	return model->writes_taken;
 }
 
 const struct model_counters *model_counters(const struct model *model)

@@ -201,6 +201,9 @@ int model_shadow(struct model *model, uint64_t offset, size_t length, void *memo
 /* Looks for such work, and refreshes the shadowed registers. True if it found any. */
 bool model_scan(struct model *model);
 
+/* Counts the peers' writes that have ended without a completion, and so show only in memory. */
+uint64_t model_writes_taken(const struct model *model);
+
 const struct model_counters *model_counters(const struct model *model);
 
 /* Whether it has sent a packet or taken one. ARP and ICMP, which a driver speaks unasked, aside. */

@@ -35,6 +35,9 @@ int bus_list(struct bus_card cards[BUS_MAX_CARDS]);
 /* Whether an item of that list is "model", or such as "model1". */
 bool bus_names_model(const char *item);
 
+/* Takes an interrupt, in a thread that holds no lock. False leaves it to the vector's eventfd. */
+typedef bool bus_handler(void *argument);
+
 /* What differs between buses. Each does as the bus_ function of its name says. */
 struct bus_ops {
 	const char *name; /* its cards are called this, with a number */
@@ -62,6 +65,12 @@ struct bus_ops {
 	void (*read)(struct bus *bus, size_t offset, void *data, size_t length);
 	void (*write)(struct bus *bus, size_t offset, const void *data, size_t length);
 	void (*idle)(struct bus *bus);
+	void (*set_handler)(struct bus *bus, unsigned int vector, bus_handler *handler,
+			    void *argument);
+
+	/* idle() for a thread that will sleep unless *@events is not 0. Gives 0 or -EINTR. */
+	int (*await)(struct bus *bus, const atomic_uint *events);
+
 	int (*expose)(struct bus *bus, size_t offset, void **page);
 	void (*conceal)(struct bus *bus, size_t offset);
 };
@@ -132,6 +141,14 @@ int bus_set_interrupt(struct bus *bus, unsigned int vector, int eventfd);
 
 /* For a bus's open(), once it has set the page size: the IOMMU takes @first to @last. */
 int bus_add_iova_range(struct bus *bus, uint64_t first, uint64_t last);
+
+/* A short cut past the eventfd, which only the embedded bus has. NULL waits for calls to end. */
+static inline void bus_set_handler(struct bus *bus, unsigned int vector, bus_handler *handler,
+				   void *argument)
+{
+	if (bus->ops->set_handler && !bus_inherited(bus))
+		bus->ops->set_handler(bus, vector, handler, argument);
+}
 
 static inline void bus_idle(struct bus *bus)
 {

@@ -113,13 +113,12 @@ static bool drain(struct hca *hca, struct eq *eq, bool interrupted)
 	return count;
 }
 
-/* True if there was more than completions. */
-static bool deliver(struct hca *hca, bool interrupted)
+/* Unlocks the event lock. True if there was more than completions. */
+static bool deliver_and_unlock(struct hca *hca, bool interrupted)
 {
 	struct events *events = hca->events;
 	bool news;
 
-	pthread_mutex_lock(&events->lock);
 	for (unsigned int i = 0; i < COMP_QUEUES; i++)
 		drain(hca, &events->comp[i], interrupted);
 	news = drain(hca, &events->async, interrupted);
@@ -130,6 +129,25 @@ static bool deliver(struct hca *hca, bool interrupted)
 	}
 	pthread_mutex_unlock(&events->lock);
 	return news;
+}
+
+static bool deliver(struct hca *hca, bool interrupted)
+{
+	pthread_mutex_lock(&hca->events->lock);
+	return deliver_and_unlock(hca, interrupted);
+}
+
+/* The thread's work, for a bus that can call it without waking the thread. */
+static bool handle_interrupt(void *argument)
+{
+	hold_cancellation();
+	struct hca *hca = argument;
+
+	if (pthread_mutex_trylock(&hca->events->lock))
+		return false;
+	if (deliver_and_unlock(hca, true))
+		eventfd_write(hca->events->notice, 1);
+	return true;
 }
 
 static void *run_events(void *argument)
@@ -315,7 +333,10 @@ static int set_up(struct hca *hca, struct events *events)
 		return refuse(errno, "cannot make an eventfd: %s", strerror(errno));
 	error = hca->remote ? relay_async(hca, events) : create_async(hca, events);
 	error = error ?: feed_attach(&hca->feed, FEED_ASYNC, &events->async);
-	return error ? error : thread_start(&events->thread, "bareverbs-event", run_events, hca);
+	error = error ?: thread_start(&events->thread, "bareverbs-event", run_events, hca);
+	if (!error && !hca->remote)
+		bus_set_handler(hca->bus, events->vector, handle_interrupt, hca);
+	return error;
 }
 
 int events_start(struct hca *hca)
@@ -339,6 +360,7 @@ int events_stop(struct hca *hca)
 {
 	struct events *events = hca->events;
 
+	bus_set_handler(hca->bus, events->vector, NULL, NULL);
 	atomic_store(&events->stopping, true);
 	eventfd_write(events->interrupt, 1);
 	pthread_join(events->thread, NULL);

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Completion channels, and arming a CQ so that it signals one. */
+#include <fcntl.h>
+
 #include "util/heap.h"
 #include "verbs/cq.h"
 
@@ -34,10 +36,23 @@ int channel_create(struct context *context, struct channel **result)
 	return 0;
 }
 
+/* A model in this process runs in its caller's thread, and so can use one that would sleep. */
+static int lend_thread(struct channel *channel)
+{
+	struct bus *bus = channel->object.context->hca->bus;
+	struct event_queue *queue = &channel->queue;
+
+	if (!bus->ops->await || queue->count || bus_inherited(bus) ||
+	    fcntl(queue->fd, F_GETFL) & O_NONBLOCK)
+		return 0;
+	return bus->ops->await(bus, &queue->count);
+}
+
 int channel_get_event(struct channel *channel, struct cq **cq)
 {
+	struct adapter *adapter = channel->object.context->adapter;
 	struct event event;
-	int error = event_queue_get(channel->object.context->adapter, &channel->queue, &event);
+	int error = lend_thread(channel) ?: event_queue_get(adapter, &channel->queue, &event);
 
 	if (!error)
 		*cq = event.element;

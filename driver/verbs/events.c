@@ -40,6 +40,7 @@ static bool take(struct event_queue *queue, struct event *copy)
 	if (!event)
 		return false;
 	list_remove(&event->link);
+	queue->count--;
 	event->delivered++;
 	if (--event->pending)
 		list_append(&queue->pending, &event->link);
@@ -95,6 +96,7 @@ void event_raise(struct event *event)
 	if (!event->pending++)
 		list_append(&event->queue->pending, &event->link);
 	event_count_up(event->queue->fd);
+	event->queue->count++;
 }
 
 struct event *events_find(struct event *events, size_t count, enum ibv_event_type type)
@@ -109,8 +111,10 @@ struct event *events_find(struct event *events, size_t count, enum ibv_event_typ
 static void withdraw(struct event *event)
 {
 	list_remove(&event->link);
-	for (; event->pending; event->pending--)
+	for (; event->pending; event->pending--) {
+		event->queue->count--;
 		event_count_down(event->queue->fd);
+	}
 }
 
 void events_withdraw(struct adapter *adapter, struct event *events, size_t count)

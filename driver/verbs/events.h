@@ -14,6 +14,7 @@ struct event_queue {
 	int fd; /* a semaphore: one count for each event */
 	int programs_fd; /* the same, by a number that the program may close */
 	struct list pending;
+	atomic_uint count; /* of the events in those slots, for a look without the lock */
 };
 
 struct event {

@@ -160,6 +160,17 @@ static void embedded_idle(struct bus *bus)
 		host_poll(host_of(bus));
 }
 
+static void embedded_set_handler(struct bus *bus, unsigned int vector, bus_handler *handler,
+				 void *argument)
+{
+	host_set_handler(host_of(bus), vector, handler, argument);
+}
+
+static int embedded_await(struct bus *bus, const atomic_uint *events)
+{
+	return host_await(host_of(bus), events);
+}
+
 static int embedded_expose(struct bus *bus, size_t offset, void **page)
 {
 	*page = embedded_of(bus)->shadow + offset;
@@ -189,6 +200,8 @@ const struct bus_ops bus_embedded = {
 	.read = embedded_read,
 	.write = embedded_write,
 	.idle = embedded_idle,
+	.set_handler = embedded_set_handler,
+	.await = embedded_await,
 	.expose = embedded_expose,
 	.conceal = embedded_conceal,
 };

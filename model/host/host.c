@@ -7,8 +7,8 @@
 #include "model/host/internal.h"
 #include "model/wire/capture.h"
 #include "model/wire/sys.h"
+#include "prm/prm.h"
 #include "util/clock.h"
-#include "util/eventfd.h"
 #include "util/guard.h"
 #include "util/heap.h"
 #include "util/log.h"
@@ -18,14 +18,6 @@ static void *on_dma(void *opaque, uint64_t iova, size_t *length, bool write)
 	struct host *host = opaque;
 
 	return iommu_translate(&host->iommu, iova, length, write);
-}
-
-static void on_interrupt(void *opaque, unsigned int vector)
-{
-	struct host *host = opaque;
-
-	if (vector < MODEL_VECTORS && host->eventfds[vector] >= 0)
-		eventfd_raise(host->eventfds[vector]);
 }
 
 static void *on_reserve(void *opaque, const struct model_route *route, size_t length)
@@ -95,7 +87,7 @@ static void on_violation(void *opaque, const char *words)
 
 static const struct model_ops model_ops = {
 	.dma = on_dma,
-	.interrupt = on_interrupt,
+	.interrupt = host_interrupt,
 	.reserve = on_reserve,
 	.transmit = on_transmit,
 	.violation = on_violation,
@@ -247,6 +239,11 @@ void host_bar_read(struct host *host, uint64_t offset, void *data, size_t length
 	host_unlock(host);
 }
 
+static bool arms_cq(uint64_t offset)
+{
+	return offset % PRM_ADAPTER_PAGE_SIZE == prm_offset(uar, cq_arm);
+}
+
 void host_bar_write(struct host *host, uint64_t offset, const void *data, size_t length)
 {
 	if (unlikely(host->checking)) {
@@ -256,6 +253,10 @@ void host_bar_write(struct host *host, uint64_t offset, const void *data, size_t
 	host_lock(host);
 	model_bar_write(host->model, offset, data, length);
 	host_advance(host);
+	if (unlikely(host->expects_writes))
+		host->writes_at_post = model_writes_taken(host->model);
+	if (unlikely(arms_cq(offset)) && !host->awaits_in_call)
+		host_expect_sleep(host);
 	host_unlock(host);
 }
 
@@ -292,24 +293,6 @@ int host_shadow(struct host *host, uint64_t offset, size_t length, void *memory)
 	host->wire->ops->wake(host->wire);
 	host_unlock(host);
 	return error;
-}
-
-int host_set_interrupt(struct host *host, unsigned int vector, int eventfd)
-{
-	int copy = -1, old;
-
-	if (vector >= MODEL_VECTORS)
-		return refuse(EINVAL, "the card has %d vectors, and no vector %u", MODEL_VECTORS,
-			      vector);
-	if (eventfd >= 0 && (copy = fd_keep_copy(eventfd)) < 0)
-		return refuse(errno, "cannot keep the eventfd of vector %u: %s", vector,
-			      strerror(errno));
-	host_lock(host);
-	old = host->eventfds[vector];
-	host->eventfds[vector] = copy;
-	host_unlock(host);
-	sys_close(old);
-	return 0;
 }
 
 int host_dma_map(struct host *host, uint64_t iova, void *memory, uint64_t length,

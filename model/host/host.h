@@ -9,6 +9,8 @@
 #ifndef MODEL_HOST_HOST_H
 #define MODEL_HOST_HOST_H
 
+#include <stdatomic.h>
+
 #include "model/model.h"
 
 struct host_settings {
@@ -55,6 +57,19 @@ int host_shadow(struct host *host, uint64_t offset, size_t length, void *memory)
 
 /* The host writes to a duplicate of @eventfd; -1 disconnects the vector. */
 int host_set_interrupt(struct host *host, unsigned int vector, int eventfd);
+
+/*
+ * Where it can, the host calls @function instead of writing to that vector's eventfd, and writes
+ * only if it gives false. One vector can have a handler. NULL removes it, and waits for its calls.
+ */
+void host_set_handler(struct host *host, unsigned int vector, bool (*function)(void *argument),
+		      void *argument);
+
+/*
+ * For a thread that will sleep unless *@events is not 0. It runs the model for a moment, if that
+ * has lately been enough. -EINTR if a signal came that would have ended the sleep; otherwise 0.
+ */
+int host_await(struct host *host, const atomic_uint *events);
 
 enum host_dma_flags {
 	HOST_DMA_READ = 1 << 0,

@@ -14,8 +14,23 @@
 #include "util/barrier.h"
 #include "util/guard.h"
 #include "util/list.h"
+#include "util/thread.h"
 
 #define LOCK_SPINS 100
+
+/* See host_set_handler(). */
+struct host_handler {
+	unsigned int vector;
+	bool (*function)(void *argument);
+	void *argument;
+	bool allowed, due; /* in this round of work, and after it */
+	unsigned int calls; /* that have not returned */
+};
+
+/* How many chances to linger are passed over after a wait in vain, and how many of them remain. */
+struct host_backoff {
+	unsigned int length, left;
+};
 
 struct host {
 	/*
@@ -44,9 +59,18 @@ struct host {
 	uint64_t wake_time; /* when the thread will wake by itself; 0 if it is awake */
 	bool on_standby; /* it takes the program to be polling, and will check again soon */
 	bool stopping;
+	atomic_uint uncounted_polls; /* how many more do not show that the program polls */
+	unsigned int untimed_polls; /* how many more may go without the clock if they are idle */
+
+	/* When the program's thread lingers: see linger.c. */
+	bool awaits_in_call; /* its latest event came while it did */
+	bool expects_writes;
+	uint64_t writes_at_post; /* model_writes_taken() at the latest doorbell */
+	struct host_backoff event_backoff, write_backoff;
 
 	struct iommu iommu;
 	int eventfds[MODEL_VECTORS];
+	struct host_handler handler;
 
 	char name[16];
 	struct model_config config;
@@ -86,6 +110,14 @@ static inline void host_lock(struct host *host)
 	host_lock_plainly(host);
 }
 
+/* For a caller that comes back for the lock in a loop. */
+static inline void host_lock_after_others(struct host *host)
+{
+	while (atomic_load_explicit(&host->waiters, memory_order_relaxed))
+		thread_give_way();
+	host_take_lock(host);
+}
+
 static inline void host_unlock(struct host *host)
 {
 	pthread_mutex_unlock(&host->lock);
@@ -96,6 +128,23 @@ void host_advance(struct host *host);
 void host_drain(struct host *host, uint64_t deadline); /* until it has nothing left to send */
 int host_start_thread(struct host *host);
 void host_stop_thread(struct host *host);
+
+/* One round of everything. Gives the number of packets received, or 1 for any other work. */
+unsigned int host_work(struct host *host);
+
+/* The halves of host_poll(): under the lock, with @work for the round; and after it. */
+bool host_poll_locked(struct host *host, unsigned int (*work)(struct host *host));
+void host_yield_if_idle(bool worked);
+
+/* The program may be about to sleep, so the thread must listen for packets. */
+void host_expect_sleep(struct host *host);
+
+/* interrupts.c. The second is host_work() for a caller that holds none of the driver's locks. */
+void host_interrupt(void *opaque, unsigned int vector);
+unsigned int host_work_and_handle(struct host *host); /* it may let go of the lock meanwhile */
+
+/* linger.c. For a poll that has made a completion. It lets go of the lock meanwhile. */
+void host_linger_for_write(struct host *host);
 
 /* pins.c. Without the lock, before the first mapping that must keep its pages. */
 int host_start_pinning(struct host *host);

@@ -12,6 +12,8 @@
  */
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "model/host/internal.h"
 #include "util/barrier.h"
@@ -20,6 +22,13 @@
 
 /* A program counts as polling for this long after a poll. */
 #define POLL_LIFETIME (50 * NS_PER_US)
+
+/* After arming a CQ, a program polls a few times and then sleeps. Those polls do not count. */
+#define POLLS_BEFORE_SLEEP 4
+
+/* The clock is half the cost of an idle poll. While polls come this quickly, most go without it. */
+#define QUICK_POLLS (16 * NS_PER_US)
+#define UNTIMED_POLLS 7
 
 /* A sleep on standby is twice as long as the one before, between these bounds. */
 #define STANDBY_SHORTEST (50 * NS_PER_US)
@@ -36,6 +45,20 @@
 /* After so many packets in a row more are likely, and the thread spins for a while to meet them. */
 #define STREAM_PACKETS 4
 #define SPIN_TIME (50 * NS_PER_US)
+
+/*
+ * A spinning thread that yields to a busy program is away for a whole time slice, while a sleeping
+ * one is woken at once. After such a yield it does not spin for a while.
+ */
+#define YIELD_LOST_SLICE (500 * NS_PER_US)
+#define CROWDING_MEMORY (100 * NS_PER_MS)
+
+/* From Linux 6.12 on, a thread that asks for a short slice preempts others when it is woken. */
+#define TIME_SLICE (100 * NS_PER_US)
+
+/* A write that the thread takes this soon after a poll is one that the poll could have waited for.
+ */
+#define WRITE_AFTER_POLL (2 * STANDBY_LONGEST)
 
 /*
  * After any work, the thread wakes once more within this time. A program's thread that starts a
@@ -77,8 +100,17 @@ static void flush(struct host *host)
 		host->congested = true;
 }
 
-/* One round of everything. Gives the number of packets received, or 1 for any other work. */
-static unsigned int work(struct host *host)
+/* The program gets its message first if the acknowledgement can wait, and a round is sure to come.
+ */
+static bool may_pause(struct host *host)
+{
+	if (!(host->on_standby || host->handler.due) || !model_may_pause(host->model))
+		return false;
+	host->due = host->now;
+	return true;
+}
+
+unsigned int host_work(struct host *host)
 {
 	const struct model_counters *counters = model_counters(host->model);
 	const uint64_t sent = counters->tx_packets;
@@ -92,7 +124,7 @@ static unsigned int work(struct host *host)
 		run_model(host);
 		busy |= model_scan(host->model);
 	}
-	if (received || busy || host->congested)
+	if (busy || host->congested || (received && !may_pause(host)))
 		run_model(host);
 	flush(host);
 	return received ?: busy || counters->tx_packets != sent;
@@ -132,7 +164,7 @@ void host_drain(struct host *host, uint64_t deadline)
 }
 
 /* Two programs on one core would otherwise each spin away a time slice for every message. */
-static void yield_if_idle(bool worked)
+void host_yield_if_idle(bool worked)
 {
 	static _Thread_local unsigned int idle_polls, polls_per_yield;
 	static _Thread_local uint64_t idle_since;
@@ -165,6 +197,55 @@ static bool lock_if_free(struct host *host)
 	       !pthread_mutex_trylock(&host->lock);
 }
 
+static bool polled_within(const struct host *host, uint64_t time)
+{
+	return atomic_load_explicit(&host->polled_at, memory_order_relaxed) + time > host->now;
+}
+
+/* True if a poll would find nothing but, perhaps, that some time has passed. */
+static bool surely_idle(struct host *host)
+{
+	if (!host->untimed_polls || host->due <= host->now || host->congested ||
+	    host->wire->ops->has_input(host->wire))
+		return false;
+	if (unlikely(host->shadowed) && model_scan(host->model)) {
+		host->due = 0;
+		return false;
+	}
+	host->untimed_polls--;
+	return true;
+}
+
+static never_inline bool poll_in_full(struct host *host, unsigned int (*work)(struct host *host))
+{
+	const bool worked = work(host);
+
+	if (unlikely(host->uncounted_polls)) {
+		host->uncounted_polls--;
+	} else {
+		if (host->wire->ops->has_input && polled_within(host, QUICK_POLLS))
+			host->untimed_polls = UNTIMED_POLLS;
+		atomic_store_explicit(&host->polled_at, host->now, memory_order_relaxed);
+	}
+	hand_over_to_thread(host);
+	return worked;
+}
+
+bool host_poll_locked(struct host *host, unsigned int (*work)(struct host *host))
+{
+	return !surely_idle(host) && poll_in_full(host, work);
+}
+
+static never_inline bool poll_and_linger(struct host *host)
+{
+	const uint64_t cqes = model_counters(host->model)->cqes;
+	const bool worked = host_poll_locked(host, host_work);
+
+	if (model_counters(host->model)->cqes != cqes)
+		host_linger_for_write(host);
+	return worked;
+}
+
 void host_poll(struct host *host)
 {
 	bool worked = false;
@@ -172,40 +253,50 @@ void host_poll(struct host *host)
 	if (unlikely(host->checking))
 		host_checked_poll(host);
 	if (lock_if_free(host)) {
-		worked = work(host);
-		atomic_store_explicit(&host->polled_at, host->now, memory_order_relaxed);
-		hand_over_to_thread(host);
+		worked = unlikely(host->expects_writes)
+				 ? poll_and_linger(host)
+				 : !surely_idle(host) && poll_in_full(host, host_work);
 		host_unlock(host);
-	} else {
+	} else if (!atomic_load_explicit(&host->uncounted_polls, memory_order_relaxed)) {
 		atomic_store_explicit(&host->polled_at, clock_now(), memory_order_relaxed);
 	}
-	yield_if_idle(worked);
+	host_yield_if_idle(worked);
+}
+
+void host_expect_sleep(struct host *host)
+{
+	atomic_store_explicit(&host->polled_at, 0, memory_order_relaxed);
+	atomic_store_explicit(&host->uncounted_polls, POLLS_BEFORE_SLEEP, memory_order_relaxed);
+	host->untimed_polls = 0;
+	if (host->on_standby) {
+		host->on_standby = false;
+		host->wake_time = 0;
+		host->wire->ops->wake(host->wire);
+	}
 }
 
 /* What the background thread remembers from one round to the next. */
 struct sleep_policy {
 	uint64_t worked_at, standby_period;
 	unsigned int streak; /* packets since it last slept */
+	uint64_t crowded_until; /* it shares its core with a busy program */
 	uint64_t woken_at; /* when a packet last woke it although the program polls */
 	unsigned int listening_sleeps; /* how many sleeps on standby are to listen as well */
 	unsigned int listening_sleeps_left;
 };
 
-static bool program_polls(const struct host *host)
-{
-	return atomic_load_explicit(&host->polled_at, memory_order_relaxed) + POLL_LIFETIME >
-	       host->now;
-}
-
 /* Lets waiting threads have the lock, and any thread the core if @idle. */
-static void give_way(struct host *host, bool idle)
+static void give_way(struct host *host, struct sleep_policy *policy, bool idle)
 {
+	const uint64_t before = host->now;
+
 	host_unlock(host);
-	if (idle)
+	if (idle) {
 		sched_yield();
-	while (atomic_load_explicit(&host->waiters, memory_order_relaxed))
-		thread_give_way();
-	host_take_lock(host);
+		if (clock_now() - before > YIELD_LOST_SLICE)
+			policy->crowded_until = before + CROWDING_MEMORY;
+	}
+	host_lock_after_others(host);
 }
 
 static uint64_t choose_wake_time(const struct host *host, const struct sleep_policy *policy)
@@ -251,7 +342,7 @@ static void go_to_sleep(struct host *host, struct sleep_policy *policy, bool pol
 	wire->ops->listen(wire, listening);
 
 	/* A peer that made room in its ring before listen() sent no wake-up, so try once more. */
-	if (host->congested && !polling && work(host)) {
+	if (host->congested && !polling && host_work(host)) {
 		policy->worked_at = host->now;
 		return;
 	}
@@ -265,24 +356,54 @@ static void go_to_sleep(struct host *host, struct sleep_policy *policy, bool pol
 		note_early_wakeup(policy, listening);
 }
 
+static void ask_for_prompt_wakeups(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attributes = { 0 }; /* struct sched_attr, which glibc has only from 2.41 on */
+
+	prctl(PR_SET_TIMERSLACK, 5 * NS_PER_US);
+	if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) ||
+	    attributes.policy != SCHED_OTHER)
+		return;
+	attributes.runtime = TIME_SLICE;
+	syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+/* One round, after which it tells the program's threads if they should have waited for a write. */
+static unsigned int work_in_background(struct host *host)
+{
+	const uint64_t writes = model_writes_taken(host->model);
+	const unsigned int done = host_work_and_handle(host);
+
+	if (model_writes_taken(host->model) != writes && polled_within(host, WRITE_AFTER_POLL))
+		host->expects_writes = !host->checking;
+	return done;
+}
+
 static void *background_thread(void *argument)
 {
 	struct host *host = argument;
 	struct sleep_policy policy = { 0 };
 
-	prctl(PR_SET_TIMERSLACK, 5 * NS_PER_US);
+	ask_for_prompt_wakeups();
 	host_lock(host);
 	while (!host->stopping) {
-		const unsigned int done = work(host);
-		const bool polling = program_polls(host);
-		const bool expecting = host->shadowed || policy.streak >= STREAM_PACKETS;
+		const unsigned int done = work_in_background(host);
+		const bool polling = polled_within(host, POLL_LIFETIME);
+		const bool expecting = host->shadowed || (policy.streak >= STREAM_PACKETS &&
+							  host->now >= policy.crowded_until);
 
 		if (done) {
 			policy.worked_at = host->now;
 			policy.streak += done;
 		}
 		if (!polling && (done || (expecting && host->now < policy.worked_at + SPIN_TIME)))
-			give_way(host, !done);
+			give_way(host, &policy, !done);
 		else
 			go_to_sleep(host, &policy, polling);
 	}

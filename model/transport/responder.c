@@ -139,6 +139,8 @@ static enum request_verdict execute_write(struct model_qp *qp, const struct pack
 	verdict = judge_rdma(qp, packet, &access, mmu_scatter(mmu, &access, packet->payload));
 	if (verdict == EXECUTED && (traits & HAS_IMMEDIATE))
 		complete(qp, packet, false);
+	else if (verdict == EXECUTED && (traits & IS_LAST) && !qp->path.own)
+		qp->engine->model->writes_taken++;
 	return verdict;
 }
 

@@ -56,6 +56,16 @@ static unsigned int fabric_receive(struct wire *wire, wire_sink *sink, void *opa
 	return count;
 }
 
+static bool fabric_has_input(struct wire *wire)
+{
+	struct fabric *fabric = fabric_of(wire);
+
+	list_for_each(peer, &fabric->peers, struct peer, link)
+		if (peer_ready(peer))
+			return true;
+	return peers_changed(fabric);
+}
+
 static void fabric_listen(struct wire *wire, bool for_input)
 {
 	struct fabric *fabric = fabric_of(wire);
@@ -68,9 +78,7 @@ static void fabric_listen(struct wire *wire, bool for_input)
 	if (!for_input)
 		return;
 	__sync_synchronize();
-	fabric->input_waits = peers_changed(fabric);
-	list_for_each(peer, &fabric->peers, struct peer, link)
-		fabric->input_waits |= peer_ready(peer);
+	fabric->input_waits = fabric_has_input(wire);
 }
 
 static void fabric_sleep(struct wire *wire, uint64_t until)
@@ -120,6 +128,7 @@ static const struct wire_ops fabric_ops = {
 	.transmit = fabric_transmit,
 	.flush = fabric_flush,
 	.receive = fabric_receive,
+	.has_input = fabric_has_input,
 	.note = fabric_note,
 	.in_transit = fabric_in_transit,
 	.listen = fabric_listen,

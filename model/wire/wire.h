@@ -57,6 +57,9 @@ struct wire_ops {
 	/* Passes on a bounded number of packets, and says how many. */
 	unsigned int (*receive)(struct wire *wire, wire_sink *sink, void *opaque);
 
+	/* Optional, if it needs no system call. False if receive() would do nothing. */
+	bool (*has_input)(struct wire *wire);
+
 	/* Both or neither, as in struct model_ops. */
 	_Atomic uint64_t *(*note)(struct wire *wire, uint32_t qpn);
 	bool (*in_transit)(struct wire *wire, const struct model_route *route, uint32_t qpn,

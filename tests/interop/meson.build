@@ -3,4 +3,5 @@ executable('ordeal', 'ordeal.c', '../support/sandbox.c',
   dependencies: standalone,
 )
 executable('puppet', 'puppet.c', dependencies: standalone)
+executable('waiting', 'waiting.c', dependencies: standalone, export_dynamic: true)
 subdir('soak')
