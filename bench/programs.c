@@ -162,6 +162,42 @@ static double run_for_millions(uint64_t program)
 	return run(program) / 1e6;
 }
 
+/* perftest with its default sizes and counts. The row's environment turns the check on. */
+enum { DEFAULT_WRITE_BW, DEFAULT_SEND_LAT, DEFAULT_WRITE_LAT };
+
+static const struct program default_runs[] = {
+	[DEFAULT_WRITE_BW] = { "run --", "ib_write_bw -F", PERFTEST_BANDWIDTH },
+	[DEFAULT_SEND_LAT] = { "run --", "ib_send_lat -F", PERFTEST_MEAN_LATENCY },
+	[DEFAULT_WRITE_LAT] = { "run --", "ib_write_lat -F", PERFTEST_MEAN_LATENCY },
+	{ "run --", "ib_read_bw -F", PERFTEST_BANDWIDTH },
+	{ "run --", "ib_send_bw -F", PERFTEST_BANDWIDTH },
+	{ "run --", "ib_atomic_bw -F", PERFTEST_BANDWIDTH },
+	{ "run --", "ib_read_lat -F", PERFTEST_MEAN_LATENCY },
+	{ "run --", "ib_atomic_lat -F", PERFTEST_MEAN_LATENCY },
+};
+
+static double run_default(uint64_t program)
+{
+	return run_pair(&default_runs[program]);
+}
+
+static double time_default_runs(uint64_t unused)
+{
+	const uint64_t start = clock_now();
+
+	for (size_t i = 0; i < ARRAY_SIZE(default_runs); i++)
+		run_default(i);
+	return seconds_since(start);
+}
+
+#define CHECK_ROW(row_name, row_title, row_unit, function, argument, row_bound, row_goal)        \
+	{                                                                                        \
+		.name = (row_name), .title = (row_title), .unit = (row_unit),                    \
+		.ours = { "--check", BENCH_PLAIN, { "BAREVERBS_CHECK=1" }, function, argument }, \
+		.peer = { "without", .measure = (function), argument }, .bound = (row_bound),    \
+		.goal = (row_goal), .samples = 3                                                 \
+	}
+
 #define VERBS "UCX_TLS=rc_verbs,ud_verbs"
 #define SHARED "UCX_TLS=posix,cma"
 
@@ -246,6 +282,14 @@ static const struct bench_row rows[] = {
 		.bound = BENCH_AT_LEAST,
 		.goal = 0.8,
 	},
+	CHECK_ROW("check-perftest", "perftest's eight default runs, from start to end", "s",
+		  time_default_runs, 0, BENCH_AT_MOST, 10),
+	CHECK_ROW("check-bandwidth", "What the default ib_write_bw reports", "MiB/s", run_default,
+		  DEFAULT_WRITE_BW, BENCH_AT_LEAST, 0.1),
+	CHECK_ROW("check-send", "What the default ib_send_lat reports", "us", run_default,
+		  DEFAULT_SEND_LAT, BENCH_AT_MOST, 10),
+	CHECK_ROW("check-write", "What the default ib_write_lat reports", "us", run_default,
+		  DEFAULT_WRITE_LAT, BENCH_AT_MOST, 10),
 };
 
 BENCH_ROWS(rows)

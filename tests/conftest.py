@@ -20,6 +20,14 @@ BUILD = Path(os.environ.get("BAREVERBS_BUILD", SOURCE / "build")).resolve()
 TIMEOUT = 120
 COMPLAINT = re.compile(r"model: violation|ERROR: \w+Sanitizer|WARNING: \w+Sanitizer|runtime error:")
 
+# The stage `checked` runs the same tests under --check. Any finding but those listed is a failure.
+CHECKED = {}
+if os.environ.get("BAREVERBS_TEST_CHECK"):
+    COMPLAINT = re.compile(COMPLAINT.pattern + "|bareverbs: check:")
+    LISTED = re.findall(r"^[^#\s]+", (SOURCE / "tests/true-findings.txt").read_text(), re.M)
+    CHECKED = {"BAREVERBS_TEST_CHECK": "1", "BAREVERBS_CHECK": "1",
+               "BAREVERBS_SUPPRESS": ",".join(LISTED)}
+
 
 def environment(extra=None):
     """The caller's environment, without settings of ours. Others' leaks are not our failures."""
@@ -27,7 +35,7 @@ def environment(extra=None):
            if not name.startswith("BAREVERBS_")}
     env["BAREVERBS_BUILD"] = str(BUILD)
     env["ASAN_OPTIONS"] = env.get("ASAN_OPTIONS", "") + ":detect_leaks=0"
-    return {**env, **{name: str(value) for name, value in (extra or {}).items()}}
+    return {**env, **CHECKED, **{name: str(value) for name, value in (extra or {}).items()}}
 
 
 class Process:

@@ -9,10 +9,21 @@ from typing import Any
 SWITCHES = ("State", "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
 
 
+def program_of(pid: int) -> int:
+    """Under --check, `bareverbs run` stays behind, and the program is its child."""
+    try:
+        if Path(f"/proc/{pid}/exe").resolve().name == "bareverbs":
+            return int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+    except (OSError, IndexError):
+        pass
+    return pid
+
+
 def threads(pid: int) -> list[dict[str, str]]:
     """The status of each thread; none if the process is changing."""
+    tasks = Path(f"/proc/{program_of(pid)}/task")
     try:
-        texts = [(task / "status").read_text() for task in Path(f"/proc/{pid}/task").iterdir()]
+        texts = [(task / "status").read_text() for task in tasks.iterdir()]
     except OSError:
         return []
     return [{name: value.strip() for name, _, value in
@@ -20,7 +31,8 @@ def threads(pid: int) -> list[dict[str, str]]:
 
 
 def processor_ticks(pid: int) -> int:
-    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
+    stat = Path(f"/proc/{program_of(pid)}/stat")
+    return sum(map(int, stat.read_text().rpartition(")")[2].split()[11:13]))
 
 
 def wait_bound(server: Any) -> Any:

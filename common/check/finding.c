@@ -183,9 +183,8 @@ static void print(enum finding kind)
 {
 	const size_t length = strlen(line);
 
-	snprintf(line + length, sizeof(line) - length,
-		 *stack_text ? "; %s; %s at %s" : "; %s; %s where no call shows it%s",
-		 kinds[kind].cure, kinds[kind].event, stack_text);
+	snprintf(line + length, sizeof(line) - length, "; %s; %s at %s", kinds[kind].cure,
+		 kinds[kind].event, stack_text);
 	if (!tally_add_finding(line))
 		culprit = getpid();
 	log_long_line(line, "check: ");

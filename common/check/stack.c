@@ -16,11 +16,12 @@
 
 #include "util/heap.h"
 
+#define OWN_NAME "/libbareverbs"
 #define MOST_STACKS UINT16_MAX
 #define LOG_BUCKETS 12
 
 /* With the library's own frames, which are passed over. */
-#define MOST_FRAMES (STACK_DEPTH + 16)
+#define MOST_FRAMES (STACK_DEPTH + 24)
 
 /* Past these, a stack is unwound each time. An interpreter has many for one stack pointer. */
 #define MOST_SHORTCUTS 16384
@@ -43,7 +44,10 @@ struct shortcut {
 };
 
 static struct registry {
-	uintptr_t own_start, own_end; /* this library's code, unless it is a part of the program */
+	struct code {
+		uintptr_t start, length;
+	} own[2];
+	size_t own_count;
 	atomic_uint stack_count, shortcut_count;
 	const struct stack *_Atomic by_number[MOST_STACKS + 1];
 	const struct stack *_Atomic by_frames[1 << LOG_BUCKETS];
@@ -57,19 +61,31 @@ struct unwinding {
 	bool repeatable; /* each return address was found on the stack */
 };
 
+/* By name, since the driver calls the emulated /dev/vfio, which is a second library. */
 static int find_own_code(struct dl_phdr_info *object, size_t size, void *unused)
 {
-	for (size_t i = 0; i < object->dlpi_phnum && *object->dlpi_name; i++) {
-		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
-		const uintptr_t start = object->dlpi_addr + segment->p_vaddr;
+	const char *name = strrchr(object->dlpi_name, '/') ?: "";
 
-		if (segment->p_type == PT_LOAD &&
-		    (uintptr_t)stack_capture - start < segment->p_memsz) {
-			registry->own_start = start;
-			registry->own_end = start + segment->p_memsz;
-		}
+	if (strncmp(name, OWN_NAME, strlen(OWN_NAME)) != 0)
+		return 0;
+	for (size_t i = 0; i < object->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+
+		if (segment->p_type == PT_LOAD && segment->p_flags & PF_X &&
+		    registry->own_count < ARRAY_SIZE(registry->own))
+			registry->own[registry->own_count++] =
+				(struct code){ object->dlpi_addr + segment->p_vaddr,
+					       segment->p_memsz };
 	}
 	return 0;
+}
+
+static bool is_own_code(uintptr_t address)
+{
+	for (size_t i = 0; i < registry->own_count; i++)
+		if (address - registry->own[i].start < registry->own[i].length)
+			return true;
+	return false;
 }
 
 static void start(void)
@@ -121,7 +137,7 @@ static _Unwind_Reason_Code take_frame(struct _Unwind_Context *context, void *arg
 	place = after_signal ? NULL : find_slot(start, end, address);
 	unwinding->repeatable &= !!place;
 	shortcut->slots[shortcut->count++] = (struct return_slot){ place, address };
-	if (stack->depth || address < registry->own_start || address >= registry->own_end)
+	if (stack->depth || !is_own_code(address))
 		stack->frames[stack->depth++] = address;
 	return stack->depth < STACK_DEPTH && shortcut->count < MOST_FRAMES ? _URC_NO_REASON
 									   : _URC_END_OF_STACK;

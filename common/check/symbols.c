@@ -51,10 +51,17 @@ static printf_like(2, 3) void append(struct description *description, const char
 	description->length += strlen(description->text + description->length);
 }
 
-static void start_frame(struct description *description, const char *function)
+/* False for the frames in which libc starts a program or a thread. */
+static bool start_frame(struct description *description, const char *function)
 {
-	append(description, "%s%s", description->length ? " < " : "", function ?: "?");
-	description->finished |= function && !strcmp(function, "main");
+	const char *name = function ?: "?";
+
+	description->finished |= strstr(name, "__libc_start_") || !strcmp(name, "start_thread");
+	if (description->finished)
+		return false;
+	append(description, "%s%s", description->length ? " < " : "", name);
+	description->finished = !strcmp(name, "main");
+	return true;
 }
 
 static void ignore_error(void *data, const char *words, int error)
@@ -66,8 +73,7 @@ static int on_line(void *data, uintptr_t address, const char *file, int line, co
 {
 	struct description *description = data;
 
-	if (file) {
-		start_frame(description, function ?: description->symbol);
+	if (file && start_frame(description, function ?: description->symbol)) {
 		append(description, " (%s:%d)", file_name(file), line);
 		description->has_line = true;
 	}
@@ -124,10 +130,8 @@ static void describe_frame(struct description *description, uintptr_t address)
 		backtrace_syminfo(state, address, on_symbol, ignore_error, description);
 		backtrace_pcinfo(state, address, on_line, ignore_error, description);
 	}
-	if (description->has_line)
-		return;
-	start_frame(description, description->symbol);
-	append(description, " (%s+%#lx)", description->object ?: "", description->offset);
+	if (!description->has_line && start_frame(description, description->symbol))
+		append(description, " (%s+%#lx)", description->object ?: "", description->offset);
 }
 
 void stack_describe(uint32_t stack, char *text, size_t size)
@@ -140,4 +144,6 @@ void stack_describe(uint32_t stack, char *text, size_t size)
 	*text = '\0';
 	for (size_t i = 0; i < depth && !description.finished; i++)
 		describe_frame(&description, frames[i] - 1);
+	if (!description.length)
+		append(&description, "? (no-stack)");
 }

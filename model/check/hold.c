@@ -232,6 +232,24 @@ bool check_holds_work(struct send_ring *ring)
 	return true;
 }
 
+/* The work then gets its chance after all, so that a peer does not wait for ever. */
+static void give_up(struct check *check, struct hold *hold, const char *what)
+{
+	inspect_abandoned(check, hold, what);
+	start_all(check, hold);
+}
+
+void check_qp_ends(struct send_ring *ring)
+{
+	struct engine *engine = ring->engine;
+	struct hold *hold = table_get(&engine->check->holds, ring->owner->number);
+
+	if (!hold || !has_requests(hold) || hold->qp->state != PRM_QP_STATE_RTS)
+		return;
+	give_up(engine->check, hold, "was destroyed or reset");
+	engine_progress(engine->model);
+}
+
 void check_ring_ends(struct send_ring *ring)
 {
 	struct check *check = ring->engine->check;
@@ -239,8 +257,6 @@ void check_ring_ends(struct send_ring *ring)
 
 	if (!hold || &hold->qp->sq != ring)
 		return;
-	if (has_requests(hold))
-		inspect_abandoned(check, hold, "was destroyed or reset");
 	if (check->previous == hold)
 		check->previous = NULL;
 	list_remove(&hold->link);
@@ -253,8 +269,6 @@ void model_check_end(struct model *model)
 {
 	struct check *check = model->engine->check;
 
-	for (struct hold *hold; model->running && (hold = newest_hold(check));) {
-		inspect_abandoned(check, hold, "ended with its process");
-		start_all(check, hold);
-	}
+	for (struct hold *hold; model->running && (hold = newest_hold(check));)
+		give_up(check, hold, "ended with its process");
 }

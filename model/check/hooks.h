@@ -12,7 +12,8 @@ void check_reset(struct engine *engine);
  */
 bool check_holds_work(struct send_ring *ring);
 
-/* The ring is reset or destroyed, with its owner still in the state that it had. */
+/* A command is about to reset or destroy the ring's QP. The second follows. */
+void check_qp_ends(struct send_ring *ring);
 void check_ring_ends(struct send_ring *ring);
 
 void check_cq_created(struct model_cq *cq);

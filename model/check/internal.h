@@ -100,7 +100,7 @@ void hold_start_some(struct check *check, struct hold *hold);
 void inspect_at_post(struct check *check, struct hold *hold, struct held_request *request);
 void inspect_at_start(struct check *check, struct hold *hold, const struct held_request *request);
 
-/* Reports that the held work will never happen, because @what, as in "QP 0x48 @what". */
+/* Reports that the held work is not waited for, because @what, as in "QP 0x48 @what". */
 void inspect_abandoned(struct check *check, struct hold *hold, const char *what);
 
 #endif

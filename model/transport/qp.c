@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The life of a queue pair, from CREATE_QP to DESTROY_QP, and what its completions share. */
 #include "model/transport/qp.h"
+#include "model/check/hooks.h"
 
 #include "model/transport/xrc.h"
 #include "util/heap.h"
@@ -266,6 +267,8 @@ int handle_destroy_qp(struct model *model, struct command *command)
 	if (qp->groups)
 		return card_refuse(model, PRM_CMD_STAT_BAD_RES_STATE_ERR,
 				   "QP %#x is still in a multicast group", qp->owner.number);
+	if (model->engine->check)
+		check_qp_ends(&qp->sq);
 	if (model->engine->gsi == qp)
 		model->engine->gsi = NULL;
 	card_account(model, -(int64_t)sizeof(qp->context));

@@ -6,6 +6,7 @@
  */
 #include <string.h>
 
+#include "model/check/hooks.h"
 #include "model/transport/xrc.h"
 #include "prm/ethernet.h"
 #include "util/log.h"
@@ -321,11 +322,13 @@ int handle_qp_to_reset(struct model *model, struct command *command)
 
 	if (!qp)
 		return PRM_CMD_STAT_BAD_RES_ERR;
+	if (model->engine->check)
+		check_qp_ends(&qp->sq);
 	model_qp_reset_responder(qp);
-	send_ring_reset(&qp->sq);
 	qp->state = PRM_QP_STATE_RST;
 	qp->requester = (struct requester){ 0 };
 	qp->dc.session = 0;
+	send_ring_reset(&qp->sq);
 	receive_ring_reset(&qp->own_rq);
 	*prm_child(qpc, &qp->context, primary_address_path) = (struct prm_ads){ 0 };
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)

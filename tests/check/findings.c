@@ -173,8 +173,9 @@ static void small_send_cq(struct stage *stage, bool wrong)
 
 	for (int i = 0; i < count; i++)
 		post(&pair.a, IBV_WR_RDMA_WRITE, &stage->local, &stage->remote, SIGNALED);
-	for (int i = 0; i < count; i++)
+	for (int i = 0; !wrong && i < count; i++)
 		succeed(cq);
+	end_move(&pair.a, IBV_QPS_ERR);
 }
 
 static void small_receive_cq(struct stage *stage, bool wrong)

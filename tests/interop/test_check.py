@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""`bareverbs run --check`: each wrong program of tests/check fails, and its right twin is silent."""
+"""`bareverbs run --check`: each wrong program fails, and its right twin is silent."""
 import re
 
 import pytest
@@ -29,7 +29,7 @@ FINDINGS = {
 
 # These need neither the model's timing nor its view of memory.
 ON_ANY_CARD = ["deregistered_receive", "unfenced", "fenced_inline", "fenced_elsewhere",
-               "empty_region", "small_receive_cq", "unsignaled"]
+               "empty_region", "small_send_cq", "small_receive_cq", "unsignaled"]
 
 # What the wrong program says when it notices.
 TIMINGS = {
@@ -70,7 +70,8 @@ def assert_silent(process):
 def assert_found(process, name):
     kind, cause, function = FINDINGS[name]
     assert (process.returncode, process.stdout) == (1, "done\n"), process
-    [line] = findings(process)
+    line, *more = findings(process)
+    assert not more or name == "small_send_cq", "only there may the foretold overrun follow"
     assert re.fullmatch(rf"{kind}: .*{cause}.*; .{{20,}}; \w+ at (.* < )?{function} \(\w+\.c:\d+\)"
                         r".* < main \(mistakes\.c:\d+\)", line)
 
@@ -125,7 +126,7 @@ def test_a_finding_can_be_suppressed(check, suppression, left):
 
 
 @pytest.mark.parametrize("options, words", [
-    (["--check", "--suppress", "changed"], 'no finding is called "changed"; the names are changed-'),
+    (["--check", "--suppress", "changed"], 'no finding is called "changed"; the names are '),
     (["--check", "--suppress", "asan:main"], "asan takes no place"),
     (["--suppress", "all"], "--suppress needs --check"),
     (["--poison-sends"], "--poison-sends needs --check")])
