@@ -26,7 +26,7 @@ struct identity {
 	uint8_t mac[6];
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards each state and place */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards each state, place and MAC */
 static struct identity identities[IDENTITY_LIMIT];
 
 /* FNV-1a */
@@ -77,6 +77,25 @@ static int plug_into_fabric(struct identity *identity, const char *name,
 	return fabric_attach(member, config, wire);
 }
 
+static bool is_taken(const uint8_t mac[6])
+{
+	for (const struct identity *it = identities; it < identities + IDENTITY_LIMIT; it++)
+		if (it->has_mac && !memcmp(it->mac, mac, sizeof(it->mac)))
+			return true;
+	return false;
+}
+
+/* A MAC comes from an IP address, which two of a process's cards may have had in turn. */
+static void keep_mac(struct identity *identity, const struct model_config *config)
+{
+	pthread_mutex_lock(&lock);
+	memcpy(identity->mac, config->mac, sizeof(identity->mac));
+	while (!config->shares_address && is_taken(identity->mac))
+		identity->mac[1]++;
+	identity->has_mac = true;
+	pthread_mutex_unlock(&lock);
+}
+
 static int plug_into_network(struct identity *identity, const char *name,
 			     struct model_config *config, struct wire **wire)
 {
@@ -85,8 +104,7 @@ static int plug_into_network(struct identity *identity, const char *name,
 	if (error)
 		return error;
 	if (!identity->has_mac || config->shares_address)
-		memcpy(identity->mac, config->mac, sizeof(identity->mac));
-	identity->has_mac = true;
+		keep_mac(identity, config);
 	config->guid = wire_guid(identity->mac);
 	memcpy(config->mac, identity->mac, sizeof(config->mac));
 	return 0;

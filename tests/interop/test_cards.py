@@ -55,6 +55,15 @@ def test_a_card_keeps_its_identity_whichever_opens_first(bareverbs, build):
     assert first == again != second
 
 
+def test_two_cards_on_an_interface_each_take_an_address_and_talk(netns, build):
+    netns.call("sh", "-c", "PATH=$PATH:/usr/sbin; ip address add 127.0.0.2/8 dev lo; "
+                           "ip address delete ::1/128 dev lo; true")
+    options = ["--cards", 2, "--netdev", "lo"]
+    assert len(set(devices(netns.run("ibv_devices", options=options)).values())) == 2
+    done = netns.run(build / "tests/interop/puppet", "open join model1 write", options=options)
+    assert "success" in done.stdout
+
+
 def test_a_script_that_names_a_mellanox_device_runs(netns):
     netns.pair("ibv_rc_pingpong", "-d", "mlx5_1", "-c", "-n", 10,
                options=["--cards", 2, "--name", "mlx5", "--require-traffic"])

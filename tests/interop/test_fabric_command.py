@@ -87,9 +87,9 @@ def test_a_programs_name_stays_text(bareverbs, build, fabric, tmp_path):
     assert fabric.cards()[0]["program"] == 'a"?[2J?' and "\x1b" not in fabric().stdout
 
 
-@LINKS
-def test_a_link_that_flaps_gives_both_events_and_loses_nothing(fabric, link):
-    one, other = fabric.pair("--link", link)
+@pytest.mark.parametrize("options", ["--link ib", "--link roce", "--device ff:00.0"])
+def test_a_link_that_flaps_gives_both_events_and_loses_nothing(fabric, options):
+    one, other = fabric.pair(*options.split())
     assert one("write") == "success"
     fabric("fault", other.pid, "link-down")
     assert (other("event"), other("port")) == ("port error", "down")
@@ -143,7 +143,7 @@ def test_a_long_partition_breaks_only_the_connections_that_cross_it(fabric):
     assert fabric.card(d)["side"] == 2
 
 
-def test_a_broadcast_does_not_cross_a_partition(fabric):
+def test_a_broadcast_does_not_cross_a_partition_and_takes_its_delay(fabric):
     """A port announces its address when its link comes up."""
     near, far = (fabric.puppet("--link", "roce") for _ in range(2))
     speaker = fabric.puppet("--link", "roce", "--address", "10.9.0.1/24")
@@ -156,6 +156,14 @@ def test_a_broadcast_does_not_cross_a_partition(fabric):
     fabric("fault", speaker.pid, "link-down,link-down=off")
     near.process.wait_until(lambda: heard(near) > before[0])
     assert heard(far) == before[1]
+
+    fabric("fault", speaker.pid, "delay-us=60000000")
+    before = heard(near), fabric.card(speaker)["counters"]["tx_frames"]
+    fabric("fault", speaker.pid, "link-down,link-down=off")
+    near.process.wait_until(lambda: fabric.card(speaker)["counters"]["tx_frames"] > before[1])
+    assert heard(near) == before[0]
+    fabric("heal", speaker.pid)
+    near.process.wait_until(lambda: heard(near) > before[0])
 
 
 @pytest.mark.parametrize("fault, counter", [("loss=30%", "retransmissions"),
