@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "hca/spare_keys.h"
 #include "util/heap.h"
 #include "util/log.h"
 
@@ -101,7 +102,8 @@ static int push_key(struct hca *hca, const struct prm_mkc *mkc, const void *entr
 static int pop_keys(struct hca *hca, struct pinned_region *region)
 {
 	for (; region->depth; region->depth--) {
-		int error = mkey_destroy(hca, region->key);
+		int error = region->spares ? spare_keys_give_back(region->spares, region->key)
+					   : mkey_destroy(hca, region->key);
 
 		if (error)
 			return error;
@@ -123,12 +125,28 @@ static int push_empty_key(struct hca *hca, const struct mkey_span *span,
 	return push_key(hca, &mkc, NULL, false, region);
 }
 
-static int push_direct_key(struct hca *hca, const struct mkey_span *span, unsigned int shift,
-			   struct pinned_region *region)
+/* If the card will not fill a spare key, this succeeds and leaves the region without one. */
+static int push_spare_key(struct hca *hca, const struct mkey_span *span, unsigned int shift,
+			  uint64_t first, size_t pages, struct pinned_region *region)
 {
-	uint64_t page_size = UINT64_C(1) << shift,
-		 first = align_down(region->mapping.iova, page_size);
-	size_t pages = div_round_up(region->mapping.iova - first + span->length, page_size);
+	struct prm_mkc mkc;
+	int error = spare_keys_take(span->spares, &region->key);
+
+	if (error)
+		return error;
+	region->depth = 1;
+	describe(hca, span, PRM_MKC_ACCESS_MODE_MTT, 0, &mkc);
+	prm_set(mkc, &mkc, log_page_size, shift);
+	if (spare_keys_enable(span->spares, region->key, &mkc, first, pages))
+		return pop_keys(hca, region);
+	region->spares = span->spares;
+	return 0;
+}
+
+static int push_new_key(struct hca *hca, const struct mkey_span *span, unsigned int shift,
+			uint64_t first, size_t pages, struct pinned_region *region)
+{
+	uint64_t page_size = UINT64_C(1) << shift;
 	size_t octwords = div_round_up(pages * sizeof(be64), OCTWORD);
 	uint64_t rights = hca_cap(hca, pg) ? PRM_MTT_PERM_READ | PRM_MTT_PERM_WRITE : 0;
 	be64 *entries = heap_array(octwords, OCTWORD);
@@ -144,6 +162,22 @@ static int push_direct_key(struct hca *hca, const struct mkey_span *span, unsign
 	error = push_key(hca, &mkc, entries, rights, region);
 	heap_free(entries);
 	return error;
+}
+
+static int push_direct_key(struct hca *hca, const struct mkey_span *span, unsigned int shift,
+			   struct pinned_region *region)
+{
+	const uint64_t page_size = UINT64_C(1) << shift;
+	const uint64_t first = align_down(region->mapping.iova, page_size);
+	const size_t pages = div_round_up(region->mapping.iova - first + span->length, page_size);
+
+	if (span->spares && spare_keys_suit(span->spares, pages, span->access)) {
+		int error = push_spare_key(hca, span, shift, first, pages, region);
+
+		if (error || region->depth)
+			return error;
+	}
+	return push_new_key(hca, span, shift, first, pages, region);
 }
 
 /* Shows the region's key, which knows the memory by its own address, at @span->start. */
@@ -206,6 +240,7 @@ static int build(struct hca *hca, const struct mkey_span *span, struct pinned_re
 	if (!((span->start - (uintptr_t)span->memory) & (hca->bus->page_size - 1)))
 		return pin(hca, span, region);
 
+	beneath.spares = NULL;
 	beneath.start = (uintptr_t)span->memory;
 	beneath.access &= IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING;
 	error = pin(hca, &beneath, region);

@@ -26,6 +26,7 @@ struct mkey_span {
 	uint64_t length;
 	uint64_t start; /* the address by which work requests know @memory */
 	unsigned int access; /* enum ibv_access_flags, already checked */
+	struct spare_keys *spares; /* where a pinned region may take its key from; or NULL */
 };
 
 struct pinned_region {
@@ -34,6 +35,7 @@ struct pinned_region {
 	bool writable; /* whether the IOMMU lets the card write */
 
 	unsigned int depth; /* how many of the two keys exist */
+	struct spare_keys *spares; /* that the key goes back to; or NULL */
 	struct dma_buffer mapping;
 };
 

@@ -445,7 +445,36 @@ int umr_enable(struct umr *umr, const struct umr_list *list, const struct prm_mk
 	return write_list(umr, list, mkc);
 }
 
-static bool can_change_access(const struct hca *hca, unsigned int changed)
+uint32_t umr_pd(const struct umr *umr)
+{
+	return umr->pd;
+}
+
+static int execute_alone(struct umr *umr, struct request *request)
+{
+	int error;
+
+	pthread_mutex_lock(&umr->lock);
+	error = execute(umr, request);
+	pthread_mutex_unlock(&umr->lock);
+	return error;
+}
+
+/* As Linux's mlx5r_umr_revoke_mr(). It asks nothing of the key, which a program may have freed. */
+int umr_revoke(struct umr *umr, uint32_t key)
+{
+	struct request request;
+
+	begin_request(&request, key, NULL);
+	prm_set(mkc, &request.mkc, free, 1);
+	prm_set(mkc, &request.mkc, pd, umr->pd);
+	prm_set(wqe_umr, &request.umr, flags, PRM_UMR_INLINE);
+	prm_set64(wqe_umr, &request.umr, mkey_mask, PRM_MKEY_MASK_FREE | PRM_MKEY_MASK_PD);
+	return execute_alone(umr, &request);
+}
+
+/* As Linux's mlx5r_umr_can_reconfig(). */
+bool umr_can_change_access(const struct hca *hca, unsigned int changed)
 {
 	if (changed & IBV_ACCESS_REMOTE_ATOMIC && hca_cap(hca, atomic) &&
 	    hca_cap(hca, umr_modify_atomic_disabled))
@@ -459,9 +488,8 @@ int umr_set_access(struct umr *umr, uint32_t key, uint32_t pd, unsigned int old_
 		   unsigned int access)
 {
 	struct request request;
-	int error;
 
-	if (!can_change_access(umr->hca, old_access ^ access))
+	if (!umr_can_change_access(umr->hca, old_access ^ access))
 		return refuse(EOPNOTSUPP,
 			      "the card cannot change atomic rights or ordering in place");
 	begin_request(&request, key, NULL);
@@ -469,9 +497,5 @@ int umr_set_access(struct umr *umr, uint32_t key, uint32_t pd, unsigned int old_
 	prm_set(mkc, &request.mkc, pd, pd);
 	prm_set(wqe_umr, &request.umr, flags, PRM_UMR_CHECK_FREE | PRM_UMR_INLINE);
 	prm_set64(wqe_umr, &request.umr, mkey_mask, access_mask(umr->hca));
-
-	pthread_mutex_lock(&umr->lock);
-	error = execute(umr, &request);
-	pthread_mutex_unlock(&umr->lock);
-	return error;
+	return execute_alone(umr, &request);
 }

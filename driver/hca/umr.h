@@ -40,6 +40,13 @@ int umr_write(struct umr *umr, const struct umr_list *list);
 /* Fills a key that is free, and then makes it live as @mkc describes. */
 int umr_enable(struct umr *umr, const struct umr_list *list, const struct prm_mkc *mkc);
 
+/* Makes a key free, and moves it to umr_pd(), so that its own domain can go. */
+int umr_revoke(struct umr *umr, uint32_t key);
+uint32_t umr_pd(const struct umr *umr);
+
+/* Whether the card lets all these bits of enum ibv_access_flags change. */
+bool umr_can_change_access(const struct hca *hca, unsigned int changed);
+
 /* Rights are of enum ibv_access_flags. -EOPNOTSUPP if the card cannot make this change. */
 int umr_set_access(struct umr *umr, uint32_t key, uint32_t pd, unsigned int old_access,
 		   unsigned int access);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "bus/glance.h"
-#include "hca/umr.h"
+#include "hca/spare_keys.h"
 #include "share/share.h"
 #include "util/heap.h"
 #include "verbs/context.h"
@@ -131,6 +131,8 @@ static void adapter_close(struct adapter *adapter)
 	if (adapter->roce)
 		net_stop(roce_net(adapter->roce));
 	placeholders_destroy(adapter);
+	if (adapter->spare_keys)
+		spare_keys_destroy(adapter->spare_keys);
 	if (adapter->umr)
 		umr_destroy(adapter->umr);
 	odp_destroy(adapter->odp);

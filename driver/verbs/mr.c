@@ -2,7 +2,7 @@
 /* Registering, changing and deregistering memory. */
 #include "verbs/mr.h"
 
-#include "hca/umr.h"
+#include "hca/spare_keys.h"
 #include "util/heap.h"
 #include "verbs/check.h"
 #include "verbs/destination.h"
@@ -12,6 +12,12 @@
 #define ACCESS_KNOWN                                                                           \
 	(IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
 	 IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)
+
+/*
+ * Keys are kept once so many regions have been released. The queue for changing keys takes about
+ * as many commands to make and destroy as those did, so a program that releases few never pays.
+ */
+#define RELEASES_BEFORE_SPARES 8
 
 static int check_span(const struct mkey_span *span)
 {
@@ -37,6 +43,29 @@ static void note_tolerated(const struct mkey_span *span, size_t page)
 		tolerate("a region has no bytes");
 }
 
+/* With the setup lock held. */
+static int need_umr(struct adapter *adapter)
+{
+	return adapter->umr ? 0 : umr_create(adapter->hca, &adapter->umr);
+}
+
+/* NULL while there are none. After a failure, the count of releases starts again. */
+static struct spare_keys *spare_keys_of(struct adapter *adapter)
+{
+	struct spare_keys *spares = adapter->spare_keys;
+
+	if (spares || adapter->regions_released < RELEASES_BEFORE_SPARES ||
+	    !umr_can_fill(adapter->hca, 1))
+		return spares;
+	pthread_mutex_lock(&adapter->setup_lock);
+	if (!adapter->spare_keys && !need_umr(adapter) &&
+	    !spare_keys_create(adapter->hca, adapter->umr, &spares))
+		adapter->spare_keys = spares;
+	adapter->regions_released = 0;
+	pthread_mutex_unlock(&adapter->setup_lock);
+	return adapter->spare_keys;
+}
+
 static int backing_create(struct context *context, struct mr_backing *backing)
 {
 	int error = check_span(&backing->span);
@@ -54,6 +83,7 @@ static int backing_create(struct context *context, struct mr_backing *backing)
 					 &backing->key);
 	}
 	backing->kind = MR_PINNED;
+	backing->span.spares = spare_keys_of(context->adapter);
 	error = pinned_create(context->hca, &backing->span, &backing->pinned);
 	backing->key = backing->pinned.key;
 	return error;
@@ -106,9 +136,11 @@ static int destroy_key(struct context *context, struct mr_backing *backing)
 {
 	if (backing->kind == MR_ON_DEVICE)
 		return release_on_device(context, backing);
-	if (backing->kind == MR_PINNED)
-		return pinned_destroy(context->hca, &backing->pinned);
-	return odp_region_destroy(backing->on_demand);
+	if (backing->kind == MR_ON_DEMAND)
+		return odp_region_destroy(backing->on_demand);
+	if (!backing->pinned.spares)
+		context->adapter->regions_released++;
+	return pinned_destroy(context->hca, &backing->pinned);
 }
 
 static int backing_destroy(struct context *context, struct mr_backing *backing)
@@ -232,7 +264,7 @@ static int change_in_place(struct context *context, struct mr_backing *backing,
 {
 	struct adapter *adapter = context->adapter;
 	const unsigned int fixed = IBV_ACCESS_ON_DEMAND | IBV_ACCESS_ZERO_BASED;
-	int error = 0;
+	int error;
 
 	if (backing->kind != MR_PINNED || backing->pinned.inner_key ||
 	    (span->access ^ backing->span.access) & fixed ||
@@ -240,8 +272,7 @@ static int change_in_place(struct context *context, struct mr_backing *backing,
 		return -EOPNOTSUPP;
 
 	pthread_mutex_lock(&adapter->setup_lock);
-	if (!adapter->umr)
-		error = umr_create(context->hca, &adapter->umr);
+	error = need_umr(adapter);
 	if (!error)
 		error = umr_set_access(adapter->umr, backing->key, span->pd, backing->span.access,
 				       span->access);

@@ -14,3 +14,9 @@ foreach name, wrapped : {'card_sees': ['eq_pop', 'hca_exec', 'hca_exec_ring'], '
   )
   test(name, program, suite: 'unit', timeout: 300)
 endforeach
+
+spare_keys = executable('spare_keys', 'spare_keys.c', '../../support/fail.c',
+  link_args: ['-Wl,--wrap=hca_open', '-Wl,--wrap=hca_exec'],
+  dependencies: [bareverbs_static, helpers, cmocka],
+)
+test('spare-keys', spare_keys, suite: ['unit', 'threads'], timeout: 300)
