@@ -10,13 +10,26 @@ void batch_refuse(struct qp *qp, unsigned int opcode)
 		qp->batch.failure = sq_refuse(qp, opcode);
 }
 
+static always_inline void begin_batch(struct qp *qp)
+{
+	qp->batch.first_request = qp->sq.requests;
+	__atomic_store_n(&qp->batch.thread, batch_thread(), __ATOMIC_RELAXED);
+}
+
+static cold_path void wait_and_begin_batch(struct qp *qp)
+{
+	queue_lock_wait(&qp->sq.lock);
+	begin_batch(qp);
+}
+
 static void wr_start(struct ibv_qp_ex *ex)
 {
 	struct qp *qp = batch_qp(ex);
 
-	queue_lock(&qp->sq.lock);
-	qp->batch.first_request = qp->sq.requests;
-	__atomic_store_n(&qp->batch.thread, batch_thread(), __ATOMIC_RELAXED);
+	if (queue_trylock(&qp->sq.lock))
+		begin_batch(qp);
+	else
+		wait_and_begin_batch(qp);
 }
 
 static void wr_abort(struct ibv_qp_ex *ex)
@@ -46,7 +59,7 @@ static cold_path int drop_batch(struct qp *qp)
 
 static always_inline int wr_complete(struct qp *qp, bool assisted)
 {
-	if (unlikely(qp->batch.failure | qp->batch.setters_due))
+	if (unlikely(qp->batch.failure || qp->batch.setters_due))
 		return drop_batch(qp);
 	if (likely(qp->sq.requests != qp->batch.first_request))
 		sq_ring(qp, qp->batch.wqe, assisted);
@@ -121,12 +134,20 @@ static always_inline void build(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode,
 				uint64_t address, uint32_t immediate)
 {
 	struct qp *qp = batch_qp(ex);
+	const struct prm_wqe_parts parts = wqe_parts(0, opcode);
+	struct send_place place;
 
-	if (likely(sq_outstanding(&qp->sq) < qp->sq.max_wr && sq_has_short_opcode(&qp->sq, opcode)))
-		finish_headers(qp, batch_append(qp, opcode, immediate), wqe_parts(0, opcode), rkey,
-			       address);
-	else
+	if (unlikely(!sq_takes_short(&qp->sq, opcode))) {
 		build_any(qp, rkey, address, immediate, opcode);
+		return;
+	}
+	place = sq_advance(&qp->sq, operations[opcode]);
+	if (parts.remote)
+		wqe_put_remote(wqe_at(place.wqe, parts.remote), address, rkey);
+	place.slot->wr_id = ex->wr_id;
+	wqe_put_control(&qp->sq, place, &qp->sq.shorts[opcode].start, ex->wr_flags, immediate);
+	qp->batch.wqe = place.wqe;
+	qp->batch.headers = parts.data / PRM_SEND_WQE_DS;
 }
 
 static void wr_rdma_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
@@ -297,18 +318,36 @@ static cold_path void set_unusual_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint6
 			&(struct ibv_sge){ .addr = address, .length = length, .lkey = lkey });
 }
 
+static always_inline void set_sge(struct qp *qp, size_t headers, uint32_t lkey, uint64_t address,
+				  uint32_t length)
+{
+	struct prm_wqe_ctrl *wqe = qp->batch.wqe;
+
+	wqe_put_data((struct prm_wqe_data *)(wqe + headers), lkey, address, length);
+	wqe_close(&qp->sq, wqe, headers + 1);
+}
+
+static never_inline void set_any_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address,
+				     uint32_t length)
+{
+	struct qp *qp = batch_qp(ex);
+
+	if (likely(qp->batch.headers && length_is_plain(length)))
+		set_sge(qp, qp->batch.headers, lkey, address, length);
+	else
+		set_unusual_sge(ex, lkey, address, length);
+}
+
 static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint32_t length)
 {
 	struct qp *qp = batch_qp(ex);
-	struct prm_wqe_ctrl *wqe = qp->batch.wqe;
-	uint32_t headers = qp->batch.headers;
+	const size_t headers = qp->batch.headers;
 
-	if (unlikely(!headers || !length_is_plain(length))) {
-		set_unusual_sge(ex, lkey, address, length);
-		return;
-	}
-	wqe_put_data((struct prm_wqe_data *)(wqe + headers), lkey, address, length);
-	wqe_close(&qp->sq, wqe, headers + 1);
+	/* A request that stays within its first block cannot run over the end of the ring. */
+	if (likely(headers && headers < SEGMENTS_PER_BLOCK && length_is_plain(length)))
+		set_sge(qp, headers, lkey, address, length);
+	else
+		set_any_sge(ex, lkey, address, length);
 }
 
 static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count,
@@ -381,7 +420,8 @@ void qp_abandon(struct object *object)
 	struct qp *qp = container_of(object, struct qp, object);
 
 	qp->sq.lock.needed = false;
-	qp->sq.limit = qp->sq.max_wr = 0;
+	qp->sq.max_wr = 0;
+	sq_set_limit(&qp->sq, 0);
 	qp->record = &no_record;
 	qp->batch = (struct batch){ 0 };
 }

@@ -27,26 +27,19 @@ void batch_follow_state(struct qp *qp);
 /* Fails the batch, since the queue has no room or its transport lacks @opcode. */
 void batch_refuse(struct qp *qp, unsigned int opcode) __attribute__((cold));
 
-/* Opens a request, once the caller has found that the queue takes it. */
-static always_inline struct prm_wqe_ctrl *batch_append(struct qp *qp, enum ibv_wr_opcode operation,
-						       uint32_t immediate)
-{
-	struct prm_wqe_ctrl *wqe = sq_entry(&qp->sq, qp->sq.block);
-
-	qp->batch.wqe = wqe;
-	wqe_open(&qp->sq, wqe, operations[operation], qp->ex.wr_id, qp->ex.wr_flags, immediate);
-	return not_null(wqe);
-}
-
 /* Opens a request of @operation, on a QP whose transport must have @needed. NULL if it cannot. */
 static always_inline struct prm_wqe_ctrl *batch_open(struct qp *qp, enum ibv_wr_opcode operation,
 						     enum ibv_wr_opcode needed, uint32_t immediate)
 {
+	struct prm_wqe_ctrl *wqe = sq_entry(&qp->sq, qp->sq.block);
+
 	if (unlikely(sq_outstanding(&qp->sq) >= qp->sq.max_wr || !sq_has_opcode(&qp->sq, needed))) {
 		batch_refuse(qp, needed);
 		return NULL;
 	}
-	return batch_append(qp, operation, immediate);
+	qp->batch.wqe = wqe;
+	wqe_open(&qp->sq, wqe, operations[operation], qp->ex.wr_id, qp->ex.wr_flags, immediate);
+	return not_null(wqe);
 }
 
 /* Where the latest request's address goes; NULL, and the batch fails, unless it lacks one. */

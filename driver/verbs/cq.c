@@ -148,6 +148,7 @@ static void describe(struct cq *cq, struct context *context, const struct ibv_cq
 	struct channel *channel;
 
 	cq->entries = 1U << log2_up(attr->cqe + 1);
+	cq->index_mask = cq->entries - 1;
 	cq->ibv.context = &context->verbs.context;
 	cq->ibv.channel = attr->channel;
 	cq->ibv.cq_context = attr->cq_context;
@@ -162,7 +163,7 @@ static void describe(struct cq *cq, struct context *context, const struct ibv_cq
 		!(flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) && !(cq->parent && cq->parent->td);
 	if (attr->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 		cq_set_wall_clock(cq, context->hca);
-	cq->recent_qpn = NO_QUEUE;
+	cq_remember(cq, NO_QUEUE, NULL);
 	cq->qps = &context->adapter->qps;
 	list_init(&cq->queues);
 

@@ -15,6 +15,16 @@ struct channel {
 	struct event_queue queue;
 };
 
+/* A place in the send queue, just after some request. Small enough for one atomic access. */
+union send_mark {
+	struct {
+		uint32_t requests; /* posted so far */
+		uint16_t block; /* the counter of basic blocks, as the card keeps it */
+		uint8_t wc_opcode; /* of that request */
+	};
+	uint64_t word;
+};
+
 struct cq {
 	union {
 		struct ibv_cq ibv;
@@ -24,11 +34,11 @@ struct cq {
 	/* The lock guards these, and the tails of the work queues that complete here. */
 	struct queue_lock lock;
 	uint8_t *first; /* the CQE in the ring's first entry: the last 64 bytes of it */
-	uint32_t entries; /* a power of two */
+	uint32_t entries, index_mask; /* a power of two, and one less */
 	uint32_t stride; /* 64 or 128 */
 	uint32_t consumed;
 	struct prm_cq_record *record;
-	uint32_t recent_qpn; /* NO_QUEUE, or that of the latest completion */
+	be32 recent_qpn; /* NO_QUEUE, or that of the latest completion */
 	struct qp *recent_qp;
 	const struct table *qps;
 	atomic_bool serves_xrc; /* an XRC SRQ completes here, or once did */
@@ -36,7 +46,7 @@ struct cq {
 
 	/* Of the extended interface: the completion that is being read. */
 	const struct prm_cqe *current;
-	enum ibv_wc_opcode current_opcode;
+	union send_mark current_mark; /* only its opcode counts, which may be a receive's too */
 	uint64_t wall_ticks, wall_ns; /* the card's clock and CLOCK_REALTIME, at one moment */
 
 	/* Once the card is dead, the driver makes up flush completions, one at a time in @flush. */
@@ -73,7 +83,7 @@ static inline struct cq *to_cq(const struct ibv_cq *ibv)
 
 static always_inline struct prm_cqe *cq_entry(const struct cq *cq, uint32_t index)
 {
-	const uint32_t offset = (index & (cq->entries - 1)) * cq->stride;
+	const uint32_t offset = (index & cq->index_mask) * cq->stride;
 
 	return (struct prm_cqe *)(cq->first + offset);
 }
@@ -101,9 +111,21 @@ static always_inline uint32_t cqe_observe(const struct prm_cqe *cqe)
 	return dma_observe(prm_bytes(cqe, cqe, owner));
 }
 
+/* Its last byte, with an owner bit that is set until the card has written the entry with @index. */
+static always_inline uint8_t cqe_state(const struct cq *cq, uint32_t index, uint32_t last_dword)
+{
+	return (uint8_t)last_dword ^ (uint8_t)prm_bits(cqe, owner, (index & cq->entries) != 0);
+}
+
 static always_inline bool cq_written(const struct cq *cq, uint32_t index, uint32_t last_dword)
 {
-	return !((-prm_from(cqe, last_dword, owner) ^ index) & cq->entries);
+	return !prm_from(cqe, cqe_state(cq, index, last_dword), owner);
+}
+
+static always_inline void cq_remember(struct cq *cq, uint32_t qpn, struct qp *qp)
+{
+	cq->recent_qpn.raw = htobe32(qpn);
+	cq->recent_qp = qp;
 }
 
 /* Hands the entries that were consumed back to the card, after the last read of them. */

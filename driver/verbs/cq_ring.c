@@ -92,6 +92,7 @@ static int resize_locked(struct cq *cq, uint32_t least, struct queue_memory *spa
 	*spare = old;
 	cq->first = (uint8_t *)cq_entry_in(cq, &cq->ring_memory, entries, 0);
 	cq->entries = entries;
+	cq->index_mask = entries - 1;
 	cq->ibv.cqe = (int)entries - 1;
 	cq->consumed++;
 	cq_release_entries(cq);
@@ -160,7 +161,7 @@ static void purge(struct cq *cq, const struct qp *qp, uint32_t srqn)
 	}
 	cq->consumed += dropped;
 	cq_release_entries(cq);
-	cq->recent_qpn = NO_QUEUE;
+	cq_remember(cq, NO_QUEUE, NULL);
 }
 
 void cq_purge(struct cq *cq, struct qp *qp)
@@ -194,7 +195,7 @@ void cq_detach(struct cq *cq, struct cq_user *user)
 	pthread_mutex_lock(&adapter->lock);
 	list_remove(&user->link);
 	pthread_mutex_unlock(&adapter->lock);
-	cq->recent_qpn = NO_QUEUE;
+	cq_remember(cq, NO_QUEUE, NULL);
 	queue_unlock(&cq->lock);
 	object_put(&cq->object);
 }
@@ -252,12 +253,11 @@ const struct prm_cqe *cq_next_flush(struct cq *cq)
 	if (!user)
 		return NULL;
 
-	cq->recent_qpn = user->qp->ibv.qp_num;
-	cq->recent_qp = user->qp;
+	cq_remember(cq, user->qp->ibv.qp_num, user->qp);
 	*cqe = (struct prm_cqe){ 0 };
 	prm_set(cqe, cqe, opcode, is_sender(user) ? PRM_CQE_REQ_ERR : PRM_CQE_RESP_ERR);
 	prm_set(cqe, cqe, syndrome, PRM_CQE_SYNDROME_WR_FLUSH_ERR);
-	prm_set(cqe, cqe, qpn, cq->recent_qpn);
+	prm_set(cqe, cqe, qpn, user->qp->ibv.qp_num);
 	prm_set(cqe, cqe, wqe_counter, completed(user));
 	return cqe;
 }

@@ -13,7 +13,8 @@ void queue_lock_wait(struct queue_lock *lock) __attribute__((cold));
 
 static always_inline bool queue_trylock(struct queue_lock *lock)
 {
-	return !lock->needed || likely(!__atomic_exchange_n(&lock->held, true, __ATOMIC_ACQUIRE));
+	return unlikely(!lock->needed) ||
+	       likely(!__atomic_exchange_n(&lock->held, true, __ATOMIC_ACQUIRE));
 }
 
 static always_inline void queue_lock(struct queue_lock *lock)

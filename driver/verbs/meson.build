@@ -7,6 +7,7 @@ driver_sources += files(
   'channel.c',
   'check.c',
   'check_memory.c',
+  'completion.c',
   'context.c',
   'cq.c',
   'cq_ring.c',

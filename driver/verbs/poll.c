@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* Polling for completions, through ibv_poll_cq() and through the extended interface. */
-#include <string.h>
-
 #include "prm/print.h"
-#include "util/clock.h"
 #include "verbs/check.h"
+#include "verbs/completion.h"
 #include "verbs/raw.h"
 #include "verbs/scatter.h"
 #include "verbs/srq.h"
@@ -46,54 +44,88 @@ static cold_path const struct prm_cqe *take_after_death(struct cq *cq)
 	return cqe;
 }
 
-static always_inline const struct prm_cqe *take(struct cq *cq, bool assisted)
-{
-	uint32_t index = cq->consumed;
-	const struct prm_cqe *cqe = cq_entry(cq, index);
+/* The entry that comes next, whether or not the card has written it. */
+struct head {
+	const struct prm_cqe *cqe;
+	uint32_t last_dword;
+	uint8_t state; /* as cqe_state() gives it */
+};
 
-	if (!cq_written(cq, index, cqe_observe(cqe)))
-		return unlikely(atomic_load_explicit(&cq->card_dead, memory_order_acquire))
-			       ? take_after_death(cq)
-			       : NULL;
-	cq->consumed = index + 1;
+static always_inline struct head head_of(const struct cq *cq)
+{
+	const uint32_t index = cq->consumed;
+	const struct prm_cqe *cqe = cq_entry(cq, index);
+	const uint32_t last_dword = cqe_observe(cqe);
+
+	return (struct head){ not_null(cqe), last_dword, cqe_state(cq, index, last_dword) };
+}
+
+static always_inline bool is_written(struct head head)
+{
+	return !prm_from(cqe, head.state, owner);
+}
+
+/* Written, for a successful send, and with no payload: all in one test. */
+static always_inline bool is_plain_send(uint8_t state)
+{
+	return !(state & (prm_bits(cqe, owner, 1) | prm_bits(cqe, opcode, UINT32_MAX) |
+			  prm_bits(cqe, format, UINT32_MAX)));
+}
+
+static always_inline void consume(struct cq *cq, const struct prm_cqe *cqe, bool assisted)
+{
+	cq->consumed++;
 	if (assisted && log_tracing())
 		prm_trace_cqe(cq->ibv.context->device->name, cqe);
 	if (assisted && unlikely(cq->object.context->checker))
 		check_completion(cq, cqe);
-	return not_null(cqe);
 }
 
-static always_inline struct qp *find_qp(struct cq *cq, uint32_t qpn)
+static always_inline bool card_is_dead(const struct cq *cq)
 {
+	return unlikely(atomic_load_explicit(&cq->card_dead, memory_order_acquire));
+}
+
+static always_inline const struct prm_cqe *take(struct cq *cq, bool assisted)
+{
+	const struct head head = head_of(cq);
+
+	if (!is_written(head))
+		return card_is_dead(cq) ? take_after_death(cq) : NULL;
+	consume(cq, head.cqe, assisted);
+	return head.cqe;
+}
+
+static always_inline struct qp *find_qp(struct cq *cq, const struct prm_cqe *cqe)
+{
+	const uint32_t qpn = ((const be32 *)prm_bytes(cqe, cqe, qpn))->raw &
+			     htobe32(prm_bits(cqe, qpn, UINT32_MAX));
 	struct qp *qp;
 
-	if (likely(qpn == cq->recent_qpn))
+	if (likely(qpn == cq->recent_qpn.raw))
 		return not_null(cq->recent_qp);
-	qp = table_get(cq->qps, qpn);
-	if (likely(qp)) {
-		cq->recent_qpn = qpn;
-		cq->recent_qp = qp;
-	}
+	qp = table_get(cq->qps, be32toh(qpn));
+	if (likely(qp))
+		cq_remember(cq, be32toh(qpn), qp);
 	return qp;
 }
 
-/* A completion also frees the room of the unsignaled requests before it. */
-static always_inline void retire_send(struct send_queue *sq, const struct prm_cqe *cqe,
-				      struct outcome outcome)
+/* The QP of the send that @head completes, if that is a plain one. */
+static always_inline struct qp *plain_sender(struct cq *cq, struct head head)
 {
-	const struct send_slot *slot = &sq->slots[prm_get(cqe, cqe, wqe_counter) & sq->block_mask];
-
-	*outcome.wr_id = slot->wr_id;
-	*outcome.opcode = slot->end.wc_opcode;
-	__atomic_store_n(&sq->tail.word, slot->end.word, __ATOMIC_RELEASE);
+	return likely(is_plain_send(head.state)) ? find_qp(cq, head.cqe) : NULL;
 }
 
-/* A successful send whose completion carries no payload, in one test. */
-static always_inline bool is_plain_send(const struct prm_cqe *cqe)
+/* A completion also frees the room of the unsignaled requests before it. */
+static always_inline union send_mark retire_send(struct send_queue *sq, uint32_t block,
+						 uint64_t *wr_id)
 {
-	const uint8_t *last = (const uint8_t *)(cqe + 1) - 1;
+	const struct send_slot *slot = &sq->slots[block & sq->block_mask];
+	const union send_mark end = { .word = slot->end.word };
 
-	return !(*last & (prm_bits(cqe, opcode, UINT32_MAX) | prm_bits(cqe, format, UINT32_MAX)));
+	*wr_id = slot->wr_id;
+	__atomic_store_n(&sq->tail.word, end.word, __ATOMIC_RELEASE);
+	return end;
 }
 
 static cold_path int refuse_completion(const struct cq *cq, const struct prm_cqe *cqe)
@@ -137,7 +169,9 @@ static cold_path int retire_failure(struct cq *cq, struct qp *qp, struct srq *sr
 				  ? statuses[syndrome]
 				  : IBV_WC_GENERAL_ERR;
 	if (kind == PRM_CQE_REQ_ERR) {
-		retire_send(&qp->sq, cqe, outcome);
+		*outcome.opcode =
+			retire_send(&qp->sq, prm_get(cqe, cqe, wqe_counter), outcome.wr_id)
+				.wc_opcode;
 		return 0;
 	}
 	if (srq && syndrome == PRM_CQE_SYNDROME_REMOTE_ABORTED_ERR &&
@@ -149,13 +183,7 @@ static cold_path int retire_failure(struct cq *cq, struct qp *qp, struct srq *sr
 	return retire_receive(cq, qp, srq, cqe, outcome);
 }
 
-static always_inline bool is_receive(const struct prm_cqe *cqe)
-{
-	return prm_get(cqe, cqe, opcode) - PRM_CQE_RESP_WR_IMM <=
-	       PRM_CQE_RESP_SEND_INV - PRM_CQE_RESP_WR_IMM;
-}
-
-/* A failure, a result that came inside its completion, or a receive on a CQ that XRC uses. */
+/* A failure, a send that is not plain, or a receive on a CQ that XRC uses. */
 static never_inline int retire_other(struct cq *cq, struct qp *qp, const struct prm_cqe *cqe,
 				     uint64_t *wr_id, enum ibv_wc_status *status,
 				     enum ibv_wc_opcode *opcode)
@@ -164,9 +192,9 @@ static never_inline int retire_other(struct cq *cq, struct qp *qp, const struct 
 	struct srq *srq = srq_of_xrc_completion(cq, cqe) ?: qp ? qp->srq : NULL;
 
 	if (qp && prm_get(cqe, cqe, opcode) == PRM_CQE_REQ) {
-		if (qp->scatter_results)
+		if (qp->scatter_results && prm_get(cqe, cqe, format))
 			*status = scatter_result(qp, cqe);
-		retire_send(&qp->sq, cqe, outcome);
+		*opcode = retire_send(&qp->sq, prm_get(cqe, cqe, wqe_counter), wr_id).wc_opcode;
 		return 0;
 	}
 	if (is_receive(cqe) && (qp || srq))
@@ -177,51 +205,22 @@ static never_inline int retire_other(struct cq *cq, struct qp *qp, const struct 
 /* Takes the request that @cqe completes off its queue. Returns 0, HIDDEN or a negative errno. */
 static always_inline int retire(struct cq *cq, const struct prm_cqe *cqe, struct outcome outcome)
 {
-	struct qp *qp = is_plain_send(cqe) ? NULL : raw_receiver(cq, cqe);
+	struct qp *qp = prm_get(cqe, cqe, opcode) == PRM_CQE_REQ ? NULL : raw_receiver(cq, cqe);
 
 	if (likely(!qp))
-		qp = find_qp(cq, prm_get(cqe, cqe, qpn));
+		qp = find_qp(cq, cqe);
 	*outcome.status = IBV_WC_SUCCESS;
-	if (likely(qp) && is_plain_send(cqe)) {
-		retire_send(&qp->sq, cqe, outcome);
-		return 0;
-	}
 	if (likely(qp && is_receive(cqe) &&
 		   !atomic_load_explicit(&cq->serves_xrc, memory_order_relaxed)))
 		return retire_receive(cq, qp, qp->srq, cqe, outcome);
 	return retire_other(cq, qp, cqe, outcome.wr_id, outcome.status, outcome.opcode);
 }
 
-static always_inline uint32_t byte_len_of(const struct prm_cqe *cqe, enum ibv_wc_opcode opcode)
-{
-	return opcode == IBV_WC_COMP_SWAP || opcode == IBV_WC_FETCH_ADD
-		       ? sizeof(uint64_t)
-		       : prm_get(cqe, cqe, byte_cnt);
-}
-
-/* An immediate stays big-endian, and an invalidated key does not. */
-static always_inline __be32 immediate_of(const struct prm_cqe *cqe)
-{
-	uint32_t value = prm_get(cqe, cqe, imm_inval_pkey);
-
-	return prm_get(cqe, cqe, opcode) == PRM_CQE_RESP_SEND_INV ? value : htobe32(value);
-}
-
-static always_inline unsigned int receive_flags_of(const struct prm_cqe *cqe)
-{
-	static const uint8_t flags[] = {
-		[PRM_CQE_RESP_WR_IMM] = IBV_WC_WITH_IMM,
-		[PRM_CQE_RESP_SEND_IMM] = IBV_WC_WITH_IMM,
-		[PRM_CQE_RESP_SEND_INV] = IBV_WC_WITH_INV,
-	};
-
-	return flags[prm_get(cqe, cqe, opcode)] | (prm_get(cqe, cqe, grh) ? IBV_WC_GRH : 0);
-}
-
-static always_inline void fill_common(const struct prm_cqe *cqe, uint32_t qpn, struct ibv_wc *wc)
+static always_inline void fill_common(const struct prm_cqe *cqe, uint32_t qpn,
+				      enum ibv_wc_opcode opcode, struct ibv_wc *wc)
 {
 	wc->qp_num = qpn;
-	wc->byte_len = byte_len_of(cqe, wc->opcode);
+	wc->byte_len = byte_len_of(cqe, opcode);
 	wc->vendor_err = 0;
 	wc->wc_flags = 0;
 }
@@ -231,7 +230,7 @@ static never_inline int complete_any(struct cq *cq, const struct prm_cqe *cqe, s
 {
 	int result = retire(cq, cqe, (struct outcome){ &wc->wr_id, &wc->status, &wc->opcode });
 
-	fill_common(cqe, prm_get(cqe, cqe, qpn), wc);
+	fill_common(cqe, prm_get(cqe, cqe, qpn), wc->opcode, wc);
 	if (unlikely(!is_receive(cqe))) {
 		wc->vendor_err = wc->status ? prm_get(cqe, cqe, vendor_err_synd) : 0;
 		return result;
@@ -255,11 +254,28 @@ static cold_path int complete_lost_frame(struct cq *cq, const struct qp *qp,
 	return result;
 }
 
+static always_inline void complete_send(struct qp *qp, const struct prm_cqe *cqe,
+					uint32_t last_dword, struct ibv_wc *wc)
+{
+	const enum ibv_wc_opcode opcode =
+		retire_send(&qp->sq, prm_from(cqe, last_dword, wqe_counter), &wc->wr_id).wc_opcode;
+
+	wc->status = IBV_WC_SUCCESS;
+	wc->opcode = opcode;
+	fill_common(cqe, qp->ibv.qp_num, opcode, wc);
+}
+
 static never_inline int complete(struct cq *cq, const struct prm_cqe *cqe, struct ibv_wc *wc)
 {
-	struct qp *qp = raw_receiver(cq, cqe);
+	const uint32_t last_dword = load_be32(prm_bytes(cqe, cqe, owner));
 	struct recv_queue *rq;
+	struct qp *qp;
 
+	if (is_plain_send(last_dword & ~prm_bits(cqe, owner, 1)) && (qp = find_qp(cq, cqe))) {
+		complete_send(qp, cqe, last_dword, wc);
+		return 0;
+	}
+	qp = raw_receiver(cq, cqe);
 	if (!qp)
 		return complete_any(cq, cqe, wc);
 	if (unlikely(prm_get(cqe, cqe, opcode) != PRM_CQE_RESP_SEND))
@@ -274,48 +290,27 @@ static never_inline int complete(struct cq *cq, const struct prm_cqe *cqe, struc
 	return 0;
 }
 
-/* Handles the completion of a successful send. For any other it does nothing, and gives false. */
-static always_inline bool complete_send(struct cq *cq, const struct prm_cqe *cqe, struct ibv_wc *wc)
-{
-	uint32_t qpn = prm_get(cqe, cqe, qpn);
-	struct qp *qp;
-
-	if (!is_plain_send(cqe))
-		return false;
-	qp = find_qp(cq, qpn);
-	if (unlikely(!qp))
-		return false;
-	retire_send(&qp->sq, cqe, (struct outcome){ &wc->wr_id, &wc->status, &wc->opcode });
-	wc->status = IBV_WC_SUCCESS;
-	fill_common(cqe, qpn, wc);
-	return true;
-}
-
 /* An idle poll leaves the record alone, so that its cache line stays where the card reads it. */
 static always_inline void end_poll(struct cq *cq, bool found)
 {
 	if (found) {
-		cq_release_entries(cq);
 		__builtin_prefetch(cq_entry(cq, cq->consumed));
+		cq_release_entries(cq);
 	}
 	queue_unlock(&cq->lock);
 }
 
-static always_inline int poll_cq(struct cq *cq, int count, struct ibv_wc *wc, bool assisted)
+/* Goes on with a poll that has found @polled already, from @cqe, which may be of any kind. */
+static always_inline int poll_any(struct cq *cq, int count, struct ibv_wc *wc, int polled,
+				  const struct prm_cqe *cqe, bool assisted)
 {
-	int polled = 0;
+	while (cqe) {
+		const int result = complete(cq, cqe, wc);
 
-	queue_lock(&cq->lock);
-	while (polled < count) {
-		const struct prm_cqe *cqe = take(cq, assisted);
-		int result;
-
-		if (!cqe)
-			break;
-		result = complete_send(cq, cqe, wc) ? 0 : complete(cq, cqe, wc);
 		if (likely(!result)) {
-			polled++;
 			wc++;
+			if (++polled == count)
+				break;
 		} else if (result != HIDDEN) {
 			/* The good ones go out first; the next poll meets the bad one again. */
 			if (polled)
@@ -324,9 +319,59 @@ static always_inline int poll_cq(struct cq *cq, int count, struct ibv_wc *wc, bo
 				polled = result;
 			break;
 		}
+		cqe = take(cq, assisted);
 	}
 	end_poll(cq, polled);
 	return polled;
+}
+
+static never_inline int poll_any_plain(struct cq *cq, int count, struct ibv_wc *wc, int polled,
+				       const struct prm_cqe *cqe)
+{
+	return poll_any(cq, count, wc, polled, cqe, false);
+}
+
+static cold_path int poll_after_death(struct cq *cq, int count, struct ibv_wc *wc, int polled)
+{
+	return poll_any_plain(cq, count, wc, polled, take_after_death(cq));
+}
+
+/* With the lock held. On the plain path every call is a tail call, so no registers are saved. */
+static always_inline int poll_locked(struct cq *cq, int count, struct ibv_wc *wc, bool assisted)
+{
+	int polled = 0;
+
+	for (; polled < count; polled++) {
+		const struct head head = head_of(cq);
+		struct qp *sender = plain_sender(cq, head);
+
+		if (likely(sender)) {
+			consume(cq, head.cqe, assisted);
+			complete_send(sender, head.cqe, head.last_dword, wc++);
+		} else if (is_written(head)) {
+			consume(cq, head.cqe, assisted);
+			return assisted ? poll_any(cq, count, wc, polled, head.cqe, true)
+					: poll_any_plain(cq, count, wc, polled, head.cqe);
+		} else if (card_is_dead(cq)) {
+			return poll_after_death(cq, count, wc, polled);
+		} else {
+			break;
+		}
+	}
+	end_poll(cq, polled);
+	return polled;
+}
+
+static cold_path int wait_and_poll(struct cq *cq, int count, struct ibv_wc *wc, bool assisted)
+{
+	queue_lock_wait(&cq->lock);
+	return poll_locked(cq, count, wc, assisted);
+}
+
+static always_inline int poll_cq(struct cq *cq, int count, struct ibv_wc *wc, bool assisted)
+{
+	return queue_trylock(&cq->lock) ? poll_locked(cq, count, wc, assisted)
+					: wait_and_poll(cq, count, wc, assisted);
 }
 
 int poll_cq_plain(struct ibv_cq *cq, int count, struct ibv_wc *wc)
@@ -347,58 +392,76 @@ int poll_cq_assisted(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
 	}
 }
 
-static always_inline struct cq *ex_cq(struct ibv_cq_ex *ex)
+/* A poll that fails as it starts is over, and the program will not end it. */
+static always_inline int fail_poll(struct cq *cq, int error, bool starting)
 {
-	return container_of(ex, struct cq, ex);
+	if (starting)
+		end_poll(cq, false);
+	return error;
 }
 
-static always_inline struct outcome current_outcome(struct cq *cq)
+/* Makes any completion the current one, or the next if that is hidden. @cqe may be NULL. */
+static never_inline int present(struct cq *cq, const struct prm_cqe *cqe, bool starting,
+				bool assisted)
 {
-	return (struct outcome){ &cq->ex.wr_id, &cq->ex.status, &cq->current_opcode };
-}
+	for (; cqe; cqe = take(cq, assisted)) {
+		enum ibv_wc_opcode opcode = IBV_WC_SEND;
+		const int result =
+			retire(cq, cqe, (struct outcome){ &cq->ex.wr_id, &cq->ex.status, &opcode });
 
-/* Out of line, as complete() is, so that a successful send needs few registers. */
-static never_inline int retire_current(struct cq *cq)
-{
-	return retire(cq, cq->current, current_outcome(cq));
-}
-
-static always_inline int next_poll(struct cq *cq, bool assisted)
-{
-	int result;
-
-	do {
-		const struct prm_cqe *cqe = take(cq, assisted);
-
-		if (!cqe)
-			return ENOENT;
 		cq->current = cqe;
-		if (is_plain_send(cqe)) {
-			struct qp *qp = find_qp(cq, prm_get(cqe, cqe, qpn));
+		cq->current_mark.wc_opcode = opcode;
+		if (likely(result != HIDDEN))
+			return likely(!result) ? 0 : fail_poll(cq, -result, starting);
+	}
+	return fail_poll(cq, ENOENT, starting);
+}
 
-			if (likely(qp)) {
-				cq->ex.status = IBV_WC_SUCCESS;
-				retire_send(&qp->sq, cqe, current_outcome(cq));
-				return 0;
-			}
-		}
-		result = retire_current(cq);
-	} while (unlikely(result == HIDDEN));
-	return -result;
+static cold_path int present_after_death(struct cq *cq, bool starting, bool assisted)
+{
+	return present(cq, take_after_death(cq), starting, assisted);
+}
+
+/* Every call here is a tail call, so that a plain send and an empty queue save no registers. */
+static always_inline int next_poll(struct cq *cq, bool starting, bool assisted)
+{
+	const struct head head = head_of(cq);
+	struct qp *sender = plain_sender(cq, head);
+
+	if (likely(sender)) {
+		consume(cq, head.cqe, assisted);
+		cq->current = head.cqe;
+		cq->ex.status = IBV_WC_SUCCESS;
+		cq->current_mark = retire_send(
+			&sender->sq, prm_from(cqe, head.last_dword, wqe_counter), &cq->ex.wr_id);
+		return 0;
+	}
+	if (!is_written(head))
+		return card_is_dead(cq) ? present_after_death(cq, starting, assisted)
+					: fail_poll(cq, ENOENT, starting);
+	consume(cq, head.cqe, assisted);
+	return present(cq, head.cqe, starting, assisted);
+}
+
+static cold_path int refuse_attributes(const struct ibv_poll_cq_attr *attr)
+{
+	return -refuse(EINVAL, "unknown poll attributes %#x", attr->comp_mask);
+}
+
+static cold_path int wait_and_start_poll(struct cq *cq, bool assisted)
+{
+	queue_lock_wait(&cq->lock);
+	return next_poll(cq, true, assisted);
 }
 
 static always_inline int start_poll(struct cq *cq, const struct ibv_poll_cq_attr *attr,
 				    bool assisted)
 {
-	int error;
-
-	if (unlikely(attr && attr->comp_mask))
-		return -refuse(EINVAL, "unknown poll attributes %#x", attr->comp_mask);
-	queue_lock(&cq->lock);
-	error = next_poll(cq, assisted);
-	if (error)
-		end_poll(cq, false);
-	return error;
+	if (likely(attr) && unlikely(attr->comp_mask))
+		return refuse_attributes(attr);
+	if (!queue_trylock(&cq->lock))
+		return wait_and_start_poll(cq, assisted);
+	return next_poll(cq, true, assisted);
 }
 
 static int start_poll_plain(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
@@ -419,13 +482,13 @@ static int start_poll_assisted(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *at
 
 static int next_poll_plain(struct ibv_cq_ex *ex)
 {
-	return next_poll(ex_cq(ex), false);
+	return next_poll(ex_cq(ex), false, false);
 }
 
 /* Some programs call only this, until it finds something. */
 static int next_poll_assisted(struct ibv_cq_ex *ex)
 {
-	int error = next_poll(ex_cq(ex), true);
+	int error = next_poll(ex_cq(ex), false, true);
 
 	if (error == ENOENT)
 		bus_idle(ex_cq(ex)->object.context->hca->bus);
@@ -437,80 +500,6 @@ static void end_poll_ex(struct ibv_cq_ex *ex)
 	end_poll(ex_cq(ex), true);
 }
 
-static uint32_t qp_num_of(const struct cq *cq)
-{
-	const struct qp *qp = raw_receiver(cq, cq->current);
-
-	return qp ? qp->ibv.qp_num : prm_get(cqe, cq->current, qpn);
-}
-
-/* NULL unless the completion is that of a frame that was received. */
-static const struct prm_eth_cqe *frame_of(const struct cq *cq)
-{
-	return raw_receiver(cq, cq->current) && is_receive(cq->current) ? frame_cqe(cq->current)
-									: NULL;
-}
-
-static unsigned int flags_of(const struct cq *cq)
-{
-	if (!is_receive(cq->current))
-		return 0;
-	return frame_of(cq) ? frame_flags(cq->current) : receive_flags_of(cq->current);
-}
-
-#define READER(type, name, value)                     \
-	static type read_##name(struct ibv_cq_ex *ex) \
-	{                                             \
-		const struct cq *cq = ex_cq(ex);      \
-		return (value);                       \
-	}
-
-READER(enum ibv_wc_opcode, opcode, cq->current_opcode)
-READER(uint32_t, vendor_err, ex->status ? prm_get(cqe, cq->current, vendor_err_synd) : 0)
-READER(uint32_t, byte_len, byte_len_of(cq->current, cq->current_opcode))
-READER(__be32, imm_data, immediate_of(cq->current))
-READER(uint32_t, qp_num, qp_num_of(cq))
-READER(uint32_t, src_qp, prm_get(cqe, cq->current, rqpn))
-READER(unsigned int, wc_flags, flags_of(cq))
-READER(uint32_t, slid, prm_get(cqe, cq->current, slid))
-READER(uint8_t, sl, prm_get(cqe, cq->current, sl))
-READER(uint8_t, dlid_path_bits, prm_get(cqe, cq->current, ml_path))
-READER(uint16_t, cvlan, frame_of(cq) ? prm_get(eth_cqe, frame_cqe(cq->current), vlan_info) : 0)
-READER(uint32_t, flow_tag, frame_of(cq) ? prm_get(eth_cqe, frame_cqe(cq->current), flow_tag) : 0)
-READER(uint64_t, completion_ts, prm_get64(cqe, cq->current, timestamp))
-
-void cq_set_wall_clock(struct cq *cq, struct hca *hca)
-{
-	struct timespec now;
-
-	cq->wall_ticks = hca_read_clock(hca);
-	clock_gettime(CLOCK_REALTIME, &now);
-	cq->wall_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
-}
-
-/* The clocks drift apart, so they are read again once a completion is a second later. */
-static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
-{
-	struct cq *cq = container_of(ex, struct cq, ex);
-	struct hca *hca = cq->object.context->hca;
-	const int64_t per_ms = (int64_t)max_u64(hca_cap(hca, device_frequency_khz), 1);
-	const uint64_t stamp = read_completion_ts(ex);
-	int64_t ticks;
-
-	if ((int64_t)(stamp - cq->wall_ticks) / per_ms > (int64_t)(NS_PER_S / NS_PER_MS) &&
-	    !cq->card_dead)
-		cq_set_wall_clock(cq, hca);
-	ticks = (int64_t)(stamp - cq->wall_ticks);
-	return cq->wall_ns + (uint64_t)(ticks / per_ms) * NS_PER_MS +
-	       (uint64_t)(ticks % per_ms * (int64_t)NS_PER_MS / per_ms);
-}
-
-/* Only tag matching would fill this in. */
-static void read_tm_info(struct ibv_cq_ex *ex, struct ibv_wc_tm_info *info)
-{
-	*info = (struct ibv_wc_tm_info){ 0 };
-}
-
 void cq_set_extended_ops(struct cq *cq, bool assisted)
 {
 	struct ibv_cq_ex *ex = &cq->ex;
@@ -518,19 +507,5 @@ void cq_set_extended_ops(struct cq *cq, bool assisted)
 	ex->start_poll = assisted ? start_poll_assisted : start_poll_plain;
 	ex->next_poll = assisted ? next_poll_assisted : next_poll_plain;
 	ex->end_poll = end_poll_ex;
-	ex->read_opcode = read_opcode;
-	ex->read_vendor_err = read_vendor_err;
-	ex->read_byte_len = read_byte_len;
-	ex->read_imm_data = read_imm_data;
-	ex->read_qp_num = read_qp_num;
-	ex->read_src_qp = read_src_qp;
-	ex->read_wc_flags = read_wc_flags;
-	ex->read_slid = read_slid;
-	ex->read_sl = read_sl;
-	ex->read_dlid_path_bits = read_dlid_path_bits;
-	ex->read_completion_ts = read_completion_ts;
-	ex->read_completion_wallclock_ns = read_completion_wallclock_ns;
-	ex->read_cvlan = read_cvlan;
-	ex->read_flow_tag = read_flow_tag;
-	ex->read_tm_info = read_tm_info;
+	cq_set_readers(cq);
 }

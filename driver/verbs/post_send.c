@@ -164,9 +164,8 @@ static never_inline int put_any(struct qp *qp, struct prm_wqe_ctrl *wqe,
 	}
 }
 
-/* A tail call either way, so that the choice costs the fast path no registers. */
-static never_inline int put_other(struct qp *qp, struct prm_wqe_ctrl *wqe,
-				  const struct ibv_send_wr *wr)
+static always_inline int put_other(struct qp *qp, struct prm_wqe_ctrl *wqe,
+				   const struct ibv_send_wr *wr)
 {
 	return qp->raw ? raw_put_request(qp, wqe, wr) : put_any(qp, wqe, wr);
 }
@@ -177,8 +176,6 @@ static always_inline int put_request(struct qp *qp, struct prm_wqe_ctrl *wqe,
 	struct send_queue *sq = &qp->sq;
 	enum ibv_wr_opcode opcode = wr->opcode;
 
-	if (unlikely(sq_outstanding(sq) >= sq->limit))
-		return sq_refuse(qp, opcode);
 	if (opcode == IBV_WR_RDMA_WRITE && likely(sq_has_short_opcode(sq, IBV_WR_RDMA_WRITE)))
 		return put_transfer(sq, wqe, wr, IBV_WR_RDMA_WRITE, 0, 0);
 	if (opcode == IBV_WR_SEND && sq_has_short_opcode(sq, IBV_WR_SEND))
@@ -188,27 +185,122 @@ static always_inline int put_request(struct qp *qp, struct prm_wqe_ctrl *wqe,
 	return put_other(qp, wqe, wr);
 }
 
-static always_inline int post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
-				   bool assisted)
+static always_inline void end_post(struct qp *qp, const struct prm_wqe_ctrl *last, bool assisted)
 {
-	const struct prm_wqe_ctrl *last = NULL;
+	if (likely(last))
+		sq_ring(qp, last, assisted);
+	queue_unlock(&qp->sq.lock);
+}
+
+typedef int request_builder(struct qp *qp, struct prm_wqe_ctrl *wqe, const struct ibv_send_wr *wr);
+
+/* Goes on with a list from @wr. @last is the WQE before it, or NULL. */
+static always_inline int post_list(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+				   const struct prm_wqe_ctrl *last, bool assisted,
+				   request_builder *build)
+{
+	struct send_queue *sq = &qp->sq;
 	int error = 0;
 
-	queue_lock(&qp->sq.lock);
 	for (; wr; wr = wr->next) {
-		struct prm_wqe_ctrl *wqe = sq_entry(&qp->sq, qp->sq.block);
+		struct prm_wqe_ctrl *wqe = sq_entry(sq, sq->block);
 
-		error = put_request(qp, wqe, wr);
+		error = likely(sq_outstanding(sq) < sq->limit) ? build(qp, wqe, wr)
+							       : sq_refuse(qp, wr->opcode);
 		if (unlikely(error)) {
 			*bad = wr;
 			break;
 		}
 		last = wqe;
 	}
-	if (likely(last))
-		sq_ring(qp, last, assisted);
-	queue_unlock(&qp->sq.lock);
+	end_post(qp, last, assisted);
 	return -error;
+}
+
+static never_inline int post_any(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+				 const struct prm_wqe_ctrl *last, bool assisted)
+{
+	return post_list(qp, wr, bad, last, assisted, put_request);
+}
+
+/* For a QP whose requests all carry an address, or are frames. */
+static never_inline int post_addressed(struct qp *qp, struct ibv_send_wr *wr,
+				       struct ibv_send_wr **bad, bool assisted)
+{
+	return post_list(qp, wr, bad, NULL, assisted, put_other);
+}
+
+/* Builds a request that fits in one block and cannot fail, and gives its WQE. */
+static always_inline struct prm_wqe_ctrl *put_simple(struct send_queue *sq,
+						     const struct ibv_send_wr *wr,
+						     const struct ibv_sge *sge, uint32_t length,
+						     enum ibv_wr_opcode opcode)
+{
+	const struct prm_wqe_parts parts = wqe_parts(0, opcode);
+	const struct send_place place = sq_advance(sq, operations[opcode]);
+
+	wqe_put_data(wqe_at(place.wqe, parts.data), sge->lkey, sge->addr, length);
+	if (parts.remote)
+		wqe_put_remote(wqe_at(place.wqe, parts.remote), wr->wr.rdma.remote_addr,
+			       wr->wr.rdma.rkey);
+	place.slot->wr_id = wr->wr_id;
+	wqe_put_control(sq, place, &sq->shorts[opcode].start, wr->send_flags, 0);
+	wqe_close(sq, place.wqe, parts.data / PRM_SEND_WQE_DS + 1);
+	return place.wqe;
+}
+
+static always_inline bool is_short(const struct send_queue *sq, const struct ibv_send_wr *wr,
+				   enum ibv_wr_opcode opcode)
+{
+	return wr->opcode == opcode && likely(sq_takes_short(sq, opcode));
+}
+
+/*
+ * Most requests are a write, a send or a read of one buffer, on a connected QP. They need no call,
+ * and so no registers are saved for them. The first of another kind takes the rest of the list.
+ */
+static always_inline int post_locked(struct qp *qp, struct ibv_send_wr *wr,
+				     struct ibv_send_wr **bad, bool assisted)
+{
+	struct send_queue *sq = &qp->sq;
+	const struct prm_wqe_ctrl *last = NULL;
+
+	if (unlikely(!sq->short_opcodes))
+		return post_addressed(qp, wr, bad, assisted);
+	for (; wr; wr = wr->next) {
+		const struct ibv_sge *sge = wr->sg_list;
+		uint32_t length;
+
+		if (unlikely(wr->send_flags & IBV_SEND_INLINE || wr->num_sge != 1))
+			return post_any(qp, wr, bad, last, assisted);
+		length = sge->length;
+		if (unlikely(!length_is_plain(length)))
+			return post_any(qp, wr, bad, last, assisted);
+		if (is_short(sq, wr, IBV_WR_RDMA_WRITE))
+			last = put_simple(sq, wr, sge, length, IBV_WR_RDMA_WRITE);
+		else if (is_short(sq, wr, IBV_WR_SEND))
+			last = put_simple(sq, wr, sge, length, IBV_WR_SEND);
+		else if (is_short(sq, wr, IBV_WR_RDMA_READ))
+			last = put_simple(sq, wr, sge, length, IBV_WR_RDMA_READ);
+		else
+			return post_any(qp, wr, bad, last, assisted);
+	}
+	end_post(qp, last, assisted);
+	return 0;
+}
+
+static cold_path int wait_and_post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+				   bool assisted)
+{
+	queue_lock_wait(&qp->sq.lock);
+	return post_any(qp, wr, bad, NULL, assisted);
+}
+
+static always_inline int post_send(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+				   bool assisted)
+{
+	return queue_trylock(&qp->sq.lock) ? post_locked(qp, wr, bad, assisted)
+					   : wait_and_post(qp, wr, bad, assisted);
 }
 
 int post_send_plain(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)

@@ -374,7 +374,7 @@ static int create_in_card(struct qp *qp, struct adapter *adapter)
 		return error;
 
 	qp->number = qp->ibv.qp_num = qp->ibv.handle = prm_get(create_qp_out, &out, qpn);
-	store_be32(&qp->sq.qpn, prm_bits(wqe_ctrl, qpn, qp->number));
+	qp->sq.qpn = prm_bits(wqe_ctrl, qpn, qp->number);
 	return xrc_qp_publish(qp)
 		       ?: adapter_register_object(adapter, &adapter->qps, qp->number, qp,
 						  PRM_CMD_OP_DESTROY_QP);

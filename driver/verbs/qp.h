@@ -9,16 +9,6 @@
 
 #define QP_EVENTS 5
 
-/* A place in the send queue, just after some request. Small enough for one atomic access. */
-union send_mark {
-	struct {
-		uint32_t requests; /* posted so far */
-		uint16_t block; /* the counter of basic blocks, as the card keeps it */
-		uint8_t wc_opcode; /* of that request */
-	};
-	uint64_t word;
-};
-
 /* What a completion needs to know of the request that starts in a block. */
 struct send_slot {
 	uint64_t wr_id;
@@ -29,6 +19,12 @@ struct send_slot {
  */
 #define SEND_CONTROL_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
 #define SEND_AFTER_UMR (SEND_CONTROL_FLAGS + 1)
+
+/* What the fast path needs to know of one opcode. It has only requests that carry no address. */
+struct short_request {
+	be64 start; /* of the WQE, with no index, and with the size of its headers */
+	uint32_t limit; /* the queue's; or 0, so that one test also finds an opcode that it lacks */
+};
 
 /*
  * The ring has room for max_wr of the largest WQE, so only requests need counting. One more WQE's
@@ -43,14 +39,14 @@ struct send_queue {
 	uint32_t requests, block; /* the head */
 	union send_mark tail; /* written under the CQ's lock */
 	uint32_t limit; /* max_wr, or 0 while the QP cannot send */
-	uint32_t short_opcodes; /* @opcodes if requests carry no address, which is the fast path; or
-				   0 */
+	uint32_t short_opcodes; /* @opcodes if requests carry no address; or 0 */
 	uint32_t after_umr; /* SEND_AFTER_UMR or 0 */
-	be32 qpn; /* the dword of wqe_ctrl.qpn */
+	uint32_t qpn; /* the dword of wqe_ctrl.qpn, in host order */
 	uint32_t max_sge, max_inline;
-	be32 control[2 * SEND_AFTER_UMR]; /* the dword of wqe_ctrl.fm_ce_se */
+	be64 control[2 * SEND_AFTER_UMR]; /* wqe_ctrl.fm_ce_se, and no immediate */
 	uintptr_t doorbell; /* its address; or its offset, where the BAR is not mapped */
-	uint32_t doorbell_toggle;
+	uintptr_t doorbell_toggle;
+	struct short_request shorts[IBV_WR_SEND_WITH_INV + 1];
 
 	uint32_t opcodes; /* a bit for each enum ibv_wr_opcode that the transport has */
 	uint32_t address_size; /* the transport's */
@@ -81,9 +77,9 @@ struct batch {
 		};
 		uint64_t open; /* both, to clear them with one store */
 	};
-	uint32_t first_request;
 	int failure;
 	uint32_t setters_due; /* how many must still be called */
+	uint32_t first_request;
 	struct window *key; /* being configured */
 };
 

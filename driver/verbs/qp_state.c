@@ -257,7 +257,7 @@ static void set_limits(struct qp *qp, enum ibv_qp_state state)
 {
 	bool locked = lock_sends(qp);
 
-	qp->sq.limit = state >= IBV_QPS_RTS ? qp->sq.max_wr : 0;
+	sq_set_limit(&qp->sq, state >= IBV_QPS_RTS ? qp->sq.max_wr : 0);
 	batch_follow_state(qp);
 	if (!locked && state == IBV_QPS_RESET)
 		batch_reject(qp, EINVAL, "QP %#x was reset within the batch", qp->number);

@@ -163,7 +163,7 @@ static int create_sq(struct qp *qp, struct context *context, const struct net *n
 	if (error)
 		return error;
 	qp->number = qp->ibv.qp_num = qp->ibv.handle = sqn;
-	store_be32(&qp->sq.qpn, prm_bits(wqe_ctrl, qpn, sqn));
+	qp->sq.qpn = prm_bits(wqe_ctrl, qpn, sqn);
 	return 0;
 }
 

@@ -6,6 +6,17 @@
 #include "verbs/check.h"
 #include "verbs/tolerate.h"
 
+void sq_set_limit(struct send_queue *sq, uint32_t limit)
+{
+	sq->limit = limit;
+	for (unsigned int opcode = 0; opcode < ARRAY_SIZE(sq->shorts); opcode++)
+		sq->shorts[opcode] = (struct short_request){
+			.start = wqe_start(sq, operations[opcode].opcode,
+					   wqe_parts(0, opcode).data / PRM_SEND_WQE_DS),
+			.limit = sq_has_short_opcode(sq, opcode) ? limit : 0,
+		};
+}
+
 int sq_refuse(const struct qp *qp, unsigned int opcode)
 {
 	if (qp->object.context->adapter->inherited)

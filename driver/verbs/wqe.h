@@ -48,11 +48,17 @@ static const struct operation operations[] = {
 	[IBV_WR_DRIVER1] = { PRM_OPCODE_UMR, MLX5DV_WC_UMR },
 };
 
+static always_inline uint32_t sq_retired(const struct send_queue *sq)
+{
+	return (union send_mark){ .word = __atomic_load_n(&sq->tail.word, __ATOMIC_ACQUIRE) }
+		.requests;
+}
+
 static always_inline uint32_t sq_outstanding(const struct send_queue *sq)
 {
-	union send_mark tail = { .word = __atomic_load_n(&sq->tail.word, __ATOMIC_ACQUIRE) };
+	const uint32_t retired = sq_retired(sq);
 
-	return sq->requests - tail.requests;
+	return sq->requests - retired;
 }
 
 static always_inline bool sq_has_opcode(const struct send_queue *sq, unsigned int opcode)
@@ -60,11 +66,22 @@ static always_inline bool sq_has_opcode(const struct send_queue *sq, unsigned in
 	return opcode < 32 && sq->opcodes >> opcode & 1;
 }
 
-/* The same, and the request needs no address: the one test of the fast path. */
+/* The same, and the request needs no address. */
 static always_inline bool sq_has_short_opcode(const struct send_queue *sq, unsigned int opcode)
 {
 	return opcode < 32 && sq->short_opcodes >> opcode & 1;
 }
+
+/* The same, and the QP can send, and the queue has room: the one test of the fast path. */
+static always_inline bool sq_takes_short(const struct send_queue *sq, enum ibv_wr_opcode opcode)
+{
+	const uint32_t full = sq_retired(sq) + sq->shorts[opcode].limit;
+
+	return (int32_t)(sq->requests - full) < 0;
+}
+
+/* How many requests may be outstanding: max_wr, or 0 while the QP cannot send. */
+void sq_set_limit(struct send_queue *sq, uint32_t limit);
 
 /* The error for a request that found no room, or whose opcode the transport lacks. */
 int sq_refuse(const struct qp *qp, unsigned int opcode) __attribute__((cold));
@@ -75,28 +92,63 @@ static always_inline struct prm_wqe_ctrl *sq_entry(const struct send_queue *sq, 
 				       (size_t)(block & sq->block_mask) * PRM_SEND_WQE_BB);
 }
 
-/* Makes the WQE at the head a request, of one block for now. @immediate is in host order. */
+/* The first eight bytes of a WQE, but for its index. */
+static always_inline be64 wqe_start(const struct send_queue *sq, uint8_t opcode, uint32_t segments)
+{
+	return (be64){ htobe64((uint64_t)prm_bits(wqe_ctrl, opcode, opcode) << 32 | sq->qpn |
+			       prm_bits(wqe_ctrl, ds, segments)) };
+}
+
+/* Where a request has been put. */
+struct send_place {
+	struct prm_wqe_ctrl *wqe;
+	struct send_slot *slot;
+	uint32_t block;
+};
+
+/* Moves the head past a request, of one block for now. */
+static always_inline struct send_place sq_advance(struct send_queue *sq, struct operation operation)
+{
+	const uint32_t block = sq->block;
+	const struct send_place place = { sq_entry(sq, block), &sq->slots[block & sq->block_mask],
+					  block };
+
+	place.slot->end.requests = ++sq->requests;
+	place.slot->end.block = sq->block = block + 1;
+	place.slot->end.wc_opcode = operation.wc_opcode;
+	return place;
+}
+
+/* Writes that request's control segment. @immediate is in host order. */
+static always_inline void wqe_put_control(struct send_queue *sq, struct send_place place,
+					  const be64 *start, unsigned int flags, uint32_t immediate)
+{
+	const uint16_t index = htobe16((uint16_t)place.block);
+
+	*(be64 *)prm_bytes(wqe_ctrl, place.wqe, fm_ce_se) =
+		sq->control[(flags & SEND_CONTROL_FLAGS) | sq->after_umr];
+	if (immediate)
+		prm_put(wqe_ctrl, place.wqe, imm, immediate);
+	sq->after_umr = 0;
+
+	/* The index is the two bytes between the opcode and its modifier. */
+	*(be64 *)place.wqe = *start;
+	memcpy((uint8_t *)prm_bytes(wqe_ctrl, place.wqe, index) + 1, &index, sizeof(index));
+}
+
+/* Both of those, for @wqe, which is at the head. wqe_close() must follow. */
 static always_inline void wqe_open(struct send_queue *sq, struct prm_wqe_ctrl *wqe,
 				   struct operation operation, uint64_t wr_id, unsigned int flags,
 				   uint32_t immediate)
 {
-	uint32_t block = sq->block, requests = sq->requests + 1;
-	struct send_slot *slot = &sq->slots[block & sq->block_mask];
-	be32 control = sq->control[(flags & SEND_CONTROL_FLAGS) | sq->after_umr], qpn = sq->qpn;
+	const be64 start = wqe_start(sq, operation.opcode, 0);
+	struct send_place place = sq_advance(sq, operation);
 
-	sq->block = block + 1;
-	sq->requests = requests;
-	sq->after_umr = operation.opcode == PRM_OPCODE_UMR ? SEND_AFTER_UMR : 0;
-	slot->wr_id = wr_id;
-	slot->end.requests = requests;
-	slot->end.block = block + 1;
-	slot->end.wc_opcode = operation.wc_opcode;
-
-	prm_put(wqe_ctrl, wqe, opcode,
-		prm_bits(wqe_ctrl, index, block) | prm_bits(wqe_ctrl, opcode, operation.opcode));
-	*(be32 *)prm_bytes(wqe_ctrl, wqe, qpn) = qpn;
-	*(be32 *)prm_bytes(wqe_ctrl, wqe, fm_ce_se) = control;
-	prm_put(wqe_ctrl, wqe, imm, immediate);
+	place.wqe = wqe;
+	place.slot->wr_id = wr_id;
+	wqe_put_control(sq, place, &start, flags, immediate);
+	if (operation.opcode == PRM_OPCODE_UMR)
+		sq->after_umr = SEND_AFTER_UMR;
 }
 
 void wqe_extend(struct send_queue *sq, struct prm_wqe_ctrl *wqe, uint32_t segments);
