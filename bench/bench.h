@@ -24,7 +24,7 @@ enum bench_stack {
 	BENCH_PLAIN, /* nothing */
 	BENCH_DRIVER, /* the driver, with its embedded model */
 	BENCH_DRIVER_VFIO, /* the driver, on the emulated /dev/vfio */
-	BENCH_STOCK_VFIO, /* the system's rdma-core, on the emulated /dev/vfio */
+	BENCH_STOCK_VFIO, /* stock rdma-core, on the emulated /dev/vfio */
 };
 
 struct bench_side {
@@ -80,6 +80,10 @@ void bench_enter_network(void);
 
 /* A peer: the microseconds that one process takes to wake another. Each has a CPU if @pinned. */
 double bench_eventfd_wakeup(uint64_t pinned);
+
+/* Names the stock VFIO provider, with its release: conda-forge's if it was fetched, or the
+ * system's. */
+extern char bench_stock_label[];
 
 /* The folder that the project was built in. */
 const char *bench_build_folder(void);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The control path, beside the VFIO provider of the system's rdma-core. Both drive the same model
+ * The control path, beside the VFIO provider of stock rdma-core. Both drive the same model
  * through the emulated /dev/vfio, by the same calls.
  */
 #include <pthread.h>
@@ -17,6 +17,8 @@
 #define COMMAND_TIME (200 * NS_PER_MS)
 #define MOST_THREADS 16
 #define REGIONS 30000
+#define REUSED_SIZE (64 * KIB)
+#define WARM_UP 100
 #define OPENS 10
 
 #define FEW_PAGES 26214
@@ -102,6 +104,29 @@ static double region_rate(uint64_t count)
 	return (double)count / seconds / 1000;
 }
 
+/* Registers and deregisters one region of 64 KiB over and over, for 200 ms after a warm-up. */
+static double reuse_rate(uint64_t warm_up)
+{
+	const unsigned int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+	struct ibv_context *context = open_card();
+	struct ibv_pd *pd = must_make(ibv_alloc_pd(context));
+	uint8_t *memory = pages_make(REUSED_SIZE);
+	uint64_t start = clock_now(), count = 0;
+	double seconds;
+
+	memset(memory, 1, REUSED_SIZE);
+	while (count <= warm_up || clock_now() < start + COMMAND_TIME) {
+		if (count++ == warm_up)
+			start = clock_now();
+		must(ibv_dereg_mr(must_make(ibv_reg_mr(pd, memory, REUSED_SIZE, access))));
+	}
+	seconds = seconds_since(start);
+	must(ibv_dealloc_pd(pd));
+	must(ibv_close_device(context));
+	pages_free(memory, REUSED_SIZE);
+	return (double)(count - warm_up) / seconds / 1000;
+}
+
 static int32_t spare_firmware_pages(struct ibv_context *context)
 {
 	struct prm_query_pages_in in = { 0 };
@@ -169,7 +194,7 @@ static double open_time(uint64_t count)
 
 #define BESIDE_STOCK(setting, measure, argument)                                    \
 	.ours = { "bareverbs", BENCH_DRIVER_VFIO, { setting }, measure, argument }, \
-	.peer = { "stock VFIO provider", BENCH_STOCK_VFIO, { setting }, measure, argument }
+	.peer = { bench_stock_label, BENCH_STOCK_VFIO, { setting }, measure, argument }
 
 static const struct bench_row control_rows[] = {
 	{
@@ -206,6 +231,14 @@ static const struct bench_row control_rows[] = {
 		.samples = 3,
 	},
 	{
+		.name = "control-reuse",
+		.title = "Register and release a region, warm, with commands of 200 us",
+		.unit = "k/s",
+		BESIDE_STOCK("BAREVERBS_FAULT=cmd-latency-us=200", reuse_rate, WARM_UP),
+		.bound = BENCH_AT_LEAST,
+		.goal = 10,
+	},
+	{
 		.name = "control-pages",
 		.title = "Give and take 262,144 firmware pages",
 		.unit = "ns/page",
@@ -220,7 +253,7 @@ static const struct bench_row control_rows[] = {
 		.unit = "ms",
 		BESIDE_STOCK(NULL, open_time, OPENS),
 		.bound = BENCH_AT_MOST,
-		.goal = 1,
+		.goal = 0.8,
 	},
 	{
 		.name = "control-scale",

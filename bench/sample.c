@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Takes each sample in a new process, with the stack that it measures. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <math.h>
@@ -19,6 +20,8 @@
 #define SAMPLE_DEADLINE_S 900
 #define DRIVER "driver/abi/libbareverbs.so"
 #define EMULATED_VFIO "frontends/preload/libbareverbs-vfio.so"
+
+#define CURRENT_LIBRARIES "current-rdma-core/lib" /* see scripts/fetch-rdma-core */
 
 static const struct stack {
 	const char *libraries[2];
@@ -42,6 +45,28 @@ const char *bench_build_folder(void)
 			*must_make(strrchr(folder, '/')) = '\0';
 	}
 	return folder;
+}
+
+static char stock_folder[PATH_MAX + sizeof(CURRENT_LIBRARIES)]; /* empty for the system's */
+char bench_stock_label[48];
+
+/* The library's file is libmlx5.so.1.ABI.RELEASE.PATCH. */
+__attribute__((constructor)) static void find_stock_library(void)
+{
+	char current[PATH_MAX + sizeof(CURRENT_LIBRARIES "/libmlx5.so.1")], file[PATH_MAX];
+	const char *version;
+	Dl_info system;
+
+	sprintf(current, "%s/" CURRENT_LIBRARIES "/libmlx5.so.1", bench_build_folder());
+	if (realpath(current, file))
+		sprintf(stock_folder, "%s/" CURRENT_LIBRARIES, bench_build_folder());
+	else if (!dladdr(dlsym(RTLD_DEFAULT, "mlx5dv_get_vfio_device_list"), &system) ||
+		 !realpath(system.dli_fname, file))
+		*file = '\0';
+	version = strstr(file, "libmlx5.so.1.");
+	version = version ? strchr(version + strlen("libmlx5.so.1."), '.') : NULL;
+	snprintf(bench_stock_label, sizeof(bench_stock_label), "stock VFIO provider %.16s",
+		 version ? version + 1 : "");
 }
 
 static pid_t fork_bound_child(void)
@@ -119,6 +144,8 @@ static void enter_stack(const struct bench_side *side)
 		sprintf(preload + strlen(preload), "%s/%s:", bench_build_folder(),
 			stack->libraries[i]);
 	must(setenv("LD_PRELOAD", preload, 1));
+	if (side->stack == BENCH_STOCK_VFIO && *stock_folder)
+		must(setenv("LD_LIBRARY_PATH", stock_folder, 1));
 	must(stack->device ? setenv("BAREVERBS_DEVICE", stack->device, 1)
 			   : unsetenv("BAREVERBS_DEVICE"));
 	snprintf(fabric, sizeof(fabric), "bench-%d", getppid());
