@@ -280,7 +280,8 @@ void hca_stop(struct hca *hca)
 	if (hca_dead(hca))
 		return;
 	health_set_in_service(hca, false);
-	if (!hca->remote && !slots_in_quarantine(hca))
+	if (!hca->remote && slots_monopolize(hca, clock_now() + hca->timeout) &&
+	    !slots_in_quarantine(hca))
 		stop_fast(hca);
 	health_fail(hca, "it was stopped with objects left on it");
 }

@@ -28,13 +28,14 @@
 struct commands {
 	struct dma_buffer queue;
 	struct slot slot[PRM_MAX_COMMANDS];
-	uint32_t reserved; /* this and the like are sets of slots */
+	uint32_t all, reserved; /* these and the like are sets of slots */
 
 	pthread_mutex_t lock; /* guards all below */
 	pthread_cond_t vacancy;
 	uint32_t vacant, quarantined;
 	_Atomic uint32_t sleeping; /* also read without the lock */
-	bool has_events, watched;
+	bool has_events, watched, monopolized;
+	pthread_t monopolist;
 	struct eq eq;
 	unsigned int vector;
 	int interrupt;
@@ -173,16 +174,26 @@ int slot_run(struct hca *hca, struct slot *slot, uint64_t deadline)
 	return sleep_on(hca, slot, deadline);
 }
 
+/* With the lock held. */
+static uint32_t usable_slots(const struct commands *commands, bool urgent)
+{
+	if (urgent)
+		return commands->vacant;
+	if (commands->monopolized && !pthread_equal(commands->monopolist, pthread_self()))
+		return 0;
+	return commands->vacant & ~commands->reserved;
+}
+
 int slot_acquire(struct hca *hca, bool urgent, uint64_t deadline, struct slot **slot)
 {
 	struct commands *commands = hca->commands;
-	uint32_t usable = urgent ? UINT32_MAX : ~commands->reserved;
+	uint32_t usable;
 	int error = 0;
 
 	pthread_mutex_lock(&commands->lock);
-	while (!(commands->vacant & usable) && !hca_dead(hca) && clock_now() < deadline)
+	while (!usable_slots(commands, urgent) && !hca_dead(hca) && clock_now() < deadline)
 		wait_until(commands, &commands->vacancy, min_u64(clock_now() + SLICE, deadline));
-	usable &= commands->vacant;
+	usable = usable_slots(commands, urgent);
 	if (hca_dead(hca)) {
 		error = -EIO;
 	} else if (!usable) {
@@ -210,6 +221,21 @@ void slot_release(struct hca *hca, struct slot *slot)
 	else
 		pthread_cond_signal(&commands->vacancy);
 	pthread_mutex_unlock(&commands->lock);
+}
+
+bool slots_monopolize(struct hca *hca, uint64_t deadline)
+{
+	struct commands *commands = hca->commands;
+	bool idle;
+
+	pthread_mutex_lock(&commands->lock);
+	commands->monopolized = true;
+	commands->monopolist = pthread_self();
+	while (!(idle = (commands->vacant | commands->reserved) == commands->all) &&
+	       !commands->quarantined && !hca_dead(hca) && clock_now() < deadline)
+		wait_until(commands, &commands->vacancy, clock_now() + SLICE);
+	pthread_mutex_unlock(&commands->lock);
+	return idle;
 }
 
 bool slots_in_quarantine(struct hca *hca)
@@ -276,6 +302,7 @@ static int lay_out_queue(struct hca *hca, struct commands *commands)
 		commands->slot[i].bit = 1U << i;
 		commands->vacant |= 1U << i;
 	}
+	commands->all = commands->vacant;
 	commands->reserved = count > 1 ? 1U << (count - 1) : 0;
 	return 0;
 }

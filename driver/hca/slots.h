@@ -41,6 +41,12 @@ void slot_release(struct hca *hca, struct slot *slot);
  */
 int slot_run(struct hca *hca, struct slot *slot, uint64_t deadline);
 
+/*
+ * Before the card is stopped: waits for other threads' commands, and holds back all their later
+ * ones but the urgent, until the card is dead. False if one is still running at @deadline.
+ */
+bool slots_monopolize(struct hca *hca, uint64_t deadline);
+
 bool slots_in_quarantine(struct hca *hca);
 
 /* A slot in quarantine that firmware has since finished with, now the caller's; or NULL. */
