@@ -131,14 +131,14 @@ struct model_ops {
 	void (*violation)(void *opaque, const char *words);
 };
 
-/* All count up from the model's creation, except firmware_pages: those that it holds now. */
+/* All count up from the model's creation, but the firmware_ ones are what it holds now. */
 /* clang-format off */
 #define MODEL_COUNTERS(X)                                                       \
 	X(violations) X(commands) X(firmware_pages) X(interrupts) X(dma_faults) \
 	X(wqes) X(cqes) X(tx_packets) X(tx_bytes) X(rx_packets) X(rx_bytes)     \
 	X(rx_malformed) X(rx_misaddressed) X(rx_duplicates)                     \
 	X(rx_out_of_sequence) X(retransmissions) X(rnr_naks) X(page_faults)     \
-	X(tx_frames) X(rx_frames) X(frames_dropped)
+	X(tx_frames) X(rx_frames) X(frames_dropped) X(firmware_objects)
 /* clang-format on */
 
 struct model_counters {

@@ -27,12 +27,14 @@ void page_requests_reset(struct model *model)
 	struct fw_pages *pages = &model->firmware->pages;
 
 	*pages = (struct fw_pages){ .by_address = pages->by_address, .by_age = pages->by_age };
+	model->counters.firmware_objects = 0;
 	fw_queue_wake_starved(model, false);
 }
 
 void card_account(struct model *model, int64_t bytes)
 {
 	model->firmware->pages.context_bytes += bytes;
+	model->counters.firmware_objects += bytes < 0 ? -1 : 1;
 	firmware_wake(model, 0);
 }
 
