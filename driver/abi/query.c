@@ -16,26 +16,26 @@ static struct adapter *adapter_of(const struct ibv_context *context)
 	return to_context(context)->adapter;
 }
 
+/* This and the next need nothing of the card, so they work in a forked child too. */
 static int query_device_ex(struct ibv_context *context,
 			   const struct ibv_query_device_ex_input *input,
 			   struct ibv_device_attr_ex *result, size_t size)
 {
 	struct ibv_device_attr_ex attr;
-	int error;
 
 	if ((input && input->comp_mask) || size < sizeof(attr.orig_attr))
 		return as_errno(refuse(
 			EINVAL, "unknown input to ibv_query_device_ex, or no room for its result"));
-	error = ON(context, (device_query_ex(adapter_of(context), &attr), 0));
-	if (!error)
-		copy_sized(result, size, &attr, sizeof(attr));
-	return as_errno(error);
+	UNCANCELLED(device_query_ex(adapter_of(context), &attr));
+	copy_sized(result, size, &attr, sizeof(attr));
+	return 0;
 }
 
 exported int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	FORWARD(context, ibv_query_device, context, attr);
-	return as_errno(ON(context, (device_query(adapter_of(context), attr), 0)));
+	device_query(adapter_of(context), attr);
+	return 0;
 }
 
 static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *result,

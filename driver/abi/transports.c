@@ -62,6 +62,23 @@ static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t l
 	return as_errno(ON(dm->context, dm_read(to_dm(dm), offset, to, length)));
 }
 
+/*
+ * Under the kernel, a forked child may use its parent's context. Ours reaches no firmware, so the
+ * child opens the device for itself. Device memory alone is of use without its context's objects.
+ */
+static int create_in_child(struct ibv_context *inherited, struct ibv_alloc_dm_attr *attr,
+			   struct dm **dm)
+{
+	struct ibv_context *own = open_context(inherited->device);
+	int error = own ? ON(own, dm_create(to_context(own), attr, dm)) : -errno;
+
+	if (!error)
+		(*dm)->owns_context = true;
+	else if (own)
+		ibv_close_device(own);
+	return error;
+}
+
 exported struct ibv_dm *mlx5dv_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr,
 					struct mlx5dv_alloc_dm_attr *dv)
 {
@@ -73,8 +90,10 @@ exported struct ibv_dm *mlx5dv_alloc_dm(struct ibv_context *context, struct ibv_
 		error = refuse(EINVAL, "unknown mlx5dv attributes of device memory");
 	else if (dv && dv->type != MLX5DV_DM_TYPE_MEMIC)
 		error = unsupported("device memory for software steering");
+	else if (to_context(context)->adapter->inherited)
+		error = create_in_child(context, attr, &dm);
 	else
-		error = ON(context, dm_create(to_context(context), attr, &dm));
+		error = UNCANCELLED(dm_create(to_context(context), attr, &dm));
 	if (as_errno(error))
 		return NULL;
 	dm->ibv.memcpy_to_dm = memcpy_to_dm;
@@ -89,7 +108,13 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 
 static int free_dm(struct ibv_dm *dm)
 {
-	return destroy(&to_dm(dm)->object);
+	struct ibv_context *own =
+		to_dm(dm)->owns_context && !usable(dm->context) ? dm->context : NULL;
+	const int error = destroy(&to_dm(dm)->object);
+
+	if (own && !error)
+		ibv_close_device(own);
+	return error;
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,

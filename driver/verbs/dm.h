@@ -13,6 +13,7 @@ struct dm {
 	uint64_t address; /* in the BAR, somewhere in the window */
 	size_t length; /* as the program asked for it */
 	void *exposed; /* the window, once a program has asked to reach it itself */
+	bool owns_context; /* that was opened for it, and is closed with it */
 };
 
 static inline struct dm *to_dm(const struct ibv_dm *ibv)

@@ -9,9 +9,6 @@ INTEROP = Path(__file__).resolve().parent.parent / "interop"
 sys.path.append(str(INTEROP))
 import pyverbs_suite  # noqa: E402
 
-# Its processes share one open card, as only a kernel driver lets them.
-ONLY_ON_LINUX = ["test_device.DMTest.test_multi_process_alloc_dm"]
-
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
@@ -38,7 +35,7 @@ def test_the_stock_stack_exchanges_data_with_our_driver(guest, bareverbs, build,
 
 def test_rdma_cores_own_tests_pass(guest):
     job = guest.call(INTEROP / "pyverbs_suite.py", "--dev", "mlx5_0", "--group", "xrc-dc-dm",
-                     *ONLY_ON_LINUX, check=False, timeout=900)
-    expected = dict.fromkeys(pyverbs_suite.groups()["xrc-dc-dm"] + ONLY_ON_LINUX, "PASS")
+                     check=False, timeout=900)
+    expected = dict.fromkeys(pyverbs_suite.groups()["xrc-dc-dm"], "PASS")
     assert pyverbs_suite.outcomes(job.stdout) == expected, job.output
     assert guest.complaints() == []
