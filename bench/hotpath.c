@@ -117,5 +117,6 @@ int main(int argc, char **argv)
 		must(extended ? counted_start_poll(&path) : counted_poll_cq(&path));
 		pattern_check(path.target.data, 8, writes);
 	}
+	must(ibv_close_device(path.pair.a.rig->context));
 	return EXIT_SUCCESS;
 }

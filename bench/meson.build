@@ -39,3 +39,13 @@ executable('hotpath', 'hotpath.c', dependencies: standalone)
 executable('hotpath_raw', 'hotpath_raw.c', '../tests/packets/port.c',
   dependencies: [standalone, mlx5],
 )
+
+# Preloaded, it makes a program the client of a shared card.
+owner_thread = declare_dependency(
+  link_with: static_library('owner_thread', '../tests/share/owner_thread.c', dependencies: driver),
+  dependencies: driver,
+)
+preloaded_owner = shared_library('preloaded_owner', '../tests/share/preloaded_owner.c',
+  dependencies: owner_thread,
+  link_args: '-Wl,--exclude-libs,ALL',
+)

@@ -35,6 +35,7 @@ def use(bareverbs, source, home, prefix, **env):
     assert shell("bareverbs run --stock -- printenv LD_PRELOAD").startswith(str(prefix))
     assert "selftest" in shell("man 1 bareverbs") and "bareverbs_owns" in shell("man 3 bareverbs")
     assert (prefix / "share/bash-completion/completions/bareverbs").is_file()
+    assert (prefix / "lib/systemd/system/bareverbs-share@.service").is_file()
     shell(f"cc -include bareverbs.h -o example {EXAMPLE} $(pkg-config --cflags --libs bareverbs)")
     assert f"=> {prefix}/" in shell("ldd example | grep libbareverbs")
     shell(f"BAREVERBS_DEVICE=model BAREVERBS_FABRIC={bareverbs.fabric} ./example")

@@ -4,6 +4,7 @@
  * behind the emulated /dev/vfio from before main(). See as-client.
  */
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cm/cm.h"
@@ -15,8 +16,9 @@ static pid_t process;
 
 __attribute__((constructor)) static void start(void)
 {
-	/* A program that this one starts has a card of its own. */
-	if (!getenv("BAREVERBS_TEST_OWNER"))
+	/* The variable names the program. Those before it, and those that it starts, are left
+	 * alone. */
+	if (strcmp(getenv("BAREVERBS_TEST_OWNER") ?: "", program_invocation_short_name) != 0)
 		return;
 	unsetenv("BAREVERBS_TEST_OWNER");
 	if (owner_thread_start(&owner) || cm_serve(owner.device, owner.socket.name, &connections)) {
