@@ -19,11 +19,15 @@
 /* Where the emulated /dev/vfio shows the model. */
 #define BENCH_PCI_ADDRESS "0000:ff:00.0"
 
+/* In the build folder. */
+#define BENCH_OWNER_LIBRARY "bench/libpreloaded_owner.so"
+
 /* What is preloaded into a sample's process. */
 enum bench_stack {
 	BENCH_PLAIN, /* nothing */
 	BENCH_DRIVER, /* the driver, with its embedded model */
 	BENCH_DRIVER_VFIO, /* the driver, on the emulated /dev/vfio */
+	BENCH_CLIENT_VFIO, /* the same, as the client of a shared card */
 	BENCH_STOCK_VFIO, /* stock rdma-core, on the emulated /dev/vfio */
 };
 
@@ -84,6 +88,9 @@ double bench_eventfd_wakeup(uint64_t pinned);
 /* Names the stock VFIO provider, with its release: conda-forge's if it was fetched, or the
  * system's. */
 extern char bench_stock_label[];
+
+/* Runs a command, and gives the number that it prints. */
+double bench_number_from(const char *const command[]);
 
 /* The folder that the project was built in. */
 const char *bench_build_folder(void);

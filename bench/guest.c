@@ -14,8 +14,7 @@
 #define PERFTEST SOURCE_FOLDER "/bench/run-perftest"
 #define CONNECTIONS SOURCE_FOLDER "/bench/run-connections"
 
-/* Gives the number that the command prints. */
-static double number_from(const char *const command[])
+double bench_number_from(const char *const command[])
 {
 	posix_spawn_file_actions_t actions;
 	char text[64] = "";
@@ -32,7 +31,7 @@ static double number_from(const char *const command[])
 	close(output[1]);
 	stream = must_make(fdopen(output[0], "r"));
 	if (!fgets(text, sizeof(text), stream) || waitpid(pid, &status, 0) != pid || status)
-		support_fail("the measurement in the guest failed");
+		support_fail("%s failed", command[0]);
 	fclose(stream);
 	return strtod(text, NULL);
 }
@@ -41,24 +40,24 @@ enum { NEW_INTERFACE = 1, BATCHED = 2, STOCK = 4 };
 
 static double instructions(uint64_t how)
 {
-	return number_from((const char *[]){ GUEST, "--driver", how & STOCK ? "kernel" : "vfio",
-					     "--", INSTRUCTIONS, bench_build_folder(),
-					     how & NEW_INTERFACE ? "wr" : "post_send",
-					     how & BATCHED ? "32" : "1", NULL });
+	return bench_number_from((const char *[]){
+		GUEST, "--driver", how & STOCK ? "kernel" : "vfio", "--", INSTRUCTIONS,
+		bench_build_folder(), how & NEW_INTERFACE ? "wr" : "post_send",
+		how & BATCHED ? "32" : "1", NULL });
 }
 
 static double frame_instructions(uint64_t how)
 {
-	return number_from((const char *[]){ GUEST, "--driver", how & STOCK ? "kernel" : "vfio",
-					     "--link", "roce", "--", INSTRUCTIONS,
-					     bench_build_folder(), "raw", "1", NULL });
+	return bench_number_from((const char *[]){
+		GUEST, "--driver", how & STOCK ? "kernel" : "vfio", "--link", "roce", "--",
+		INSTRUCTIONS, bench_build_folder(), "raw", "1", NULL });
 }
 
 static double perftest(const char *provider, uint64_t size)
 {
-	return number_from((const char *[]){ GUEST, "--no-card", "--", PERFTEST,
-					     bench_build_folder(), provider,
-					     size == 8 ? "rate" : "bandwidth", NULL });
+	return bench_number_from((const char *[]){ GUEST, "--no-card", "--", PERFTEST,
+						   bench_build_folder(), provider,
+						   size == 8 ? "rate" : "bandwidth", NULL });
 }
 
 static double perftest_on_model(uint64_t size)
@@ -73,9 +72,9 @@ static double perftest_on_soft_roce(uint64_t size)
 
 static double connections(uint64_t on_model)
 {
-	return number_from((const char *[]){ GUEST, "--no-card", "--", CONNECTIONS,
-					     bench_build_folder(), on_model ? "model" : "soft-roce",
-					     NULL });
+	return bench_number_from((const char *[]){ GUEST, "--no-card", "--", CONNECTIONS,
+						   bench_build_folder(),
+						   on_model ? "model" : "soft-roce", NULL });
 }
 
 /* A count does not vary, so one sample is enough. */

@@ -13,7 +13,7 @@ standalone = declare_dependency(sources: support_folder / 'exit.c', dependencies
 
 # It links the system's libraries only: each sample preloads the stack that it measures.
 bench_sources = files('main.c', 'report.c', 'sample.c', 'data.c', 'scale.c', 'guest.c')
-bench_sources += files('events.c', 'programs.c')
+bench_sources += files('events.c', 'programs.c', 'sharing.c')
 foreach name : ['control.c', 'odp.c', 'udp.c']
   if import('fs').exists(name)
     bench_sources += files(name)

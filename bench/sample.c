@@ -24,12 +24,13 @@
 #define CURRENT_LIBRARIES "current-rdma-core/lib" /* see scripts/fetch-rdma-core */
 
 static const struct stack {
-	const char *libraries[2];
+	const char *libraries[3];
 	const char *device;
 } stacks[] = {
 	[BENCH_PLAIN] = { { NULL }, NULL },
 	[BENCH_DRIVER] = { { DRIVER }, "model" },
 	[BENCH_DRIVER_VFIO] = { { DRIVER, EMULATED_VFIO }, BENCH_PCI_ADDRESS },
+	[BENCH_CLIENT_VFIO] = { { BENCH_OWNER_LIBRARY, DRIVER, EMULATED_VFIO }, BENCH_PCI_ADDRESS },
 	[BENCH_STOCK_VFIO] = { { EMULATED_VFIO }, NULL },
 };
 
@@ -138,7 +139,7 @@ void bench_enter_network(void)
 static void enter_stack(const struct bench_side *side)
 {
 	const struct stack *stack = &stacks[side->stack];
-	char preload[2 * (PATH_MAX + sizeof(EMULATED_VFIO) + 1)] = "", fabric[32];
+	char preload[3 * (PATH_MAX + sizeof(EMULATED_VFIO) + 1)] = "", fabric[32];
 
 	for (size_t i = 0; i < ARRAY_SIZE(stack->libraries) && stack->libraries[i]; i++)
 		sprintf(preload + strlen(preload), "%s/%s:", bench_build_folder(),
