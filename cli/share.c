@@ -4,12 +4,17 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/session.h"
 #include "cm/cm.h"
 #include "verbs/context.h"
 #include "verbs/placeholders.h"
 #include "verbs/roce.h"
+
+/* The kernel may close a killed client's socket a moment before its VFIO descriptors. */
+#define REOPEN_ATTEMPTS 50
+#define REOPEN_PAUSE_US 100000
 
 struct sharing {
 	struct session session;
@@ -70,14 +75,24 @@ static int serve_port(struct sharing *sharing)
 	return err;
 }
 
+static int open_card(struct sharing *sharing)
+{
+	unsigned int attempts = sharing->card_failed ? REOPEN_ATTEMPTS : 1;
+	int err;
+
+	sharing->card_failed = false;
+	while ((err = context_open(sharing->device, &sharing->context)) == -EBUSY && --attempts)
+		usleep(REOPEN_PAUSE_US);
+	return err;
+}
+
 /* A card that has failed is reset when it is closed, and then shared again. */
 static int hold_card(struct sharing *sharing)
 {
 	int err;
 
 	do {
-		sharing->card_failed = false;
-		err = context_open(sharing->device, &sharing->context);
+		err = open_card(sharing);
 		if (err)
 			return err;
 		err = serve_port(sharing);

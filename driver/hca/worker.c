@@ -30,6 +30,7 @@ struct worker {
 	pthread_cond_t changed;
 	struct list jobs;
 	struct job spare; /* for when memory is short, and firmware most needs an answer */
+	uint64_t rounds; /* of work() that have ended */
 	bool woken, busy, paused, stopping;
 };
 
@@ -94,6 +95,7 @@ static bool work(struct hca *hca)
 	if (job)
 		end_batch(worker, job, demand.count);
 	worker->busy = false;
+	worker->rounds++;
 	pthread_cond_broadcast(&worker->changed);
 	return come_back;
 }
@@ -160,6 +162,16 @@ void worker_wake(struct hca *hca)
 {
 	if (hca->worker)
 		set_flag(hca->worker, &hca->worker->woken, true);
+}
+
+void worker_flush(struct hca *hca)
+{
+	struct worker *worker = hca->worker;
+
+	pthread_mutex_lock(&worker->lock);
+	for (const uint64_t rounds = worker->rounds; worker->busy && worker->rounds == rounds;)
+		pthread_cond_wait(&worker->changed, &worker->lock);
+	pthread_mutex_unlock(&worker->lock);
 }
 
 void worker_pause(struct hca *hca)

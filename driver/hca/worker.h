@@ -17,6 +17,9 @@ void worker_queue(struct hca *hca, const struct page_demand *demand);
 /* A command has missed its deadline. Does nothing while there is no worker. */
 void worker_wake(struct hca *hca);
 
+/* Returns once the worker has finished what it is doing now. */
+void worker_flush(struct hca *hca);
+
 /* Between these two, the worker runs no command. */
 void worker_pause(struct hca *hca);
 void worker_resume(struct hca *hca);

@@ -189,10 +189,13 @@ uint64_t runs_evicted(void)
 	return resident.evictions;
 }
 
-/* A quarter of VFIO's mappings is left for queues and pinned regions. */
+/*
+ * A quarter of VFIO's mappings is left for queues and pinned regions. The clients of a shared card
+ * have one limit among them, and none can evict another's pages, so each takes much less.
+ */
 static uint64_t most_runs(const struct bus *bus)
 {
-	return bus->mapping_limit - bus->mapping_limit / 4;
+	return bus->loan ? bus->mapping_limit / 8 : bus->mapping_limit - bus->mapping_limit / 4;
 }
 
 uint64_t run_weight(const struct run *run)

@@ -240,6 +240,11 @@ static bool is_uar(const struct holding *holding)
 	return holding_opcode(holding) == PRM_CMD_OP_DEALLOC_UAR;
 }
 
+static bool is_uar_or_pd(const struct holding *holding)
+{
+	return is_uar(holding) || holding_opcode(holding) == PRM_CMD_OP_DEALLOC_PD;
+}
+
 static bool is_membership(const struct holding *holding)
 {
 	return holding_opcode(holding) == PRM_CMD_OP_DETACH_FROM_MCG;
@@ -247,8 +252,8 @@ static bool is_membership(const struct holding *holding)
 
 /*
  * QPs go first, once they have left their groups, so that no traffic meets a key that is gone. Then
- * the newest, since users come after what they use. Firmware refuses to destroy what is in use, and
- * that is tried again while anything else goes.
+ * the newest, since users come after what they use; but PDs last, since a UMR can move a key into a
+ * newer one. What firmware refuses as still in use is tried again while anything else goes.
  */
 unsigned int command_destroy_all(struct peer *peer, bool uars)
 {
@@ -263,6 +268,7 @@ unsigned int command_destroy_all(struct peer *peer, bool uars)
 	relay_close(&peer->faults);
 	withdraw_all(peer, is_membership, true, &remaining);
 	withdraw_all(peer, is_queue, true, &remaining);
+	withdraw_all(peer, is_uar_or_pd, false, &remaining);
 	withdraw_all(peer, is_uar, uars, &remaining);
 	pthread_mutex_unlock(&owner->lock);
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "hca/slots.h"
+#include "hca/worker.h"
 #include "share/owner.h"
 #include "util/clock.h"
 #include "util/heap.h"
@@ -24,6 +25,7 @@ static bool await_late_commands(struct hca *hca)
 			return false;
 		usleep(LATE_POLL_US);
 	}
+	worker_flush(hca);
 	return true;
 }
 

@@ -62,7 +62,7 @@ static void an_event_reaches_only_the_client_that_it_concerns(void **state)
 	rig_close(c);
 }
 
-static void odp_each_client_serves_its_own_page_faults(void **state)
+static void each_client_serves_its_own_page_faults(void **state)
 {
 	struct rig *rigs[] = { client_open(), client_open() };
 	struct scene s = scene_across(rigs[0], rigs[1], NULL, IBV_ACCESS_ON_DEMAND);
@@ -410,7 +410,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		stage_test(clients_are_one_device_and_reach_each_other, NULL),
 		stage_test(an_event_reaches_only_the_client_that_it_concerns, NULL),
-		stage_test(odp_each_client_serves_its_own_page_faults, NULL),
+		stage_test(each_client_serves_its_own_page_faults, NULL),
 		stage_test(events_wait_for_a_client_that_is_not_reading, NULL),
 		stage_test(completion_events_outnumber_the_cards_queues_and_vectors, NULL),
 		stage_test(one_file_is_one_xrc_domain_until_its_last_client_closes_it, NULL),

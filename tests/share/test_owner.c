@@ -7,8 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "hca/slots.h"
 #include "share/link.h"
 #include "tests/share/stage.h"
+#include "util/clock.h"
 #include "util/fd.h"
 
 #define PATIENCE 120
@@ -176,6 +178,30 @@ static void what_a_client_makes_as_it_dies_is_destroyed(void **state)
 				 raw_make(&raw, PRM_CMD_OP_ALLOC_XRCD),
 			 2 * first + 1);
 	raw_hang_up(&raw);
+}
+
+/* On a busy machine the owner may look only when the command has ended, and then it is not late. */
+static void what_is_made_after_its_deadline_is_destroyed_too(void **state)
+{
+	struct hca *hca = stage.context->hca;
+	const uint64_t timeout = hca->timeout;
+	uint32_t pd, xrcd = 0;
+	struct raw raw;
+	int error;
+
+	raw_attach(&raw);
+	pd = raw_make(&raw, PRM_CMD_OP_ALLOC_PD);
+	hca->timeout = NS_PER_MS;
+	error = raw_run(&raw, PRM_CMD_OP_ALLOC_XRCD, &xrcd);
+	hca->timeout = timeout;
+	assert_true(!error || error == -ETIMEDOUT);
+	raw_hang_up(&raw);
+	await_clients(0);
+	assert_false(slots_in_quarantine(hca));
+	assert_false(existed(PRM_CMD_OP_DEALLOC_PD, pd));
+
+	/* The first of each kind has the same number. */
+	assert_false(existed(PRM_CMD_OP_DEALLOC_XRCD, pd));
 }
 
 static void a_client_cannot_destroy_what_is_not_its_own(void **state)
@@ -395,6 +421,8 @@ int main(int argc, char **argv)
 		stage_test(a_client_that_hangs_up_loses_its_objects_and_mappings, NULL),
 		stage_test(a_client_that_has_left_keeps_its_uars_and_addresses, NULL),
 		stage_test(what_a_client_makes_as_it_dies_is_destroyed, "cmd-latency-us=2000"),
+		stage_test(what_is_made_after_its_deadline_is_destroyed_too,
+			   "cmd-late=ALLOC_XRCD,cmd-late-ms=200"),
 		stage_test(a_client_cannot_destroy_what_is_not_its_own, NULL),
 		stage_test(leases_that_cannot_be_are_refused, NULL),
 		stage_test(a_malformed_request_ends_its_lane_and_nothing_else, NULL),
