@@ -47,10 +47,51 @@ fault:
 	return guard_rescue(to, from, length);
 }
 
+#if defined(__x86_64__)
+
+#define MOVE_WIDE                                       \
+	"vmovups (%1), %%ymm0; vmovups 32(%1), %%ymm1;" \
+	"vmovups %%ymm0, (%0); vmovups %%ymm1, 32(%0)"
+
+/* Asking for lines this far ahead made a ring between distant cores a fifth faster. */
+#define WRITE_AHEAD 1024
+
+static bool has_wide_moves(void)
+{
+	return __builtin_cpu_supports("avx");
+}
+
+static never_inline bool copy_wide(char *to, const char *from, size_t length)
+{
+	const char *const end = from + length;
+
+	guard_note_copy(to, from, length);
+	for (size_t at = 0; at < WRITE_AHEAD && at < length; at += 64)
+		guard_prefetch_for_write(to + at);
+	for (; end - from >= WRITE_AHEAD + 64; to += 64, from += 64) {
+		guard_prefetch_for_write(to + WRITE_AHEAD);
+		GUARDED(MOVE_WIDE, to, from, GUARD_SCRATCH);
+	}
+	for (; end - from >= 64; to += 64, from += 64)
+		GUARDED(MOVE_WIDE, to, from, GUARD_SCRATCH);
+	__asm__ volatile("vzeroupper");
+	return guard_copy_upwards(to, from, end - from);
+fault:
+	__asm__ volatile("vzeroupper");
+	return guard_rescue(to, from, end - from);
+}
+
+#else
+#define has_wide_moves() false
+#define copy_wide guard_copy_upwards
+#endif
+
 bool guard_copy(void *to, const void *from, size_t length)
 {
 	if (unlikely((uintptr_t)to - (uintptr_t)from < length))
 		return copy_downwards(to, from, length);
+	if (length >= GUARD_LONG_COPY && has_wide_moves())
+		return copy_wide(to, from, length);
 	return guard_copy_upwards(to, from, length);
 }
 

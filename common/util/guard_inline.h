@@ -73,8 +73,21 @@ void __asan_storeN(void *address, long length);
 #error "bareverbs has guarded access for x86-64 and arm64 only"
 #endif
 
-/* Asks the rescuer, if there is one. */
-bool guard_rescue(void *to, const void *from, size_t length) cold_path;
+/* From this length on, guard_copy() has a faster loop than the one below. */
+#define GUARD_LONG_COPY 512
+
+/* Takes a line from other cores ahead of a store to it. This never faults. */
+static always_inline void guard_prefetch_for_write(const void *address)
+{
+#if defined(__x86_64__)
+	__asm__ volatile("prefetchw (%0)" ::"r"(address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
+/* Asks the rescuer, if there is one. If this were cold, GCC would think each access cold too. */
+bool guard_rescue(void *to, const void *from, size_t length);
 
 /*
  * guard_copy(), unless @target lies inside the source.

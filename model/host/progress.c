@@ -48,10 +48,12 @@
 
 /*
  * A spinning thread that yields to a busy program is away for a whole time slice, while a sleeping
- * one is woken at once. After such a yield it does not spin for a while.
+ * one is woken at once. After such a yield it does not spin for a while, and for longer if the
+ * next attempt goes the same way.
  */
 #define YIELD_LOST_SLICE (500 * NS_PER_US)
-#define CROWDING_MEMORY (100 * NS_PER_MS)
+#define CROWDED_SHORTEST NS_PER_MS
+#define CROWDED_LONGEST (256 * NS_PER_MS)
 
 /* From Linux 6.12 on, a thread that asks for a short slice preempts others when it is woken. */
 #define TIME_SLICE (100 * NS_PER_US)
@@ -138,7 +140,7 @@ static uint64_t next_due(const struct host *host)
 }
 
 /* The program's thread may never call again: wakes the other if it would oversleep a timer. */
-static void hand_over_to_thread(struct host *host)
+static always_inline void hand_over_to_thread(struct host *host)
 {
 	if (likely(host->on_standby || next_due(host) >= host->wake_time))
 		return;
@@ -163,21 +165,13 @@ void host_drain(struct host *host, uint64_t deadline)
 			thread_give_way();
 }
 
-/* Two programs on one core would otherwise each spin away a time slice for every message. */
-void host_yield_if_idle(bool worked)
-{
-	static _Thread_local unsigned int idle_polls, polls_per_yield;
-	static _Thread_local uint64_t idle_since;
-	uint64_t before;
+static _Thread_local unsigned int idle_polls, polls_per_yield;
+static _Thread_local uint64_t idle_since;
 
-	if (worked) {
-		idle_polls = 0;
-		idle_since = 0;
-		return;
-	}
-	if (++idle_polls < polls_per_yield)
-		return;
-	before = clock_now();
+static never_inline void yield(void)
+{
+	const uint64_t before = clock_now();
+
 	idle_since = idle_since ?: before;
 	if (before - idle_since > REAL_TIME_PATIENCE)
 		thread_give_way();
@@ -188,6 +182,17 @@ void host_yield_if_idle(bool worked)
 	else
 		polls_per_yield = min_u64(polls_per_yield * 2 + 1, MOST_IDLE_POLLS);
 	idle_polls = 0;
+}
+
+/* Two programs on one core would otherwise each spin away a time slice for every message. */
+void host_yield_if_idle(bool worked)
+{
+	if (worked) {
+		idle_polls = 0;
+		idle_since = 0;
+	} else if (++idle_polls >= polls_per_yield) {
+		yield();
+	}
 }
 
 static bool lock_if_free(struct host *host)
@@ -203,7 +208,7 @@ static bool polled_within(const struct host *host, uint64_t time)
 }
 
 /* True if a poll would find nothing but, perhaps, that some time has passed. */
-static bool surely_idle(struct host *host)
+static always_inline bool surely_idle(struct host *host)
 {
 	if (!host->untimed_polls || host->due <= host->now || host->congested ||
 	    host->wire->ops->has_input(host->wire))
@@ -279,11 +284,22 @@ void host_expect_sleep(struct host *host)
 struct sleep_policy {
 	uint64_t worked_at, standby_period;
 	unsigned int streak; /* packets since it last slept */
-	uint64_t crowded_until; /* it shares its core with a busy program */
+	uint64_t crowded_until, crowded_for; /* it shares its core with a busy program */
 	uint64_t woken_at; /* when a packet last woke it although the program polls */
 	unsigned int listening_sleeps; /* how many sleeps on standby are to listen as well */
 	unsigned int listening_sleeps_left;
 };
+
+static void note_yield(struct sleep_policy *policy, uint64_t before, uint64_t after)
+{
+	if (after - before < YIELD_LOST_SLICE)
+		return;
+	policy->crowded_for =
+		before < policy->crowded_until + CROWDED_SHORTEST + policy->crowded_for
+			? min_u64(4 * policy->crowded_for, CROWDED_LONGEST)
+			: CROWDED_SHORTEST;
+	policy->crowded_until = after + policy->crowded_for;
+}
 
 /* Lets waiting threads have the lock, and any thread the core if @idle. */
 static void give_way(struct host *host, struct sleep_policy *policy, bool idle)
@@ -293,8 +309,7 @@ static void give_way(struct host *host, struct sleep_policy *policy, bool idle)
 	host_unlock(host);
 	if (idle) {
 		sched_yield();
-		if (clock_now() - before > YIELD_LOST_SLICE)
-			policy->crowded_until = before + CROWDING_MEMORY;
+		note_yield(policy, before, clock_now());
 	}
 	host_lock_after_others(host);
 }

@@ -333,6 +333,24 @@ static always_inline enum mmu_status step(struct mmu *mmu, const struct mmu_acce
 	return status;
 }
 
+static always_inline bool within_first_segment(const struct mmu_access *access)
+{
+	return access->length &&
+	       (uint64_t)access->offset + access->length <= access->segments->length;
+}
+
+/* The key of that segment; NULL unless it admits the access. */
+static always_inline const struct mkey *admitting_key(struct mmu *mmu,
+						      const struct mmu_access *access)
+{
+	const struct mmu_piece piece = { .address = access->segments->address + access->offset,
+					 .length = access->length,
+					 .key = access->segments->key };
+	const struct mkey *key = mkey_find(mmu, piece.key);
+
+	return key && admits(key, access->client, access->right, &piece) ? key : NULL;
+}
+
 /*
  * Most accesses lie in their first segment, and in the memory that its key led to last time. Gives
  * that memory if the key admits this access too. NULL means only that the long way must be taken.
@@ -341,22 +359,31 @@ static always_inline uint8_t *find_recent(struct mmu *mmu, const struct mmu_acce
 					  bool write)
 {
 	const struct mmu_segment *segment = access->segments;
-	struct mmu_piece piece = { .length = access->length };
 	const struct mkey *key;
 
-	if (!access->length || (uint64_t)access->offset + access->length > segment->length)
+	if (!within_first_segment(access))
 		return NULL;
 	if (segment->bytes)
 		return (uint8_t *)segment->bytes + access->offset;
-	piece.address = segment->address + access->offset;
-	piece.key = segment->key;
-	key = mkey_find(mmu, piece.key);
-	if (!key || !admits(key, access->client, access->right, &piece))
-		return NULL;
-	return mmu_cached(mmu, &key->recent[write], piece.address, piece.length);
+	key = admitting_key(mmu, access);
+	return key ? mmu_cached(mmu, &key->recent[write], segment->address + access->offset,
+				access->length)
+		   : NULL;
 }
 
-bool mmu_allows(struct mmu *mmu, const struct mmu_access *access)
+/* True for an access that lies in its first segment, under a direct key that admits it. */
+static always_inline bool allowed_at_once(struct mmu *mmu, const struct mmu_access *access)
+{
+	const struct mmu_segment *segment = access->segments;
+	const struct mkey *key;
+
+	if (!within_first_segment(access) || segment->bytes)
+		return false;
+	key = admitting_key(mmu, access);
+	return key && key->mode <= PRM_MKC_ACCESS_MODE_MTT;
+}
+
+static never_inline bool allows(struct mmu *mmu, const struct mmu_access *access)
 {
 	struct mmu_walk walk = walk_start(access);
 	struct mmu_piece piece;
@@ -366,6 +393,11 @@ bool mmu_allows(struct mmu *mmu, const struct mmu_access *access)
 			return false;
 	}
 	return true;
+}
+
+bool mmu_allows(struct mmu *mmu, const struct mmu_access *access)
+{
+	return allowed_at_once(mmu, access) || allows(mmu, access);
 }
 
 static enum mmu_status copy(struct mmu *mmu, void *to, const void *from, size_t length)

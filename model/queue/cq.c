@@ -45,7 +45,7 @@ static bool read_consumed(struct model_cq *cq)
 				  prm_offset(cq_record, consumer_index), &cq->consumed);
 }
 
-static bool make_room(struct model_cq *cq)
+static always_inline bool make_room(struct model_cq *cq)
 {
 	if (likely(!(unpolled(cq) >> cq->log_size)) || prm_get(cqc, &cq->context, oi))
 		return true;
@@ -55,7 +55,8 @@ static bool make_room(struct model_cq *cq)
 }
 
 /* The last word holds the ownership bit, and goes last. */
-static bool write_entry(struct model_cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length)
+static always_inline bool write_entry(struct model_cq *cq, struct prm_cqe *cqe, const void *data,
+				      uint32_t length)
 {
 	static const uint8_t padding[CQE_LARGE_DATA];
 	struct mmu *mmu = &cq->engine->mmu;
@@ -79,7 +80,8 @@ static bool write_entry(struct model_cq *cq, struct prm_cqe *cqe, const void *da
 	       mmu_buffer_publish(mmu, &cq->ring, at + prm_offset(cqe, owner), last);
 }
 
-static bool produce(struct model_cq *cq, struct prm_cqe *cqe, const void *data, uint32_t length)
+static always_inline bool produce(struct model_cq *cq, struct prm_cqe *cqe, const void *data,
+				  uint32_t length)
 {
 	if (unlikely(cq->broken || !make_room(cq)))
 		return false;

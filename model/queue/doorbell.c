@@ -63,7 +63,7 @@ void doorbell_page_leave(struct engine *engine, uint32_t uar, struct list *link)
 }
 
 /* NULL if @number has none. */
-static struct send_ring *find_send_ring(struct engine *engine, uint32_t number)
+static always_inline struct send_ring *find_send_ring(struct engine *engine, uint32_t number)
 {
 	const struct queue_owner *owner = registry_get(&engine->owners, number);
 

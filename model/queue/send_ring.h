@@ -52,7 +52,7 @@ static inline uint32_t wqe_size(const struct prm_wqe_ctrl *control)
 }
 
 /* The next three are false, with a reason, if they fail. This one reads a single block. */
-static inline bool send_ring_read(const struct send_ring *ring, uint16_t index, void *block)
+static always_inline bool send_ring_read(const struct send_ring *ring, uint16_t index, void *block)
 {
 	uint32_t slot = index & ((1U << ring->log_size) - 1);
 

@@ -25,6 +25,7 @@
 #define BTH_SIZE 12
 #define MAX_PAYLOAD 4096
 
+#define SERVICE_HEADERS (HAS_XRCETH | HAS_DCETH | HAS_DETH)
 #define ONLY (IS_FIRST | IS_LAST)
 #define SEND (IS_SEND | HAS_PAYLOAD)
 #define WRITE (IS_WRITE | HAS_PAYLOAD)
@@ -97,18 +98,8 @@ static void put64(uint8_t **at, uint64_t value)
 	*at += sizeof(value);
 }
 
-bool packet_encode(const struct packet *packet, void *bytes)
+static uint8_t *encode_service(const struct packet *packet, unsigned int traits, uint8_t *at)
 {
-	unsigned int traits = packet_traits[packet->opcode];
-	uint32_t pad = -packet->length & BTH_PAD_MASK;
-	uint8_t *at = bytes;
-
-	put32(&at, (uint32_t)packet->opcode << BTH_OPCODE_SHIFT |
-			   (packet->solicited ? BTH_SOLICITED : 0) | BTH_MIGRATED |
-			   pad << BTH_PAD_SHIFT | packet->pkey);
-	put32(&at, packet->qpn);
-	put32(&at, (packet->ack_request && !packet->unasked ? BTH_ACK_REQUEST : 0) |
-			   (packet->psn & PSN_MASK));
 	if (traits & HAS_XRCETH)
 		put32(&at, packet->srqn);
 	if (traits & HAS_DCETH) {
@@ -122,6 +113,23 @@ bool packet_encode(const struct packet *packet, void *bytes)
 		put32(&at, packet->qkey);
 		put32(&at, packet->source_qpn);
 	}
+	return at;
+}
+
+bool packet_encode(const struct packet *packet, void *bytes)
+{
+	unsigned int traits = packet_traits[packet->opcode];
+	uint32_t pad = -packet->length & BTH_PAD_MASK;
+	uint8_t *at = bytes;
+
+	put32(&at, (uint32_t)packet->opcode << BTH_OPCODE_SHIFT |
+			   (packet->solicited ? BTH_SOLICITED : 0) | BTH_MIGRATED |
+			   pad << BTH_PAD_SHIFT | packet->pkey);
+	put32(&at, packet->qpn);
+	put32(&at, (packet->ack_request && !packet->unasked ? BTH_ACK_REQUEST : 0) |
+			   (packet->psn & PSN_MASK));
+	if (unlikely(traits & SERVICE_HEADERS))
+		at = encode_service(packet, traits, at);
 	if (traits & (HAS_RETH | HAS_ATOMIC_ETH)) {
 		put64(&at, packet->address);
 		put32(&at, packet->rkey);
@@ -130,15 +138,18 @@ bool packet_encode(const struct packet *packet, void *bytes)
 		put32(&at, packet->dma_length);
 	if (traits & HAS_AETH)
 		put32(&at, (uint32_t)packet->syndrome << PSN_BITS | (packet->msn & PSN_MASK));
-	if (traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH))
+	if (unlikely(traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH))) {
 		put64(&at, packet->operand);
-	if (traits & HAS_ATOMIC_ETH)
-		put64(&at, packet->compare);
+		if (traits & HAS_ATOMIC_ETH)
+			put64(&at, packet->compare);
+	}
 	if (traits & (HAS_IMMEDIATE | HAS_IETH))
 		put32(&at, packet->immediate);
 
 	if (pad)
 		store_be32(at + align_down(packet->length, sizeof(be32)), 0);
+	if (packet->length >= GUARD_LONG_COPY)
+		return guard_copy(at, packet->payload, packet->length);
 	return guard_copy_upwards(at, packet->payload, packet->length);
 }
 
@@ -154,7 +165,7 @@ static uint64_t take64(const uint8_t **at)
 	return load_be64(*at - sizeof(be64));
 }
 
-static void decode_extensions(struct packet *packet, unsigned int traits, const uint8_t *at)
+static const uint8_t *decode_service(struct packet *packet, unsigned int traits, const uint8_t *at)
 {
 	if (traits & HAS_XRCETH)
 		packet->srqn = take32(&at) & PSN_MASK;
@@ -169,6 +180,13 @@ static void decode_extensions(struct packet *packet, unsigned int traits, const 
 		packet->qkey = take32(&at);
 		packet->source_qpn = take32(&at) & PSN_MASK;
 	}
+	return at;
+}
+
+static void decode_extensions(struct packet *packet, unsigned int traits, const uint8_t *at)
+{
+	if (unlikely(traits & SERVICE_HEADERS))
+		at = decode_service(packet, traits, at);
 	if (traits & (HAS_RETH | HAS_ATOMIC_ETH)) {
 		packet->address = take64(&at);
 		packet->rkey = take32(&at);
@@ -181,10 +199,11 @@ static void decode_extensions(struct packet *packet, unsigned int traits, const 
 		packet->syndrome = word >> PSN_BITS;
 		packet->msn = word & PSN_MASK;
 	}
-	if (traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH))
+	if (unlikely(traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH))) {
 		packet->operand = take64(&at);
-	if (traits & HAS_ATOMIC_ETH)
-		packet->compare = take64(&at);
+		if (traits & HAS_ATOMIC_ETH)
+			packet->compare = take64(&at);
+	}
 	if (traits & (HAS_IMMEDIATE | HAS_IETH))
 		packet->immediate = take32(&at);
 	packet->payload = at;
@@ -206,11 +225,12 @@ bool packet_decode(struct packet *packet, const void *bytes, size_t size)
 	    size - overhead > (traits & HAS_PAYLOAD ? MAX_PAYLOAD : 0))
 		return false;
 
-	*packet = (struct packet){ .opcode = first >> BTH_OPCODE_SHIFT,
-				   .solicited = first & BTH_SOLICITED,
-				   .pkey = (uint16_t)first,
-				   .qpn = take32(&at) & PSN_MASK,
-				   .length = size - overhead };
+	packet_clear(packet);
+	packet->opcode = first >> BTH_OPCODE_SHIFT;
+	packet->solicited = first & BTH_SOLICITED;
+	packet->pkey = (uint16_t)first;
+	packet->qpn = take32(&at) & PSN_MASK;
+	packet->length = size - overhead;
 	last = take32(&at);
 	packet->ack_request = last & BTH_ACK_REQUEST;
 	packet->psn = last & PSN_MASK;

@@ -3,6 +3,8 @@
 #ifndef MODEL_TRANSPORT_PACKET_H
 #define MODEL_TRANSPORT_PACKET_H
 
+#include <string.h>
+
 #include "util/base.h"
 
 /* Sequence numbers, message numbers and QP numbers all have 24 bits. */
@@ -112,6 +114,14 @@ struct packet {
 	uint64_t dc_key, session;
 	uint32_t oldest_psn;
 };
+
+/* In two halves, as GCC clears anything larger with x86's string store, which is slow to start. */
+static always_inline void packet_clear(struct packet *packet)
+{
+	memset(packet, 0, offsetof(struct packet, address));
+	memset((char *)packet + offsetof(struct packet, address), 0,
+	       sizeof(*packet) - offsetof(struct packet, address));
+}
 
 /* Zero for an opcode that this card does not know. The top byte is the size of its headers. */
 #define TRAITS_SIZE_SHIFT 24

@@ -57,16 +57,18 @@ struct reply *replies_add(struct model_qp *qp, uint32_t psn, bool repeated)
 	return reply;
 }
 
-static struct packet answer(const struct model_qp *qp, uint8_t syndrome, uint32_t psn, uint32_t msn)
+static always_inline void start_answer(const struct model_qp *qp, struct packet *packet,
+				       uint8_t syndrome, uint32_t psn, uint32_t msn)
 {
-	return (struct packet){ .opcode = qp->transport->service | OP_ACKNOWLEDGE,
-				.epoch = qp->dc.epoch,
-				.session = qp->dc.session,
-				.pkey = qp_pkey(qp),
-				.qpn = qp->remote_qpn,
-				.psn = psn,
-				.msn = msn,
-				.syndrome = syndrome };
+	packet_clear(packet);
+	packet->opcode = qp->transport->service | OP_ACKNOWLEDGE;
+	packet->epoch = qp->dc.epoch;
+	packet->session = qp->dc.session;
+	packet->pkey = qp_pkey(qp);
+	packet->qpn = qp->remote_qpn;
+	packet->psn = psn;
+	packet->msn = msn;
+	packet->syndrome = syndrome;
 }
 
 /* Ends a read that cannot go on. The requester asks again for all behind it, or gives up. */
@@ -75,8 +77,8 @@ static enum link_result abandon(struct model_qp *qp, struct packet *packet, enum
 	struct responder *responder = &qp->responder;
 	enum link_result result;
 
-	*packet = answer(qp, status == MMU_ABSENT ? replies_not_ready(qp) : AETH_NAK_ACCESS,
-			 packet->psn, packet->msn);
+	start_answer(qp, packet, status == MMU_ABSENT ? replies_not_ready(qp) : AETH_NAK_ACCESS,
+		     packet->psn, packet->msn);
 	if (status == MMU_DENIED)
 		responder_break(qp, PRM_EVENT_TYPE_WQ_ACCESS_ERROR);
 	result = link_send(qp->engine, &qp->path, packet);
@@ -114,10 +116,11 @@ static enum mmu_status read_payload(struct model_qp *qp, const struct reply *rep
 
 static enum link_result send_reply(struct model_qp *qp, struct reply *reply)
 {
-	struct packet packet = answer(qp, AETH_ACK, reply->psn + reply->sent, reply->msn);
 	enum mmu_status status = MMU_OK;
 	enum link_result result;
+	struct packet packet;
 
+	start_answer(qp, &packet, AETH_ACK, reply->psn + reply->sent, reply->msn);
 	if (reply->atomic) {
 		packet.opcode = qp->transport->service | OP_ATOMIC_ACKNOWLEDGE;
 		packet.operand = reply->source.address;
@@ -153,9 +156,8 @@ static enum task_result send_replies(struct model_qp *qp)
 	}
 
 	/* An ACK names the last packet that was executed, and a NAK the first that was not. */
-	packet =
-		answer(qp, responder->ack_syndrome,
-		       responder->expected - (responder->ack_syndrome == AETH_ACK), responder->msn);
+	start_answer(qp, &packet, responder->ack_syndrome,
+		     responder->expected - (responder->ack_syndrome == AETH_ACK), responder->msn);
 	if (link_send(qp->engine, &qp->path, &packet) != LINK_SENT)
 		return TASK_CONGESTED;
 	responder->ack_due = false;

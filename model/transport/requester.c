@@ -146,11 +146,11 @@ static never_inline void run_umr(struct model_qp *qp, struct flight *flight,
 static always_inline void start_message(const struct model_qp *qp, const struct model_wqe *wqe,
 					struct packet *packet)
 {
-	*packet = (struct packet){ .pkey = qp_pkey(qp),
-				   .qpn = qp->remote_qpn,
-				   .immediate = prm_get(wqe_ctrl, &wqe->control, imm),
-				   .dma_length = wqe->length };
-
+	packet_clear(packet);
+	packet->pkey = qp_pkey(qp);
+	packet->qpn = qp->remote_qpn;
+	packet->immediate = prm_get(wqe_ctrl, &wqe->control, imm);
+	packet->dma_length = wqe->length;
 	if (wqe->operation->kind != IS_SEND) {
 		packet->address = prm_get64(wqe_raddr, wqe->remote, raddr);
 		packet->rkey = prm_get(wqe_raddr, wqe->remote, rkey);

@@ -29,7 +29,7 @@ static const struct wqe_operation operations[] = {
 
 static const struct wqe_operation unknown_operation = { .name = "work request" };
 
-bool model_wqe_fetch_control(struct model_qp *qp, uint16_t index, struct model_wqe *wqe)
+static always_inline bool fetch_control(struct model_qp *qp, uint16_t index, struct model_wqe *wqe)
 {
 	unsigned int opcode;
 
@@ -42,6 +42,11 @@ bool model_wqe_fetch_control(struct model_qp *qp, uint16_t index, struct model_w
 	if (likely(opcode < ARRAY_SIZE(operations) && operations[opcode].name))
 		wqe->operation = &operations[opcode];
 	return true;
+}
+
+bool model_wqe_fetch_control(struct model_qp *qp, uint16_t index, struct model_wqe *wqe)
+{
+	return fetch_control(qp, index, wqe);
 }
 
 static bool check_control(struct model_qp *qp, uint16_t index, const struct model_wqe *wqe)
@@ -127,7 +132,7 @@ uint8_t model_wqe_fetch(struct model_qp *qp, uint16_t index, struct model_wqe *w
 	uint64_t length;
 
 	wqe->length = 0;
-	if (unlikely(!model_wqe_fetch_control(qp, index, wqe)))
+	if (unlikely(!fetch_control(qp, index, wqe)))
 		return PRM_CQE_SYNDROME_LOCAL_QP_OP_ERR;
 	wqe->size = wqe_size(&wqe->control);
 	if (unlikely(!check_control(qp, index, wqe) ||

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "model/wire/fabric.h"
+#include "model/wire/ring_write.h"
 #include "util/clock.h"
 
 /* A card that was polling is woken if it leaves packets lying for this long. */
@@ -49,7 +50,8 @@ static never_inline bool worth_waiting(struct peer *peer, int error, bool reliab
 }
 
 /* A packet for all waits until each has room for it. */
-static void *reserve_for_all(struct fabric *fabric, const struct model_route *route, size_t length)
+static never_inline void *reserve_for_all(struct fabric *fabric, const struct model_route *route,
+					  size_t length)
 {
 	for (unsigned int i = 0; i < slots_used(&fabric->seat); i++) {
 		struct peer *peer = peer_by_slot(fabric, i);
@@ -131,7 +133,7 @@ void fabric_transmit(struct wire *wire, size_t length)
  * A card whose program polls does not listen, and its thread notices only after a while that the
  * program has stopped. A sender that is waiting for it knows sooner.
  */
-static void remind(struct fabric *fabric)
+static never_inline void remind(struct fabric *fabric)
 {
 	list_for_each(peer, &fabric->unread, struct peer, unread) {
 		const uint64_t consumed = ring_consumed(&peer->writer);

@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Writing and reading the records of a ring. */
-#include "model/wire/ring.h"
+/* Making room in a ring, and reading its records. */
+#include "model/wire/ring_write.h"
 
 #include <string.h>
 
-#define BULK_LEAST 256
-#define LONGEST_RUN (32 * KIB)
 #define SHORTEST_LAP (64 * KIB)
 
 _Static_assert(sizeof(struct ring) == RING_SIZE, "a ring fills its pages");
@@ -17,51 +15,14 @@ void ring_start(struct ring_writer *writer, struct ring *ring, uint64_t key, rin
 					.grow = grow };
 }
 
-static void advance(struct ring_end *end, size_t length)
-{
-	length = align_up(length, RING_LINE);
-	end->position += length;
-	end->offset = end->offset + length == RING_CAPACITY ? 0 : end->offset + length;
-}
-
-void ring_publish(struct ring_writer *writer)
-{
-	if (writer->withheld)
-		atomic_store_explicit(&writer->withheld->stamp,
-				      writer->end.key + writer->withheld_at, memory_order_release);
-	writer->withheld = NULL;
-}
-
-static always_inline void end_record(struct ring_writer *writer, size_t length)
-{
-	struct ring_end *end = &writer->end;
-
-	if (writer->withheld) {
-		atomic_store_explicit(&ring_record(end)->stamp, end->key + end->position,
-				      memory_order_relaxed);
-	} else {
-		writer->withheld = ring_record(end);
-		writer->withheld_at = end->position;
-	}
-	advance(end, length);
-	atomic_store_explicit(&end->ring->produced, end->position, memory_order_release);
-	if (end->position - writer->withheld_at >= LONGEST_RUN)
-		ring_publish(writer);
-}
-
-static bool fits(const struct ring_writer *writer, size_t length)
-{
-	return writer->end.position - writer->consumed <= RING_CAPACITY - length;
-}
-
-static always_inline bool has_room(struct ring_writer *writer, size_t length)
+static bool has_room(struct ring_writer *writer, size_t length)
 {
 	struct ring *ring = writer->end.ring;
 
-	if (likely(fits(writer, length)))
+	if (likely(ring_fits(writer, length)))
 		return true;
 	writer->consumed = atomic_load_explicit(&ring->consumed, memory_order_acquire);
-	if (fits(writer, length))
+	if (ring_fits(writer, length))
 		return true;
 
 	writer->cramped = true;
@@ -70,27 +31,21 @@ static always_inline bool has_room(struct ring_writer *writer, size_t length)
 	if (!atomic_load_explicit(&ring->wants_room, memory_order_relaxed))
 		atomic_store(&ring->wants_room, true);
 	writer->consumed = atomic_load(&ring->consumed);
-	return fits(writer, length);
-}
-
-/* How much of the ring must have pages for a record at the writer's place, and the next stamp. */
-static size_t reach(const struct ring_writer *writer, size_t size)
-{
-	return offsetof(struct ring, records) + writer->end.offset + size + RING_LINE;
+	return ring_fits(writer, length);
 }
 
 static void start_next_lap(struct ring_writer *writer)
 {
 	ring_record(&writer->end)->start = 0;
-	end_record(writer, RING_CAPACITY - writer->end.offset);
+	ring_end_record(writer, RING_CAPACITY - writer->end.offset);
 }
 
 /* At the end of the ring's pages. It gets more only if they were too few, and else makes do. */
-static never_inline int turn_or_grow(struct ring_writer *writer, size_t size)
+static int turn_or_grow(struct ring_writer *writer, size_t size)
 {
 	const size_t left = RING_CAPACITY - writer->end.offset;
-	const size_t larger = (size_t)1 << log2_up(reach(writer, size));
-	const bool needed = reach(writer, size) - writer->end.offset > writer->backed;
+	const size_t larger = (size_t)1 << log2_up(ring_reach(writer, size));
+	const bool needed = ring_reach(writer, size) - writer->end.offset > writer->backed;
 
 	if (larger <= RING_SIZE &&
 	    (writer->backed < SHORTEST_LAP || writer->cramped || !has_room(writer, left + size))) {
@@ -108,55 +63,27 @@ static never_inline int turn_or_grow(struct ring_writer *writer, size_t size)
 	return 0;
 }
 
+int ring_make_room(struct ring_writer *writer, size_t size)
+{
+	const int error =
+		ring_reach(writer, size) > writer->backed ? turn_or_grow(writer, size) : 0;
+
+	return error ?: has_room(writer, size) ? 0 : -EAGAIN;
+}
+
 int ring_shrink(struct ring_writer *writer)
 {
 	if (ring_consumed(writer) != writer->end.position)
 		return -EAGAIN;
 	if (writer->backed == RING_SMALLEST)
 		return 0;
-	if (reach(writer, 0) > RING_SMALLEST) {
+	if (ring_reach(writer, 0) > RING_SMALLEST) {
 		start_next_lap(writer);
 		return -EAGAIN;
 	}
 	writer->backed = RING_SMALLEST;
 	writer->cramped = false;
 	return 1;
-}
-
-int ring_reserve(struct ring_writer *writer, const struct model_route *route, size_t length,
-		 void **packet)
-{
-	struct ring_end *end = &writer->end;
-	const size_t head = sizeof(struct ring_record) + (route->global ? sizeof(*route) : 0);
-	const size_t size = align_up(head + length, RING_LINE);
-	const int error =
-		unlikely(reach(writer, size) > writer->backed) ? turn_or_grow(writer, size) : 0;
-	struct ring_record *record;
-
-	if (unlikely(error))
-		return error;
-	if (!has_room(writer, size))
-		return -EAGAIN;
-
-	/* The payload comes last, so a full packet that ends on a line is copied in whole lines. */
-	writer->start = length >= BULK_LEAST ? size - length : head;
-	record = ring_record(end);
-	record->sl = route->sl;
-	record->train = route->train;
-	record->global = route->global;
-	if (route->global)
-		memcpy(record + 1, route, sizeof(*route));
-	*packet = (uint8_t *)record + writer->start;
-	return 0;
-}
-
-void ring_commit(struct ring_writer *writer, size_t length)
-{
-	struct ring_record *record = ring_record(&writer->end);
-
-	record->start = writer->start;
-	record->length = length;
-	end_record(writer, writer->start + length);
 }
 
 int ring_take(struct ring_end *reader, struct ring_packet *packet)
@@ -174,7 +101,7 @@ int ring_take(struct ring_end *reader, struct ring_packet *packet)
 			break;
 		if (!reader->offset)
 			return -EBADMSG;
-		advance(reader, RING_CAPACITY - reader->offset);
+		ring_advance(reader, RING_CAPACITY - reader->offset);
 	}
 
 	global = record->global;
@@ -193,7 +120,7 @@ int ring_take(struct ring_end *reader, struct ring_packet *packet)
 	packet->route.sl = record->sl;
 	packet->route.train = record->train;
 	packet->data = (const uint8_t *)ring_record(reader) + start;
-	advance(reader, start + packet->length);
+	ring_advance(reader, start + packet->length);
 	return 1;
 }
 

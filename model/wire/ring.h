@@ -69,17 +69,6 @@ struct ring_writer {
 void ring_start(struct ring_writer *writer, struct ring *ring, uint64_t key, ring_grower *grow);
 
 /*
- * -EAGAIN if the ring is full; the reader is then asked to say when it no longer is, and there may
- * be something to publish. -ENOSPC if the ring cannot be made large enough.
- */
-int ring_reserve(struct ring_writer *writer, const struct model_route *route, size_t length,
-		 void **packet);
-void ring_commit(struct ring_writer *writer, size_t length);
-
-/* Shows the reader all that was committed. A long run is shown piece by piece without this. */
-void ring_publish(struct ring_writer *writer);
-
-/*
  * 1 if the caller may now take away all pages but the first RING_SMALLEST; 0 if there are none.
  * -EAGAIN until the reader has caught up, and again there may be something to publish.
  */

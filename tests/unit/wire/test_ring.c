@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* One ring, with no switch around it. */
-#include "model/wire/ring.h"
+#include "model/wire/ring_write.h"
 #include "tests/unit/wire/testing.h"
 
 static bool refuse_to_grow(struct ring_writer *writer, size_t size, bool needed)
