@@ -16,7 +16,7 @@
 #include "util/list.h"
 #include "util/thread.h"
 
-#define LOCK_SPINS 100
+#define LONGEST_LOCK_PAUSE 256 /* in cpu_relax(), which takes about 20 ns */
 
 /* See host_set_handler(). */
 struct host_handler {
@@ -83,13 +83,17 @@ struct host {
 	struct list link; /* among the hosts of the process, under their own lock */
 };
 
-/* Most turns are shorter than the two system calls that a sleep on the lock costs. */
+/*
+ * Most turns are shorter than the two system calls that a sleep on the lock costs. The pauses grow,
+ * since each change of holder moves the model's state to another core's cache.
+ */
 static inline void host_take_lock(struct host *host)
 {
-	for (int spins = 0; spins < LOCK_SPINS; spins++) {
+	for (int pause = 1; pause <= LONGEST_LOCK_PAUSE; pause *= 2) {
 		if (!pthread_mutex_trylock(&host->lock))
 			return;
-		cpu_relax();
+		for (int i = 0; i < pause; i++)
+			cpu_relax();
 	}
 	pthread_mutex_lock(&host->lock);
 }

@@ -223,8 +223,11 @@ static always_inline bool surely_idle(struct host *host)
 
 static never_inline bool poll_in_full(struct host *host, unsigned int (*work)(struct host *host))
 {
-	const bool worked = work(host);
+	bool worked;
 
+	host->wire->hurried = true;
+	worked = work(host);
+	host->wire->hurried = false;
 	if (unlikely(host->uncounted_polls)) {
 		host->uncounted_polls--;
 	} else {

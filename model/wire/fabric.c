@@ -15,14 +15,19 @@ static bool peers_changed(const struct fabric *fabric)
 	return atomic_load(&fabric->seat.slot->changes) != fabric->changes_seen;
 }
 
+/*
+ * A program that polls gets the first packet after a pause by itself. A look at the next record
+ * would first have to fetch that from the writer's core.
+ */
 static unsigned int receive_from(struct fabric *fabric, struct peer *peer, wire_sink *sink,
 				 void *opaque)
 {
+	const unsigned int most = fabric->wire.hurried && !peer->streaming ? 1 : RECEIVE_BATCH;
 	struct ring_packet packet;
 	unsigned int count = 0;
 	int found = 0;
 
-	while (count < RECEIVE_BATCH && (found = ring_take(&peer->reader, &packet)) > 0) {
+	while (count < most && (found = ring_take(&peer->reader, &packet)) > 0) {
 		if (fabric->link == MODEL_LINK_IB) {
 			packet.route.slid = peer->lid;
 			if (likely(!route_has_multicast_lid(&packet.route)))
@@ -31,6 +36,8 @@ static unsigned int receive_from(struct fabric *fabric, struct peer *peer, wire_
 		sink(opaque, &packet.route, packet.data, packet.length);
 		count++;
 	}
+	peer->streaming = count == most;
+	__builtin_prefetch(ring_record(&peer->reader));
 	if (unlikely(found < 0)) {
 		fabric->wire.counters.wire_malformed++;
 		peer->broken = true;
@@ -50,9 +57,12 @@ static unsigned int fabric_receive(struct wire *wire, wire_sink *sink, void *opa
 
 	if (unlikely(peers_changed(fabric)))
 		peers_review(fabric);
-	list_for_each(peer, &fabric->peers, struct peer, link)
+	list_for_each(peer, &fabric->peers, struct peer, link) {
 		if (peer_ready(peer))
 			count += receive_from(fabric, peer, sink, opaque);
+		else
+			peer->streaming = false;
+	}
 	return count;
 }
 
@@ -60,9 +70,11 @@ static bool fabric_has_input(struct wire *wire)
 {
 	struct fabric *fabric = fabric_of(wire);
 
-	list_for_each(peer, &fabric->peers, struct peer, link)
+	list_for_each(peer, &fabric->peers, struct peer, link) {
 		if (peer_ready(peer))
 			return true;
+		peer->streaming = false;
+	}
 	return peers_changed(fabric);
 }
 

@@ -18,6 +18,7 @@ struct peer {
 	struct list link, written, unread; /* in the fabric's lists: peers, written and unread */
 	struct switch_slot *slot;
 	bool broken; /* its ring holds nonsense */
+	bool streaming; /* the last look at its ring found a packet */
 
 	struct fabric *fabric;
 	unsigned int index;

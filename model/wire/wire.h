@@ -38,6 +38,10 @@ struct wire {
 
 	uint64_t due; /* when flush() must next be called, even if nothing is sent */
 
+	/* The caller's. A program is polling, so receive() may stop early to let it see a packet.
+	 */
+	bool hurried;
+
 	/* The caller's, and optional. As model_peer_departed(); only receive() calls it. */
 	void (*departed)(void *opaque, uint16_t lid, const _Atomic uint64_t *notes, size_t count);
 

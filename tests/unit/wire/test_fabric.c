@@ -518,6 +518,19 @@ static void a_card_that_keeps_up_costs_no_system_call(void **state)
 	station_close(&b);
 }
 
+static void a_poller_gets_the_first_packet_alone_and_then_a_batch(void **state)
+{
+	struct station a = join(), b = join();
+
+	b.wire->hurried = true;
+	for (int i = 0; i < 5; i++)
+		assert_true(send_to(&a, b.config.lid, 64));
+	assert_int_equal(station_receive(&b), 1);
+	assert_int_equal(station_receive(&b), 4);
+	station_close(&a);
+	station_close(&b);
+}
+
 #define ECHOES 5000
 
 static void *echo(void *argument)
@@ -570,6 +583,7 @@ int main(void)
 		TEST(a_forked_child_does_not_keep_a_dead_card_alive),
 		TEST(nonsense_in_a_ring_cuts_off_only_its_sender),
 		TEST(three_hundred_cards_talk_to_one),
+		TEST(a_poller_gets_the_first_packet_alone_and_then_a_batch),
 		TEST(a_card_that_keeps_up_costs_no_system_call),
 		TEST(sleepers_miss_no_packet),
 	};
