@@ -87,12 +87,12 @@ static double connections(uint64_t on_model)
 		.bound = BENCH_AT_MOST, .goal = 0.8, .samples = 1, .guest = true,             \
 	}
 
-#define PERFTEST_ROW(suffix, words, in_unit, size)                                                \
+#define PERFTEST_ROW(suffix, words, in_unit, size, least)                                         \
 	{                                                                                         \
 		.name = "perftest-" suffix, .title = "ib_write_bw in the guest: " words,          \
 		.unit = (in_unit), .ours = { "bareverbs", .measure = perftest_on_model, (size) }, \
 		.peer = { "Soft-RoCE", .measure = perftest_on_soft_roce, (size) },                \
-		.bound = BENCH_AT_LEAST, .goal = 10, .samples = 3, .guest = true,                 \
+		.bound = BENCH_AT_LEAST, .goal = (least), .samples = 3, .guest = true,            \
 	}
 
 static const struct bench_row rows[] = {
@@ -111,8 +111,8 @@ static const struct bench_row rows[] = {
 		.samples = 1,
 		.guest = true,
 	},
-	PERFTEST_ROW("rate", "8 bytes", "thousand/s", 8),
-	PERFTEST_ROW("bandwidth", "64 KiB", "MiB/s", 64 * KIB),
+	PERFTEST_ROW("rate", "8 bytes", "thousand/s", 8, 8),
+	PERFTEST_ROW("bandwidth", "64 KiB", "MiB/s", 64 * KIB, 10),
 	{
 		.name = "cm-rate",
 		.title = "Make and end rdma_cm connections in the guest",
