@@ -10,6 +10,7 @@
 
 #include <infiniband/verbs.h>
 #include <pthread.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -26,7 +27,8 @@
 #define LOG_SRQ_STRIDE 5
 #define LIST_SIZE (64 * KIB)
 #define ATTEMPTS 2
-#define SPIN_NS (50 * NS_PER_US)
+#define SPIN_NS (5 * NS_PER_US)
+#define YIELD_NS (100 * NS_PER_US)
 #define NAP_NS (20 * NS_PER_US)
 
 /* Without extended offsets, a list ends before this many entries. */
@@ -322,7 +324,10 @@ static void post(struct umr *umr, struct request *request)
 		    load_be32(bytes), load_be32(bytes + sizeof(be32)));
 }
 
-/* A card answers within microseconds, which is sooner than an interrupt could wake a sleeper. */
+/*
+ * A card answers within microseconds, which is sooner than an interrupt could wake a sleeper. One
+ * that takes longer may be emulated, by a thread that needs this CPU.
+ */
 static int await_completion(struct umr *umr)
 {
 	const struct timespec nap = clock_timespec(NAP_NS);
@@ -337,8 +342,10 @@ static int await_completion(struct umr *umr)
 		bus_idle(umr->hca->bus);
 
 		/* Unlike nanosleep(), this is no cancellation point. */
-		if (waited > SPIN_NS)
+		if (waited > YIELD_NS)
 			syscall(SYS_nanosleep, &nap, NULL);
+		else if (waited > SPIN_NS)
+			sched_yield();
 	}
 	if (prm_get(cqe, &cqe, opcode) != PRM_CQE_REQ)
 		return refuse(EIO, "the card refused a change to a memory key (syndrome %#x, %#x)",
