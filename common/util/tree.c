@@ -9,8 +9,12 @@ static int height(const struct range *node)
 	return node ? node->height : 0;
 }
 
-static void summarize(struct range *node)
+/* False if the summary was right already, so that those above it are too. */
+static bool summarize(struct range *node)
 {
+	const uint64_t last_end = node->last_end, longest = node->longest;
+	const int old_height = node->height;
+
 	node->last_end = node->end;
 	node->longest = node->end - node->start;
 	node->height = 1;
@@ -24,6 +28,7 @@ static void summarize(struct range *node)
 		if (child->height >= node->height)
 			node->height = child->height + 1;
 	}
+	return node->last_end != last_end || node->longest != longest || node->height != old_height;
 }
 
 static void adopt(struct range *parent, int side, struct range *child)
@@ -67,7 +72,8 @@ static void rebalance(struct tree *tree, struct range *node)
 		struct range *child = node->child[heavy];
 
 		if (!child || height(child) - height(node->child[!heavy]) < 2) {
-			summarize(node);
+			if (!summarize(node))
+				return;
 			continue;
 		}
 		if (child->child[!heavy] &&
@@ -87,7 +93,10 @@ void tree_insert(struct tree *tree, struct range *range)
 		link = &(*link)->child[range->start >= (*link)->start];
 	}
 	*link = range;
-	rebalance(tree, range);
+	range->last_end = range->end;
+	range->longest = range->end - range->start;
+	range->height = 1;
+	rebalance(tree, range->parent);
 }
 
 void tree_remove(struct tree *tree, struct range *range)
@@ -109,15 +118,21 @@ void tree_remove(struct tree *tree, struct range *range)
 	}
 	adopt(heir, LEFT, range->child[LEFT]);
 	replace(tree, range, heir);
+
+	/* The nodes above count on this summary. Rebalancing from below may stop short of it. */
+	heir->last_end = range->last_end;
+	heir->longest = range->longest;
+	heir->height = range->height;
 	rebalance(tree, lowest_changed);
+	rebalance(tree, heir);
 }
 
 void tree_resize(struct range *range, uint64_t start, uint64_t end)
 {
 	range->start = start;
 	range->end = end;
-	for (; range; range = range->parent)
-		summarize(range);
+	while (range && summarize(range))
+		range = range->parent;
 }
 
 static struct range *first_below(struct range *node, uint64_t start, uint64_t end)

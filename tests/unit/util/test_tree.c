@@ -42,6 +42,27 @@ static void check_first_fit(struct world *world, uint64_t length)
 	assert_true(!found || found->end - found->start >= length);
 }
 
+/* A change stops climbing where a summary is right already, so each must always be. */
+static void check_summary(const struct range *node)
+{
+	uint64_t last_end = node->end, longest = node->end - node->start;
+	int heights[2] = { 0 };
+
+	for (int side = 0; side < 2; side++) {
+		const struct range *child = node->child[side];
+
+		if (!child)
+			continue;
+		heights[side] = child->height;
+		last_end = max_u64(last_end, child->last_end);
+		longest = max_u64(longest, child->longest);
+	}
+	assert_in_range(heights[0] - heights[1] + 1, 0, 2);
+	assert_int_equal(node->height, 1 + max_u64(heights[0], heights[1]));
+	assert_int_equal(node->last_end, last_end);
+	assert_int_equal(node->longest, longest);
+}
+
 static void searches_agree_with_an_array_through_any_history(void **state)
 {
 	static struct world world;
@@ -59,6 +80,9 @@ static void searches_agree_with_an_array_through_any_history(void **state)
 			tree_insert(&world.tree, &world.ranges[i]);
 		}
 		world.present[i] = !world.present[i];
+		for (size_t j = 0; j < RANGES; j++)
+			if (world.present[j])
+				check_summary(&world.ranges[j]);
 		check_overlaps(&world, start, start + length);
 		check_first_fit(&world, length);
 	}
