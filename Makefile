@@ -60,6 +60,7 @@ soak: everything
 
 bench: JOBS = demo bench
 bench: everything
+	@scripts/fetch-rdma-core '$(BUILD)' || echo "The control path's peer is the system's rdma-core."
 	@'$(BUILD)/bench/bench' --json '$(BUILD)/bench.json' $(BENCH)
 
 lint: JOBS = lint

@@ -84,7 +84,7 @@ static double connections(uint64_t on_model)
 		.unit = "instructions",                                                       \
 		.ours = { "bareverbs on vfio-pci", .measure = instructions, (how) },          \
 		.peer = { "libmlx5 on mlx5_ib", .measure = instructions, (how) | STOCK },     \
-		.bound = BENCH_AT_MOST, .goal = 0.8, .samples = 1, .guest = true,             \
+		.bound = BENCH_AT_MOST, .goal = 0.4, .samples = 1, .guest = true,             \
 	}
 
 #define PERFTEST_ROW(suffix, words, in_unit, size, least)                                         \
