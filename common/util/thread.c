@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -29,6 +30,7 @@ __attribute__((constructor)) static void find_libc_threads(void)
 }
 
 struct launch {
+	const char *name;
 	void *(*body)(void *);
 	void *argument;
 	atomic_uint *count;
@@ -44,6 +46,7 @@ static void *run_uncounted(void *given)
 	unsigned int others = 0;
 	void *result;
 
+	prctl(PR_SET_NAME, launch->name);
 	sem_post(&launch->taken);
 	result = body(argument);
 
@@ -53,10 +56,12 @@ static void *run_uncounted(void *given)
 	return result;
 }
 
-static int create_uncounted(pthread_t *thread, const pthread_attr_t *attributes,
+static int create_uncounted(pthread_t *thread, const pthread_attr_t *attributes, const char *name,
 			    void *(*body)(void *), void *argument)
 {
-	struct launch launch = { .body = body, .argument = argument, .count = libc_threads };
+	struct launch launch = {
+		.name = name, .body = body, .argument = argument, .count = libc_threads
+	};
 	int error, cancellation;
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
@@ -89,13 +94,10 @@ int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), voi
 	sigdelset(&blocked, SIGBUS);
 
 	pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-	error = error ?: create_uncounted(thread, &attributes, body, argument);
+	error = error ?: create_uncounted(thread, &attributes, name, body, argument);
 	pthread_sigmask(SIG_SETMASK, &previous, NULL);
 	pthread_attr_destroy(&attributes);
-	if (error)
-		return refuse(error, "cannot start thread %s: %s", name, strerror(error));
-	pthread_setname_np(*thread, name);
-	return 0;
+	return error ? refuse(error, "cannot start thread %s: %s", name, strerror(error)) : 0;
 }
 
 void thread_give_way(void)

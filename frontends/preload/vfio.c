@@ -42,12 +42,20 @@ static void collect(void)
 }
 
 /* A thread that is cancelled inside would keep the lock. Returns what leave() restores. */
-static int enter(void)
+static int enter_for_device(void)
 {
 	int cancel_state;
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	pthread_mutex_lock(&lock);
+	return cancel_state;
+}
+
+/* An open device keeps all else alive, so only calls on other files need to know what has gone. */
+static int enter(void)
+{
+	const int cancel_state = enter_for_device();
+
 	collect();
 	return cancel_state;
 }
@@ -230,7 +238,7 @@ int vfio_ioctl(struct file file, unsigned int request, void *argument)
 	if (!call && file.kind == FILE_CONTAINER)
 		return iommu_ioctl(file.identity, request, argument);
 
-	state = enter();
+	state = file.kind == FILE_DEVICE ? enter_for_device() : enter();
 	if (call)
 		result = call->run(file, argument);
 	else if (file.kind == FILE_DEVICE)
@@ -248,7 +256,7 @@ ssize_t vfio_transfer(struct file file, void *data, size_t length, off_t offset,
 		return -ENODEV;
 	if (file.kind != FILE_DEVICE)
 		return -EINVAL;
-	state = enter();
+	state = enter_for_device();
 	if (device_is_open)
 		result = device_transfer(iommu_host(), data, length, (uint64_t)offset, write);
 	leave(state);
