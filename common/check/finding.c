@@ -57,7 +57,7 @@ static const struct {
 /* clang-format on */
 
 /* Guards all below, and the stack describer. Its holder takes no other lock but the heap's. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static struct tree seen; /* of struct range, by repeat_key() */
 static char stack_text[LOG_LINE_MAX * 3 / 4], line[LOG_LINE_MAX];
 
@@ -139,7 +139,7 @@ bool findings_spare_asan(void)
 
 static void renew_lock(void)
 {
-	pthread_mutex_init(&lock, NULL);
+	lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 	seen = (struct tree){ 0 };
 }
 
@@ -196,8 +196,10 @@ void finding_report(enum finding kind, uint32_t stack, const char *format, ...)
 	int cancel_state, length;
 	va_list args;
 
+	/* A signal handler may call exit() in the very thread that is printing. */
+	if (pthread_mutex_lock(&lock))
+		return;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	pthread_mutex_lock(&lock);
 	if (!is_repeat(repeat_key(kind, stack, format))) {
 		va_start(args, format);
 		length = snprintf(line, sizeof(line), "%s: ", kinds[kind].name);

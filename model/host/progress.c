@@ -399,7 +399,7 @@ static unsigned int work_in_background(struct host *host)
 	const unsigned int done = host_work_and_handle(host);
 
 	if (model_writes_taken(host->model) != writes && polled_within(host, WRITE_AFTER_POLL))
-		host->expects_writes = !host->checking;
+		host->expects_writes = true;
 	return done;
 }
 

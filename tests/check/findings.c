@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The mistakes that the check puts into words. None of these programs notices its own. */
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include "tests/check/mistakes.h"
@@ -47,6 +48,23 @@ static void changed_twice(struct stage *stage, bool wrong)
 		first_caller(stage, wrong);
 		second_caller(stage, wrong);
 	}
+}
+
+static void *change_wrongly(void *stage)
+{
+	changed_buffer(stage, true);
+	return NULL;
+}
+
+static void changed_on_small_stack(struct stage *stage, bool wrong)
+{
+	pthread_attr_t attr;
+	pthread_t thread;
+
+	must(pthread_attr_init(&attr));
+	must(pthread_attr_setstacksize(&attr, max_u64(PTHREAD_STACK_MIN, 32 * KIB)));
+	must(pthread_create(&thread, &attr, change_wrongly, stage));
+	must(pthread_join(thread, NULL));
 }
 
 static void changed_batch(struct stage *stage, bool wrong)
@@ -262,6 +280,7 @@ static void touched_source(struct stage *stage, bool wrong)
 const struct mistake findings[] = {
 	{ "changed_buffer", changed_buffer },
 	{ "changed_twice", changed_twice },
+	{ "changed_on_small_stack", changed_on_small_stack },
 	{ "changed_batch", changed_batch },
 	{ "deregistered", deregistered },
 	{ "deregistered_receive", deregistered_receive },

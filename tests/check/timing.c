@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /* The mistakes that timing alone exposes. Each program fails by its own test of the outcome. */
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/check/mistakes.h"
+#include "tests/support/rendezvous.h"
 
 #define SIGNALED IBV_SEND_SIGNALED
 
@@ -55,6 +59,51 @@ static void across_qps(struct stage *stage, bool wrong)
 
 	succeed(announce(stage, &other, wrong)->recv_cq);
 	pattern_check(stage->local.data, MESSAGE, SEED);
+}
+
+/* The child receives, on a card of its own. Its status is the parent's verdict. */
+static void across_processes(struct stage *stage, bool wrong)
+{
+	struct {
+		struct address addresses[2];
+		uint64_t memory;
+		uint32_t rkey;
+	} mine = { 0 }, theirs;
+	struct rendezvous meeting = { 0 };
+	int sockets[2], status;
+	struct buffer buffer;
+	struct end ends[2];
+	struct rig *rig;
+
+	must(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+	meeting.side = !fork();
+	meeting.socket = sockets[meeting.side];
+	close(sockets[!meeting.side]);
+	rig = meeting.side ? rig_open() : stage->rig;
+	buffer = meeting.side ? buffer_make(rig->pd, MESSAGE, ACCESS_ALL) : stage->remote;
+	for (int i = 0; i < 2; i++) {
+		ends[i] = end_make(rig, NULL);
+		mine.addresses[i] = end_address(&ends[i]);
+	}
+	mine.memory = (uintptr_t)buffer.data;
+	mine.rkey = buffer.mr->rkey;
+	rendezvous_swap(&meeting, &mine, &theirs, sizeof(mine));
+	for (int i = 0; i < 2; i++)
+		end_connect(&ends[i], theirs.addresses[i]);
+	post_receive(&ends[wrong], 0, buffer_sge(&buffer, 0, 0));
+	rendezvous_barrier(&meeting);
+	if (meeting.side) {
+		succeed(ends[wrong].recv_cq);
+		pattern_check(buffer.data, MESSAGE, SEED);
+		exit(0);
+	}
+	post_work(&ends[0], (struct work){ .opcode = IBV_WR_RDMA_WRITE,
+					   .local = buffer_sge(&buffer, 0, MESSAGE),
+					   .remote = theirs.memory,
+					   .rkey = theirs.rkey });
+	post_work(&ends[wrong], (struct work){ .opcode = IBV_WR_SEND });
+	wait_completion(ends[wrong].send_cq);
+	must(wait(&status) < 0 || status);
 }
 
 /* A load that TSan takes for what it is: that of memory which a device writes. */
@@ -178,6 +227,7 @@ const struct mistake timings[] = {
 	{ "poll_once", poll_once },
 	{ "first_of_two", first_of_two },
 	{ "across_qps", across_qps },
+	{ "across_processes", across_processes },
 	{ "spinning", spinning },
 	{ "overtaken_read", overtaken_read },
 	{ "early_receive", early_receive },

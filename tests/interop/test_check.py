@@ -98,6 +98,12 @@ def test_timing_alone_exposes_a_mistake_with_any_seed(check, name):
         assert_silent(check(name, "right", options=options))
 
 
+def test_order_across_qps_is_broken_between_processes_too(check):
+    """A receiver that a loaded machine keeps waiting can miss its one chance to look."""
+    assert any("byte 0" in check("across_processes", "wrong").stderr for _ in range(5))
+    assert_silent(check("across_processes", "right"))
+
+
 @pytest.mark.parametrize("name", ["early_read", "poll_once", "first_of_two", "across_qps",
                                   "changed_buffer", "destroyed", "unsignaled", "empty_region"])
 def test_without_the_option_the_same_mistake_passes(bareverbs, program, name):
@@ -109,6 +115,11 @@ def test_a_seed_fixes_the_timing(check):
                            for seed in (1, 1, 2))
     assert first == again != other
     assert min(map(int, first.split()[:-1])) > 2
+
+
+def test_a_thread_with_a_small_stack_can_report(check):
+    [line] = findings(check("changed_on_small_stack", "wrong"))
+    assert re.search(r" < change_wrongly \(findings.c:\d+\)$", line)
 
 
 def test_repeats_are_folded_by_their_whole_stack(check):

@@ -3,7 +3,7 @@
 import pytest
 
 SOURCES = [*(f"tests/check/{name}.c" for name in ("mistakes", "findings", "timing")),
-           *(f"tests/support/{name}.c" for name in ("exit", "pair", "pattern", "rig", "work"))]
+           *(f"tests/support/{name}.c" for name in "exit pair pattern rendezvous rig work".split())]
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
