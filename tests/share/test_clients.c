@@ -360,7 +360,6 @@ static void *make_domains_until_refused(void *rig)
 	return NULL;
 }
 
-/* The model complains of a command that comes as it is being stopped. */
 static void the_owner_ends_in_order_while_clients_are_in_commands(void **state)
 {
 	struct rig *rig = client_open();

@@ -139,6 +139,29 @@ static void cancelled_threads_keep_no_slot_and_no_lock(void **state)
 	must(hca_process_events(hca));
 }
 
+static void *ping_until_refused(void *hca)
+{
+	while (!lab_ping(hca))
+		;
+	return NULL;
+}
+
+static void a_card_is_stopped_only_between_other_threads_commands(void **state)
+{
+	struct hca *hca = lab_open("cmd-latency-us=300");
+	pthread_t threads[8];
+
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		must(pthread_create(&threads[i], NULL, ping_until_refused, hca));
+	await(spy_count(PRM_CMD_OP_NOP, ANY) > 4 * ARRAY_SIZE(threads));
+	hca_stop(hca);
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		pthread_join(threads[i], NULL);
+	assert_int_equal(spy_count(PRM_CMD_OP_TEARDOWN_HCA, ANY), 1);
+	assert_int_equal(spy_find(spy_find(0, PRM_CMD_OP_TEARDOWN_HCA, ANY), PRM_CMD_OP_NOP, ANY),
+			 SIZE_MAX);
+}
+
 static void a_stuck_command_times_out_and_its_slot_is_never_reused(void **state)
 {
 	struct hca *hca = lab_open_impatient("cmd-stuck=NOP");
@@ -349,6 +372,7 @@ int main(int argc, char **argv)
 		lab_test(a_queue_of_few_slots_serves_many_threads),
 		lab_test(signals_do_not_disturb_commands),
 		lab_test(cancelled_threads_keep_no_slot_and_no_lock),
+		lab_test(a_card_is_stopped_only_between_other_threads_commands),
 		lab_test(a_stuck_command_times_out_and_its_slot_is_never_reused),
 		lab_test(a_late_reply_does_not_reach_the_next_command),
 		lab_test(what_a_late_command_creates_is_destroyed),
