@@ -40,10 +40,8 @@ static void describe_sharing(struct json_object *card, const struct pci_address 
 	struct share_status status;
 	const int err = share_query(pci, &status);
 
-	if (err == -ENOENT) {
-		report_none(card, "shared");
+	if (err == -ENOENT)
 		return;
-	}
 	sharing = report_object(card, "shared");
 	if (err) {
 		report_text(sharing, "error", "%s", log_reason());

@@ -66,7 +66,7 @@ def counters(guest):
 
 def sharing(guest):
     card, = json.loads(guest.call(CLI, "list", "--json").stdout)["cards"]
-    return card["shared"]
+    return card.get("shared")
 
 
 def census(guest, owner):
