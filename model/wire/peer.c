@@ -231,13 +231,16 @@ void peers_schedule_sweep(struct fabric *fabric)
 static bool shrink(struct fabric *fabric, struct peer *peer)
 {
 	struct seat *seat = &fabric->seat;
+	const uint64_t before = peer->writer.end.position;
 	const int shrunk = ring_shrink(&peer->writer);
 
 	if (shrunk > 0)
 		switch_punch(seat->member,
 			     slot_ring_offset(seat->index, peer->index) + (off_t)RING_SMALLEST,
 			     RING_SIZE - RING_SMALLEST);
-	if (peer->writer.withheld)
+
+	/* A peer that slept through the end of a lap would look busy, and never time out. */
+	if (peer->writer.withheld || peer->writer.end.position != before)
 		peer_written(peer);
 	return shrunk >= 0;
 }

@@ -95,6 +95,7 @@ def test_a_link_that_flaps_gives_both_events_and_loses_nothing(fabric, options):
     assert (other("event"), other("port")) == ("port error", "down")
     assert (fabric.card(other)["state"], fabric.card(other)["faults"]) == ("down", ["link-down"])
     one("post")
+    other.process.wait_until(lambda: fabric.card(other)["counters"]["rx_misaddressed"])
     fabric("fault", other.pid, "link-down", "off")
     assert (other("event"), other("port")) == ("port active", "active")
     assert one("finish") == "success" and fabric.card(one)["counters"]["retransmissions"]

@@ -4,6 +4,7 @@ foreach name, suites : {
   'frame': ['unit'],
   'ring': ['unit'],
   'fabric': ['unit', 'threads'],
+  'idle': ['unit'],
   'udp': ['unit'],
   'places': ['unit'],
   'host': ['unit', 'threads'],
