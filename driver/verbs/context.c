@@ -2,7 +2,8 @@
 /* Opening and closing contexts, and the bookkeeping that lets a close free what is left. */
 #include "verbs/context.h"
 
-#include "util/heap.h"
+#include <stdlib.h>
+
 #include "verbs/check.h"
 #include "verbs/cq.h"
 #include "verbs/destination.h"
@@ -71,9 +72,14 @@ static int attach(struct context *context, struct device *device)
 	return 0;
 }
 
+/*
+ * A context lies in malloc's heap, as other providers' do. pyverbs counts references in the first
+ * word of a PD or CQ, which is this address, and from Python 3.12 on that spoils one with bit 31
+ * set.
+ */
 int context_open(struct device *device, struct context **result)
 {
-	struct context *context = heap_alloc(sizeof(*context));
+	struct context *context = calloc(1, sizeof(*context));
 	int error;
 
 	if (!context)
@@ -95,7 +101,7 @@ release_queue:
 	check_close(context);
 	event_queue_release(&context->async);
 free_context:
-	heap_free(context);
+	free(context);
 	return error;
 }
 
@@ -128,7 +134,7 @@ void context_release(struct context *context)
 	destinations_release(context);
 	event_queue_release(&context->async);
 	pthread_mutex_destroy(&context->verbs.context.mutex);
-	heap_free(context);
+	free(context);
 }
 
 void context_close(struct context *context)

@@ -28,15 +28,28 @@ MUST_PASS = Path(__file__).with_name("pyverbs-must-pass.txt")
 # These have a race, which --check makes them lose. docs/testing.md says which.
 RACY = ["test_cq.CQTest.test_resize_cq"] if os.environ.get("BAREVERBS_TEST_CHECK") else []
 
+# These cannot pass on any device with the packages of Debian 13. rdma-core 56 no longer has the
+# first. The second gives scapy 8 bytes to parse as a whole EQE, which then raises an exception.
+OUTDATED = ["test_odp.OdpTestCase.test_odp_rc_srq_traffic",
+            "test_mlx5_vfio.Mlx5VfioTrafficTest.test_mlx5vfio_async_event"]
+
+
+def left_out() -> list[str]:
+    """libibverbs.so.1.14.44.0 is of rdma-core 44."""
+    releases = [int(library.name.split(".")[4])
+                for library in Path("/usr/lib").glob("*/libibverbs.so.1.*.*.*")]
+    return RACY + (OUTDATED if max(releases, default=0) >= 56 else [])
+
 
 def groups() -> dict[str, list[str]]:
     """The names of the tests that must pass, by group."""
     found: dict[str, list[str]] = {}
     names: list[str] = []
+    unwanted = left_out()
     for line in MUST_PASS.read_text().splitlines():
         if line.startswith("["):
             names = found.setdefault(line.strip("[]"), [])
-        elif line and not line.startswith("#") and line not in RACY:
+        elif line and not line.startswith("#") and line not in unwanted:
             names.append(line)
     return found
 

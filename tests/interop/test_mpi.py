@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Debian's UCX and Open MPI, as they are, on our verbs."""
+import os
+
 import pytest
 
 from network import INTERFACE, cable, counters, ipv4
@@ -20,9 +22,14 @@ LEAST_BYTES = (RANKS - 1) * 131072 * 8
 def test_ucx_perftest_runs_over_rc_verbs(netns, tmp_path, test):
     stats = tmp_path / "stats"
     size, count = 4096, 200
+
+    # One that was built with MPI expects to be under mpirun, unless its input is a terminal.
+    terminal = os.openpty()
     _, client = netns.pair(
-        "ucx_perftest", env={**UCX, "BAREVERBS_STATS": stats},
-        client=["ucx_perftest", "127.0.0.1", *test, "-s", size, "-n", count, "-w", 10])
+        "ucx_perftest", *test, "-s", size, "-n", count, "-w", 10,
+        env={**UCX, "BAREVERBS_STATS": stats}, stdin=terminal[1])
+    for fd in terminal:
+        os.close(fd)
     assert "Final:" in client.stdout
     cards = counters(stats)
     assert len(cards) == 2 and max(card["rx_bytes"] for card in cards) >= size * count
@@ -60,6 +67,6 @@ def test_collectives_across_namespaces(netns, build, tmp_path):
         exec nsenter --target {far.pid} --net unshare --uts sh -c "hostname far; $*"
     """)
     agent.chmod(0o755)
-    hosts = ",".join(f"{ipv4(side)}:{RANKS // 2}" for side in range(2))
+    hosts = ",".join(f"{host}:{RANKS // 2}" for host in ("localhost", ipv4(1)))
     run_collectives(near, build, tmp_path,
                     ["--host", hosts, "--mca", "plm_rsh_agent", agent], ["--netdev", INTERFACE])

@@ -14,7 +14,7 @@ def test_rdma_core_odp_tests_pass(bareverbs):
     run = bareverbs.run(sys.executable, pyverbs_suite.__file__, "--dev", "model0",
                         "--group", "odp", check=False)
     expected = dict.fromkeys(pyverbs_suite.groups()["odp"], "PASS")
-    assert len(expected) == 14
+    assert len(expected) + sum("test_odp." in name for name in pyverbs_suite.left_out()) == 14
     assert pyverbs_suite.outcomes(run.stdout) == expected, run.output
 
 

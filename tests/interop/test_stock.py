@@ -55,9 +55,10 @@ LINK_DIFFERENCES = {
 
 
 def test_upstreams_vfio_tests_pass_unmodified(bareverbs):
-    done = bareverbs.run(pyverbs_suite.__file__, "--pci-dev", CARD, "test_mlx5_vfio",
+    names = [name for name in pyverbs_suite.groups()["vfio"] if name.startswith("test_mlx5_vfio.")]
+    done = bareverbs.run(pyverbs_suite.__file__, "--pci-dev", CARD, *names,
                          options=["--stock", "--trace"])
-    assert list(pyverbs_suite.outcomes(done.stdout).values()) == ["PASS", "PASS"]
+    assert names and pyverbs_suite.outcomes(done.stdout) == dict.fromkeys(names, "PASS")
 
     # Our driver would have named itself.
     assert "command INIT_HCA" in done.stderr and "SET_DRIVER_VERSION" not in done.stderr

@@ -29,7 +29,7 @@ def test_four_ranks_on_each_of_two_addresses(netns, build, tmp_path):
     job = near.cli(
         "share", *NETDEV, "--", "mpirun", "--allow-run-as-root", "--oversubscribe",
         "--bind-to", "none", "-n", RANKS, "--mca", "plm_rsh_agent", agent,
-        "--host", ",".join(f"{ipv4(side)}:{RANKS // 2}" for side in range(2)),
+        "--host", ",".join(f"{host}:{RANKS // 2}" for host in ("localhost", ipv4(1))),
         "--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
         "--mca", "btl", "self", "--mca", "orte_tmpdir_base", tmp_path,
         *[word for name, value in settings.items() for word in ("-x", f"{name}={value}")],
