@@ -97,7 +97,7 @@ static struct hca *open_with_domain(const char *faults)
 static struct pinned_region pin(uint8_t *memory, uint64_t length, uint64_t start,
 				unsigned int access)
 {
-	struct mkey_span span = { domain, memory, length, start, access };
+	struct mkey_span span = { domain, memory, length, start, access, NULL };
 	struct pinned_region region;
 
 	if (pinned_create(spy.hca, &span, &region))
@@ -253,7 +253,7 @@ static void read_only_memory_is_mapped_read_only(void **state)
 {
 	struct hca *hca = open_with_domain("");
 	uint8_t *memory = pages_make(8 * KIB);
-	struct mkey_span span = { domain, memory, 8 * KIB, (uintptr_t)memory, RIGHTS };
+	struct mkey_span span = { domain, memory, 8 * KIB, (uintptr_t)memory, RIGHTS, NULL };
 	struct pinned_region region;
 	size_t from;
 
@@ -295,7 +295,7 @@ static void the_key_beneath_an_indirect_one_grants_no_remote_rights(void **state
 static void an_empty_region_pins_nothing_and_a_wrapping_one_is_refused(void **state)
 {
 	struct hca *hca = open_with_domain("");
-	struct mkey_span wrapping = { domain, arena, 4 * KIB, -4 * KIB + 1, RIGHTS };
+	struct mkey_span wrapping = { domain, arena, 4 * KIB, -4 * KIB + 1, RIGHTS, NULL };
 	size_t from = spy_deeds();
 	struct pinned_region region = pin(NULL, 0, 0, RIGHTS);
 
