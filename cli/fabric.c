@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* `bareverbs fabric`: the choice of an action, and the actions that disturb running cards. */
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -171,6 +172,7 @@ int fabric_main(const struct cli_args *args)
 	char *const *rest = args->operands + !!args->operands[0];
 	const struct action *action;
 	struct roster roster;
+	sigset_t mask;
 	int err;
 
 	if (find_action(args, &action))
@@ -183,7 +185,9 @@ int fabric_main(const struct cli_args *args)
 		return cli_misuse();
 	if (roster_open(&roster, args))
 		return cli_fail();
+	sigprocmask(SIG_BLOCK, NULL, &mask);
 	err = roster_read(&roster) ?: action->run(&roster, args, rest[0]);
 	roster_close(&roster);
+	sigprocmask(SIG_SETMASK, &mask, NULL);
 	return err ? cli_fail() : EXIT_SUCCESS;
 }

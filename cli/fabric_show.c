@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* `bareverbs fabric list` and `watch`: the cards with their counters, or with their rates. */
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -237,21 +238,44 @@ int fabric_read_interval(uint64_t *ms)
 	return env_number("BAREVERBS_INTERVAL_MS", 10, 3600000, ms);
 }
 
+/* So that the switch's file can be removed first. The caller unblocks them, and then ends by one.
+ */
+static void block_endings(sigset_t *endings)
+{
+	static const int signals[] = { SIGHUP, SIGINT, SIGPIPE, SIGTERM };
+	struct sigaction action;
+
+	sigemptyset(endings);
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+		if (!sigaction(signals[i], NULL, &action) && action.sa_handler != SIG_IGN)
+			sigaddset(endings, signals[i]);
+	sigprocmask(SIG_BLOCK, endings, NULL);
+}
+
+/* False if one of @endings came. It is left pending. */
+static bool sleep_for(uint64_t ms, const sigset_t *endings)
+{
+	const struct timespec pause = clock_timespec(ms * NS_PER_MS);
+	const int number = sigtimedwait(endings, NULL, &pause);
+
+	return number < 0 || raise(number);
+}
+
 /* Until a signal, or until nobody reads. Cards that are named may come and go. */
 int fabric_watch(struct roster *roster, const struct cli_args *args, const char *cards)
 {
 	uint64_t interval_ms, start = clock_now();
 	int err = fabric_read_interval(&interval_ms);
+	sigset_t endings;
 
-	while (!err && !ferror(stdout)) {
-		const struct timespec pause = clock_timespec(interval_ms * NS_PER_MS);
+	block_endings(&endings);
+	while (!err && !ferror(stdout) && sleep_for(interval_ms, &endings)) {
 		struct sample before = { calloc(roster->count + 1, sizeof(*before.cards)),
 					 roster->count, 0 };
 
 		if (!before.cards)
 			return refuse(ENOMEM, "out of memory");
 		memcpy(before.cards, roster->cards, before.count * sizeof(*before.cards));
-		nanosleep(&pause, NULL);
 		err = roster_read(roster);
 		before.seconds = (double)(clock_now() - start) / NS_PER_S;
 		start = clock_now();

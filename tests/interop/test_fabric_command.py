@@ -45,6 +45,10 @@ def fabric(bareverbs, build):
 def test_an_empty_fabric_says_so_and_leaves_no_file(fabric):
     assert "No modelled card" in fabric().stdout and fabric.cards() == []
     fabric("heal")
+    watch = fabric.host.spawn(fabric.build / "cli/bareverbs", "fabric", "watch", "--fabric",
+                              fabric.host.fabric, "--interval-ms", 10).wait_until("CARD")
+    watch.send_signal(signal.SIGTERM)
+    assert watch.wait(check=False).returncode == -signal.SIGTERM
     assert not list(Path("/dev/shm").glob(f"*{fabric.host.fabric}*"))
 
 
