@@ -95,8 +95,8 @@ void event_raise(struct event *event)
 		return;
 	if (!event->pending++)
 		list_append(&event->queue->pending, &event->link);
-	event_count_up(event->queue->fd);
 	event->queue->count++;
+	event_count_up(event->queue->fd);
 }
 
 struct event *events_find(struct event *events, size_t count, enum ibv_event_type type)

@@ -10,7 +10,7 @@
  *     That shows in writes that the background thread had to take just after a poll.
  *
  * Each wait has a short limit. One that was in vain is followed by chances that are passed over,
- * twice as many each time, so a program whose peer is slow loses under a microsecond on average.
+ * twice as many each time, so a program whose peer is slow spins under a microsecond on average.
  */
 #include <signal.h>
 #include <sys/syscall.h>

@@ -3,5 +3,9 @@ executable('ordeal', 'ordeal.c', '../support/sandbox.c',
   dependencies: standalone,
 )
 executable('puppet', 'puppet.c', dependencies: standalone)
-executable('waiting', 'waiting.c', dependencies: standalone, export_dynamic: true)
+executable('waiting', 'waiting.c',
+  link_with: shared_library('ucp-not', 'not_ucp.c', include_directories: includes),
+  dependencies: [standalone, mlx5],
+  export_dynamic: true,
+)
 subdir('soak')

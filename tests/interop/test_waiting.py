@@ -22,3 +22,9 @@ def test_an_event_does_not_wake_the_drivers_thread(waiting):
 @pytest.mark.parametrize("way", ["interrupted", "restarted"])
 def test_a_signal_in_a_wait_for_an_event_acts_as_in_a_read(waiting, way):
     waiting(way)
+
+
+@pytest.mark.parametrize("options, answer", [([], "no"), (["--direct"], "yes")])
+def test_the_model_runs_in_ucxs_progress_only_under_direct(bareverbs, build, options, answer):
+    run = bareverbs.run(build / "tests/interop/waiting", "ucx", options=options)
+    assert run.stdout.strip() == answer

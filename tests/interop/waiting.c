@@ -6,6 +6,7 @@
  */
 #include <dirent.h>
 #include <err.h>
+#include <infiniband/mlx5dv.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -225,13 +226,36 @@ static void restarted(void)
 	meet_a_signal(SA_RESTART, 0);
 }
 
+unsigned int ucp_worker_progress(void *worker);
+
+/* Prints whether the model runs in the thread that calls UCX. */
+static void in_ucx(void)
+{
+	struct mlx5dv_pd pd;
+	unsigned int calls = 0;
+
+	if (meeting.side)
+		return;
+	must(mlx5dv_init_obj(&(struct mlx5dv_obj){ .pd = { end.qp->pd, &pd } }, MLX5DV_OBJ_PD));
+	must(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = count_signal }, NULL));
+	signal_at_yield = true;
+	for (unsigned int i = 1; i <= 10 * TURNS; i++)
+		if (ucp_worker_progress(&calls) != i)
+			support_fail("call %u did not reach UCX", i);
+	puts(signals ? "yes" : "no");
+}
+
 static const struct {
 	const char *name;
 	void (*run)(void);
 } ways[] = {
-	{ "call", in_the_call },	{ "poll", in_poll },
-	{ "memory", on_memory },	{ "one-way", without_the_event_thread },
-	{ "interrupted", interrupted }, { "restarted", restarted },
+	{ "call", in_the_call },
+	{ "poll", in_poll },
+	{ "memory", on_memory },
+	{ "one-way", without_the_event_thread },
+	{ "interrupted", interrupted },
+	{ "restarted", restarted },
+	{ "ucx", in_ucx },
 };
 
 int main(int argc, char **argv)
