@@ -68,8 +68,8 @@ struct bus_ops {
 	void (*set_handler)(struct bus *bus, unsigned int vector, bus_handler *handler,
 			    void *argument);
 
-	/* idle() for a thread that will sleep unless *@events is not 0. Gives 0 or -EINTR. */
-	int (*await)(struct bus *bus, const atomic_uint *events);
+	/* idle() before a read of @fd, which is empty while *@events is 0. Gives 0 or -EINTR. */
+	int (*await)(struct bus *bus, const atomic_uint *events, int fd);
 
 	int (*expose)(struct bus *bus, size_t offset, void **page);
 	void (*conceal)(struct bus *bus, size_t offset);

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: MIT */
 /* Completion channels, and arming a CQ so that it signals one. */
-#include <fcntl.h>
-
 #include "util/heap.h"
 #include "verbs/cq.h"
 
@@ -42,10 +40,9 @@ static int lend_thread(struct channel *channel)
 	struct bus *bus = channel->object.context->hca->bus;
 	struct event_queue *queue = &channel->queue;
 
-	if (!bus->ops->await || queue->count || bus_inherited(bus) ||
-	    fcntl(queue->fd, F_GETFL) & O_NONBLOCK)
+	if (!bus->ops->await || queue->count || bus_inherited(bus))
 		return 0;
-	return bus->ops->await(bus, &queue->count);
+	return bus->ops->await(bus, &queue->count, queue->fd);
 }
 
 int channel_get_event(struct channel *channel, struct cq **cq)

@@ -166,9 +166,9 @@ static void embedded_set_handler(struct bus *bus, unsigned int vector, bus_handl
 	host_set_handler(host_of(bus), vector, handler, argument);
 }
 
-static int embedded_await(struct bus *bus, const atomic_uint *events)
+static int embedded_await(struct bus *bus, const atomic_uint *events, int fd)
 {
-	return host_await(host_of(bus), events);
+	return host_await(host_of(bus), events, fd);
 }
 
 static int embedded_expose(struct bus *bus, size_t offset, void **page)

@@ -66,10 +66,11 @@ void host_set_handler(struct host *host, unsigned int vector, bool (*function)(v
 		      void *argument);
 
 /*
- * For a thread that will sleep unless *@events is not 0. It runs the model for a moment, if that
- * has lately been enough. -EINTR if a signal came that would have ended the sleep; otherwise 0.
+ * For a thread that is about to read @fd, and would sleep there while *@events is 0. It runs the
+ * model for a moment, if that has lately been enough. -EINTR if a signal came that would have ended
+ * the sleep; otherwise 0.
  */
-int host_await(struct host *host, const atomic_uint *events);
+int host_await(struct host *host, const atomic_uint *events, int fd);
 
 enum host_dma_flags {
 	HOST_DMA_READ = 1 << 0,

@@ -64,6 +64,7 @@ struct host {
 
 	/* When the program's thread lingers: see linger.c. */
 	bool awaits_in_call; /* its latest event came while it did */
+	bool events_are_prompt;
 	bool expects_writes;
 	uint64_t writes_at_post; /* model_writes_taken() at the latest doorbell */
 	struct host_backoff event_backoff, write_backoff;

@@ -12,6 +12,7 @@
  * Each wait has a short limit. One that was in vain is followed by chances that are passed over,
  * twice as many each time, so a program whose peer is slow spins under a microsecond on average.
  */
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/syscall.h>
 
@@ -23,6 +24,9 @@
 #define EVENT_PATIENCE (100 * NS_PER_US)
 #define WRITE_PATIENCE (20 * NS_PER_US)
 #define MOST_PASSED_OVER 255
+
+/* An event that comes this soon takes less time than the system calls around a longer wait. */
+#define PROMPT_EVENT (3 * NS_PER_US)
 
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 
@@ -90,7 +94,7 @@ static bool signal_interrupts(uint64_t mask)
 
 static bool linger_for_event(struct host *host, const atomic_uint *events)
 {
-	const uint64_t deadline = clock_now() + EVENT_PATIENCE;
+	const uint64_t start = clock_now(), deadline = start + EVENT_PATIENCE;
 
 	host->awaits_in_call = true;
 	host->uncounted_polls = 0;
@@ -98,17 +102,32 @@ static bool linger_for_event(struct host *host, const atomic_uint *events)
 		poll_and_give_way(host, host_work_and_handle);
 	while (!atomic_load(events) && host->now < deadline);
 	note_outcome(&host->event_backoff, atomic_load(events) && host->now < deadline);
+	host->events_are_prompt = atomic_load(events) && host->now < start + PROMPT_EVENT;
+	return atomic_load(events);
+}
+
+/* For a program whose last event was prompt. It does not yield, as the peer has its own core. */
+static bool catch_prompt_event(struct host *host, const atomic_uint *events)
+{
+	uint64_t deadline;
+
+	host_lock(host);
+	deadline = clock_now() + PROMPT_EVENT;
+	while (host->events_are_prompt && !atomic_load(events)) {
+		host_poll_locked(host, host_work_and_handle);
+		host->events_are_prompt = host->now < deadline;
+	}
+	host_unlock(host);
 	return atomic_load(events);
 }
 
 /* Programs end the wait with a signal, so one that comes meanwhile is kept until the outcome. */
-int host_await(struct host *host, const atomic_uint *events)
+static int await_with_signals_held(struct host *host, const atomic_uint *events)
 {
 	const uint64_t blocked = ~SYNCHRONOUS_SIGNALS;
 	bool came = false, interrupted;
 	uint64_t mask = 0;
 
-	guard_enter();
 	direct_call(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &mask, sizeof(mask));
 	host_lock(host);
 	if (!host->checking && worth_trying(&host->event_backoff))
@@ -121,4 +140,11 @@ int host_await(struct host *host, const atomic_uint *events)
 	interrupted = !came && signal_interrupts(mask);
 	direct_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof(mask));
 	return interrupted ? -EINTR : 0;
+}
+
+int host_await(struct host *host, const atomic_uint *events, int fd)
+{
+	if (catch_prompt_event(host, events) || direct_call(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK)
+		return 0;
+	return await_with_signals_held(host, events);
 }
