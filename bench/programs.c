@@ -134,22 +134,26 @@ enum {
 };
 
 static const struct program programs[] = {
-	[TAG_LAT] = { "run --", UCX_TAG_LAT, UCX_LATENCY },
-	[TAG_LAT_SHARED] = { NULL, UCX_TAG_LAT, UCX_LATENCY },
-	[TAG_LAT_DIRECT] = { "run --direct --", UCX_TAG_LAT, UCX_LATENCY },
-	[TAG_RATE] = { "run --", UCX_TAG_RATE, UCX_RATE },
-	[TAG_RATE_SHARED] = { NULL, UCX_TAG_RATE, UCX_RATE },
-	[TAG_BW] = { "run --", UCX_TAG_BW, UCX_BANDWIDTH },
-	[TAG_BW_SHARED] = { NULL, UCX_TAG_BW, UCX_BANDWIDTH },
-	[SEND_LAT] = { "run --", "ib_send_lat -F -s 8 -n 50000", PERFTEST_MEAN_LATENCY },
-	[SEND_LAT_PINNED] = { "run --", "ib_send_lat -F -s 8 -n 50000", PERFTEST_MEAN_LATENCY,
-			      true },
-	[SEND_LAT_EVENTS] = { "run --", "ib_send_lat -F -s 8 -n 20000 -e", PERFTEST_MEAN_LATENCY },
-	[WRITE_LAT] = { "run --", "ib_write_lat -F -s 8 -n 50000", PERFTEST_MEAN_LATENCY },
-	[WRITE_LAT_PINNED] = { "run --", "ib_write_lat -F -s 8 -n 50000", PERFTEST_MEAN_LATENCY,
-			       true },
-	[READ_BW] = { "run --", "ib_read_bw -F -N -s 65536 -n 60000", PERFTEST_BANDWIDTH },
-	[WRITE_BW] = { "run --", "ib_write_bw -F -N -s 65536 -n 60000", PERFTEST_BANDWIDTH },
+	[TAG_LAT] = { "run --", UCX_TAG_LAT, .column = UCX_LATENCY },
+	[TAG_LAT_SHARED] = { NULL, UCX_TAG_LAT, .column = UCX_LATENCY },
+	[TAG_LAT_DIRECT] = { "run --direct --", UCX_TAG_LAT, .column = UCX_LATENCY },
+	[TAG_RATE] = { "run --", UCX_TAG_RATE, .column = UCX_RATE },
+	[TAG_RATE_SHARED] = { NULL, UCX_TAG_RATE, .column = UCX_RATE },
+	[TAG_BW] = { "run --", UCX_TAG_BW, .column = UCX_BANDWIDTH },
+	[TAG_BW_SHARED] = { NULL, UCX_TAG_BW, .column = UCX_BANDWIDTH },
+	[SEND_LAT] = { "run --", "ib_send_lat -F -s 8 -n 50000", .column = PERFTEST_MEAN_LATENCY },
+	[SEND_LAT_PINNED] = { "run --", "ib_send_lat -F -s 8 -n 50000",
+			      .column = PERFTEST_MEAN_LATENCY, true },
+	[SEND_LAT_EVENTS] = { "run --", "ib_send_lat -F -s 8 -n 20000 -e",
+			      .column = PERFTEST_MEAN_LATENCY },
+	[WRITE_LAT] = { "run --", "ib_write_lat -F -s 8 -n 50000",
+			.column = PERFTEST_MEAN_LATENCY },
+	[WRITE_LAT_PINNED] = { "run --", "ib_write_lat -F -s 8 -n 50000",
+			       .column = PERFTEST_MEAN_LATENCY, true },
+	[READ_BW] = { "run --", "ib_read_bw -F -N -s 65536 -n 60000",
+		      .column = PERFTEST_BANDWIDTH },
+	[WRITE_BW] = { "run --", "ib_write_bw -F -N -s 65536 -n 60000",
+		       .column = PERFTEST_BANDWIDTH },
 };
 
 static double run(uint64_t program)
@@ -166,14 +170,14 @@ static double run_for_millions(uint64_t program)
 enum { DEFAULT_WRITE_BW, DEFAULT_SEND_LAT, DEFAULT_WRITE_LAT };
 
 static const struct program default_runs[] = {
-	[DEFAULT_WRITE_BW] = { "run --", "ib_write_bw -F", PERFTEST_BANDWIDTH },
-	[DEFAULT_SEND_LAT] = { "run --", "ib_send_lat -F", PERFTEST_MEAN_LATENCY },
-	[DEFAULT_WRITE_LAT] = { "run --", "ib_write_lat -F", PERFTEST_MEAN_LATENCY },
-	{ "run --", "ib_read_bw -F", PERFTEST_BANDWIDTH },
-	{ "run --", "ib_send_bw -F", PERFTEST_BANDWIDTH },
-	{ "run --", "ib_atomic_bw -F", PERFTEST_BANDWIDTH },
-	{ "run --", "ib_read_lat -F", PERFTEST_MEAN_LATENCY },
-	{ "run --", "ib_atomic_lat -F", PERFTEST_MEAN_LATENCY },
+	[DEFAULT_WRITE_BW] = { "run --", "ib_write_bw -F", .column = PERFTEST_BANDWIDTH },
+	[DEFAULT_SEND_LAT] = { "run --", "ib_send_lat -F", .column = PERFTEST_MEAN_LATENCY },
+	[DEFAULT_WRITE_LAT] = { "run --", "ib_write_lat -F", .column = PERFTEST_MEAN_LATENCY },
+	{ "run --", "ib_read_bw -F", .column = PERFTEST_BANDWIDTH },
+	{ "run --", "ib_send_bw -F", .column = PERFTEST_BANDWIDTH },
+	{ "run --", "ib_atomic_bw -F", .column = PERFTEST_BANDWIDTH },
+	{ "run --", "ib_read_lat -F", .column = PERFTEST_MEAN_LATENCY },
+	{ "run --", "ib_atomic_lat -F", .column = PERFTEST_MEAN_LATENCY },
 };
 
 static double run_default(uint64_t program)
