@@ -7,7 +7,6 @@
 #include "model/host/internal.h"
 #include "model/wire/capture.h"
 #include "model/wire/sys.h"
-#include "prm/prm.h"
 #include "util/clock.h"
 #include "util/guard.h"
 #include "util/heap.h"
@@ -239,11 +238,6 @@ void host_bar_read(struct host *host, uint64_t offset, void *data, size_t length
 	host_unlock(host);
 }
 
-static bool arms_cq(uint64_t offset)
-{
-	return offset % PRM_ADAPTER_PAGE_SIZE == prm_offset(uar, cq_arm);
-}
-
 void host_bar_write(struct host *host, uint64_t offset, const void *data, size_t length)
 {
 	if (unlikely(host->checking)) {
@@ -253,10 +247,7 @@ void host_bar_write(struct host *host, uint64_t offset, const void *data, size_t
 	host_lock(host);
 	model_bar_write(host->model, offset, data, length);
 	host_advance(host);
-	if (unlikely(host->expects_writes))
-		host->writes_at_post = model_writes_taken(host->model);
-	if (unlikely(arms_cq(offset)) && !host->awaits_in_call)
-		host_expect_sleep(host);
+	host_note_write(host, offset);
 	host_unlock(host);
 }
 

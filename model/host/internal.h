@@ -11,6 +11,7 @@
 #include "model/host/iommu.h"
 #include "model/host/stats.h"
 #include "model/wire/wire.h"
+#include "prm/prm.h"
 #include "util/barrier.h"
 #include "util/guard.h"
 #include "util/list.h"
@@ -65,7 +66,8 @@ struct host {
 	/* When the program's thread lingers: see linger.c. */
 	bool awaits_in_call; /* its latest event came while it did */
 	bool events_are_prompt;
-	bool expects_writes;
+	unsigned int expected_writes; /* how many more polls may wait for one */
+	unsigned int slow_writes; /* that they have waited for, in a row */
 	uint64_t writes_at_post; /* model_writes_taken() at the latest doorbell */
 	struct host_backoff event_backoff, write_backoff;
 
@@ -148,7 +150,20 @@ void host_expect_sleep(struct host *host);
 void host_interrupt(void *opaque, unsigned int vector);
 unsigned int host_work_and_handle(struct host *host); /* it may let go of the lock meanwhile */
 
-/* linger.c. For a poll that has made a completion. It lets go of the lock meanwhile. */
+/* linger.c. There is a sign that the program watches memory for writes after it polls. */
+void host_expect_writes(struct host *host);
+
+/* Follows a write to the BAR, which may show how the program is going to wait. */
+static inline void host_note_write(struct host *host, uint64_t offset)
+{
+	if (unlikely(host->expected_writes))
+		host->writes_at_post = model_writes_taken(host->model);
+	if (unlikely(offset % PRM_ADAPTER_PAGE_SIZE == prm_offset(uar, cq_arm)) &&
+	    !host->awaits_in_call)
+		host_expect_sleep(host);
+}
+
+/* For a poll that has made a completion. It lets go of the lock meanwhile. */
 void host_linger_for_write(struct host *host);
 
 /* pins.c. Without the lock, before the first mapping that must keep its pages. */

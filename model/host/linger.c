@@ -21,12 +21,20 @@
 #include "util/intercept.h"
 
 /* Long enough for a peer that was asleep to wake and answer, so that both can then stay awake. */
-#define EVENT_PATIENCE (100 * NS_PER_US)
-#define WRITE_PATIENCE (20 * NS_PER_US)
+#define PATIENCE (100 * NS_PER_US)
 #define MOST_PASSED_OVER 255
 
 /* An event that comes this soon takes less time than the system calls around a longer wait. */
 #define PROMPT_EVENT (3 * NS_PER_US)
+
+/*
+ * A write may come that has nothing to do with the completion, which was then held up for nothing.
+ * So only the first few may be slow, while the peer wakes; and even prompt ones do not show for
+ * ever that the program waits for them.
+ */
+#define PROMPT_WRITE (5 * NS_PER_US)
+#define MOST_SLOW_WRITES 3
+#define WRITES_PER_SIGN 4096
 
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 
@@ -58,21 +66,33 @@ static void poll_and_give_way(struct host *host, unsigned int (*work)(struct hos
 	host_lock_after_others(host);
 }
 
+void host_expect_writes(struct host *host)
+{
+	host->expected_writes = WRITES_PER_SIGN;
+}
+
 void host_linger_for_write(struct host *host)
 {
 	const struct model_counters *counters = model_counters(host->model);
 	const uint64_t writes = model_writes_taken(host->model), cqes = counters->cqes;
-	const uint64_t deadline = host->now + WRITE_PATIENCE;
+	const uint64_t start = host->now;
 	bool came = false;
 
 	if (writes != host->writes_at_post || !worth_trying(&host->write_backoff))
 		return;
-	while (!came && counters->cqes == cqes && host->now < deadline) {
+	while (!came && counters->cqes == cqes && host->now < start + PATIENCE) {
 		poll_and_give_way(host, host_work);
 		came = model_writes_taken(host->model) != writes;
 	}
-	note_outcome(&host->write_backoff, came && host->now < deadline);
-	host->expects_writes = came;
+	if (came && host->now < start + PROMPT_WRITE) {
+		host->slow_writes = 0;
+		note_outcome(&host->write_backoff, true);
+	} else if (!came || ++host->slow_writes > MOST_SLOW_WRITES) {
+		host->slow_writes = 0;
+		host->expected_writes = 0;
+		note_outcome(&host->write_backoff, false);
+	}
+	host->expected_writes -= host->expected_writes > 0;
 }
 
 /* Whether a signal that has come since @mask was widened would have ended a read() with EINTR. */
@@ -94,7 +114,7 @@ static bool signal_interrupts(uint64_t mask)
 
 static bool linger_for_event(struct host *host, const atomic_uint *events)
 {
-	const uint64_t start = clock_now(), deadline = start + EVENT_PATIENCE;
+	const uint64_t start = clock_now(), deadline = start + PATIENCE;
 
 	host->awaits_in_call = true;
 	host->uncounted_polls = 0;

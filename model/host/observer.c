@@ -108,6 +108,7 @@ void host_checked_write(struct host *host, uint64_t offset, const void *data, si
 	enter(host);
 	model_check_write(host->model, clock_now(), caller, offset, data, length);
 	host_advance(host);
+	host_note_write(host, offset);
 	host_unlock(host);
 }
 

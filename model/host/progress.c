@@ -58,8 +58,8 @@
 /* From Linux 6.12 on, a thread that asks for a short slice preempts others when it is woken. */
 #define TIME_SLICE (100 * NS_PER_US)
 
-/* A write that the thread takes this soon after a poll is one that the poll could have waited for.
- */
+/* A write that the thread takes between these times after a poll is one to wait for in the poll. */
+#define PAUSE_IN_POLLS (5 * NS_PER_US)
 #define WRITE_AFTER_POLL (2 * STANDBY_LONGEST)
 
 /*
@@ -261,7 +261,7 @@ void host_poll(struct host *host)
 	if (unlikely(host->checking))
 		host_checked_poll(host);
 	if (lock_if_free(host)) {
-		worked = unlikely(host->expects_writes)
+		worked = unlikely(host->expected_writes)
 				 ? poll_and_linger(host)
 				 : !surely_idle(host) && poll_in_full(host, host_work);
 		host_unlock(host);
@@ -398,8 +398,9 @@ static unsigned int work_in_background(struct host *host)
 	const uint64_t writes = model_writes_taken(host->model);
 	const unsigned int done = host_work_and_handle(host);
 
-	if (model_writes_taken(host->model) != writes && polled_within(host, WRITE_AFTER_POLL))
-		host->expects_writes = true;
+	if (model_writes_taken(host->model) != writes && polled_within(host, WRITE_AFTER_POLL) &&
+	    !polled_within(host, PAUSE_IN_POLLS))
+		host_expect_writes(host);
 	return done;
 }
 
