@@ -352,9 +352,16 @@ static struct cm_channel *old_channel_of(const struct cm_command *command)
 /* Gives 1 if the caller must read the count of an event first. */
 static int run_locked(int fd, struct cm_command *command, bool has_read)
 {
+	const bool must_read = command->code == RDMA_USER_CM_CMD_GET_EVENT && !has_read;
 	hold_cancellation();
 	int result;
 
+	/*
+	 * rping closes its channel while a thread is about to wait on it, which the kernel's wait
+	 * survives once it has begun. So ours must not first queue behind the closing thread.
+	 */
+	if (must_read && !cm_may_have_inherited() && cm_is_channel(fd))
+		return 1;
 	pthread_mutex_lock(&cm_lock);
 	command->channel = cm_channel_find(fd);
 	command->old_channel = old_channel_of(command);
@@ -362,7 +369,7 @@ static int run_locked(int fd, struct cm_command *command, bool has_read)
 		result = -EBADF;
 	else if (cm_channel_inherited(command->channel))
 		result = run_inherited(command);
-	else if (command->code == RDMA_USER_CM_CMD_GET_EVENT && !has_read)
+	else if (must_read)
 		result = 1;
 	else
 		result = cm_command_dispatch(command);

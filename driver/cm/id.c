@@ -28,6 +28,11 @@ bool cm_channel_inherited(const struct cm_channel *channel)
 	return channel->forks != forks;
 }
 
+bool cm_may_have_inherited(void)
+{
+	return forks;
+}
+
 struct cm_channel *cm_channel_adopt(int fd)
 {
 	struct cm_channel *channel = heap_alloc(sizeof(*channel));

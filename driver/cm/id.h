@@ -134,6 +134,9 @@ void cm_channel_destroy(struct cm_channel *channel);
 struct cm_channel *cm_channel_find(int fd);
 bool cm_channel_inherited(const struct cm_channel *channel);
 
+/* Whether any channel can be. It needs no lock. */
+bool cm_may_have_inherited(void);
+
 /*
  * The descriptor has a count for each event, which the caller has read. Gives the id that had the
  * event, or NULL if that was withdrawn.
