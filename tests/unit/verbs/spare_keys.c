@@ -10,7 +10,7 @@
 #define WARM_UP (2 * SPARE_KEYS_RESTING)
 #define WRITABLE (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
 
-static atomic_uint commands;
+static _Thread_local unsigned int commands; /* without the worker's, which gives firmware pages */
 static atomic_int keys;
 static void (*change_caps)(struct prm_cmd_hca_cap *caps);
 static bool spoil_keys; /* so that the card refuses to fill them */
