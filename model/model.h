@@ -20,6 +20,9 @@
 /* The longest packet, from its base transport header to the end of its padded payload. */
 #define MODEL_PACKET_MAX (4096 + 64)
 
+/* The most payload in a train (see transport/train.h). reserve() may turn any train away. */
+#define MODEL_TRAIN_MAX (16 * KIB)
+
 /* The longest Ethernet frame: an MTU of 9,000, a header, a VLAN tag and the FCS. */
 #define MODEL_FRAME_MAX 9022
 
@@ -46,7 +49,7 @@ struct model_config {
 	unsigned int
 		window; /* the most packets in flight from all QPs; 0 if the link pushes back */
 	bool roce_only; /* the wire carries no other frames, and no VLAN tags */
-	bool carries_trains; /* the wire keeps a route's @train, and so takes packets in runs */
+	unsigned int longest_train; /* the most payload that the wire takes as a train; often 0 */
 	bool quiet; /* the driver traces commands and events, so the model need not */
 	bool shares_address;
 	unsigned int place; /* 0 unless it does */

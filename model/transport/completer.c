@@ -57,7 +57,7 @@ void completer_fit_path(struct model_qp *qp)
 	requester->max_window = 1U << LOG_MAX_WINDOW;
 	if (qp_is_paced(qp))
 		requester->max_window = min_u64(requester->max_window, link_window);
-	else if (qp->engine->model->config.carries_trains && !qp->path.own)
+	else if (qp->engine->model->config.longest_train && !qp->path.own)
 		requester->max_window *= MMU_MAX_COPY >> qp->log_mtu;
 	requester->window = min_u64(FIRST_WINDOW, requester->max_window);
 }
@@ -484,6 +484,34 @@ void completer_receive(struct model_qp *qp, const struct packet *packet)
 		pacer_note_answer(qp, requester->next - requester->acked);
 	if (caught_up && bare && !positive)
 		take_nak(qp, packet->syndrome);
+}
+
+/* Stops short of the end of the read, which belongs to its last packet. */
+uint32_t completer_take_train(struct model_qp *qp, const struct packet *train)
+{
+	struct requester *requester = &qp->requester;
+	struct flight *flight = oldest(qp);
+	const uint32_t done = requester->acked - flight->psn;
+	uint32_t count = train->length >> qp->log_mtu;
+	struct model_wqe wqe;
+	struct mmu_access access = { &qp->client, MMU_LOCAL_WRITE, wqe.segments,
+				     done << qp->log_mtu, train->length };
+	void *memory = NULL;
+
+	if (qp->state != PRM_QP_STATE_RTS || qp->faults[FAULT_RESULT].state != FAULT_NONE ||
+	    psn_distance(train->psn, requester->acked) ||
+	    count >= requester->sent - requester->acked)
+		return 0;
+	if (flight->syndrome || flight->operation->kind != IS_READ ||
+	    done + count >= flight->packets || !requester_refetch(qp, flight, &wqe))
+		return 0;
+	count = mmu_span(&qp->engine->mmu, &access, &memory) >> qp->log_mtu;
+	if (!count || !guard_copy(memory, train->payload, (size_t)count << qp->log_mtu))
+		return 0;
+	advance(requester, requester->acked + count);
+	requester->resending = false;
+	note_progress(qp);
+	return count;
 }
 
 void completer_resume(struct model_qp *qp, enum fault_stream stream)

@@ -137,6 +137,7 @@ void link_path_back(struct engine *engine, struct path *path, const struct model
 	struct model_route *back = &path->route;
 
 	*path = (struct path){ .route = *route };
+	back->train = 0;
 	back->slid = route->dlid;
 	back->dlid = route->slid;
 	memcpy(back->smac, route->dmac, sizeof(back->smac));

@@ -240,6 +240,7 @@ void completer_start(struct model_qp *qp);
 /* Sizes the window for a new path, while nothing is in flight. */
 void completer_fit_path(struct model_qp *qp);
 void completer_receive(struct model_qp *qp, const struct packet *packet);
+uint32_t completer_take_train(struct model_qp *qp, const struct packet *train);
 void completer_expire(struct model_qp *qp);
 void completer_restart_timer(struct model_qp *qp);
 void completer_resume(struct model_qp *qp, enum fault_stream stream);

@@ -4,6 +4,7 @@
  * acknowledgement for all else that has arrived meanwhile.
  */
 #include "model/transport/qp.h"
+#include "model/transport/train.h"
 
 static struct reply *reply_at(struct model_qp *qp, uint32_t counter)
 {
@@ -138,17 +139,45 @@ static enum link_result send_reply(struct model_qp *qp, struct reply *reply)
 	return result;
 }
 
+/* Sends up to @most middle packets of the answer to a read, and gives how many. */
+static uint32_t send_train(struct model_qp *qp, struct reply *reply, uint32_t most)
+{
+	struct mmu_client client = qp->client;
+	const uint32_t longest = train_longest(qp->engine, &qp->path, qp->log_mtu);
+	uint32_t count = min_u64(min_u64(reply->packets - reply->sent - 1, most), longest);
+	struct mmu_access access = { &client, MMU_REMOTE_READ, &reply->source,
+				     reply->sent << qp->log_mtu, count << qp->log_mtu };
+	struct packet train;
+	void *payload = NULL;
+
+	if (count < 2 || qp->faults[FAULT_SERVE].state != FAULT_NONE)
+		return 0;
+	client.pd = reply->pd;
+	start_answer(qp, &train, AETH_ACK, reply->psn + reply->sent, reply->msn);
+	train.opcode = qp->transport->service | OP_READ_RESPONSE_MIDDLE;
+	train.length = align_down(mmu_span(&qp->engine->mmu, &access, &payload), qp_mtu(qp));
+	train.payload = payload;
+	count = train_send(qp->engine, &qp->path, &train, qp->log_mtu);
+	reply->sent += count;
+	return count;
+}
+
 static enum task_result send_replies(struct model_qp *qp)
 {
 	struct responder *responder = &qp->responder;
 	struct packet packet;
 
 	for (unsigned int budget = TURN_LENGTH;
-	     responder->replies_sent != responder->replies_queued; budget--) {
+	     responder->replies_sent != responder->replies_queued;) {
+		struct reply *reply = reply_at(qp, responder->replies_sent);
+		uint32_t count;
+
 		if (!budget)
 			return TASK_BUSY;
-		if (send_reply(qp, reply_at(qp, responder->replies_sent)) != LINK_SENT)
+		count = reply->sent ? send_train(qp, reply, train_packets(budget, qp->log_mtu)) : 0;
+		if (!count && send_reply(qp, reply) != LINK_SENT)
 			return TASK_CONGESTED;
+		budget -= count ? train_cost(count, qp->log_mtu) : 1;
 	}
 	if (!responder->ack_due) {
 		notes_clear(qp);

@@ -306,21 +306,20 @@ static uint32_t send_train(struct model_qp *qp, const struct flight *flight,
 	return count;
 }
 
-/* A turn's budget counts each 4 KiB of a train as a packet, and keeps one. True if any went. */
+/* Leaves one packet of the turn's budget. True if any went. */
 static never_inline bool send_trains(struct model_qp *qp, const struct flight *flight,
 				     const struct model_wqe *wqe, struct packet *train,
 				     unsigned int *budget)
 {
 	const uint32_t longest = train_longest(qp->engine, &qp->path, qp->log_mtu);
-	const uint32_t per_unit = MMU_MAX_COPY >> qp->log_mtu;
 	bool sent = false;
 
 	for (uint32_t count; longest > 1 && *budget > 1; sent = true) {
 		count = send_train(qp, flight, wqe, train,
-				   min_u64(longest, (*budget - 1) * per_unit));
+				   min_u64(longest, train_packets(*budget - 1, qp->log_mtu)));
 		if (!count)
 			break;
-		*budget -= div_round_up(count, per_unit);
+		*budget -= train_cost(count, qp->log_mtu);
 	}
 	return sent;
 }

@@ -12,7 +12,7 @@ uint32_t train_longest(const struct engine *engine, const struct path *path, uns
 		return 0;
 	if (path->own)
 		return UINT32_MAX;
-	return engine->model->config.carries_trains ? MMU_MAX_COPY >> log_mtu : 0;
+	return engine->model->config.longest_train >> log_mtu;
 }
 
 static size_t size_of_each(const struct packet *train, unsigned int log_mtu)
@@ -26,8 +26,12 @@ static uint32_t deliver(struct engine *engine, const struct model_route *route,
 {
 	struct model_counters *counters = &engine->model->counters;
 	struct model_qp *qp = link_addressee(engine, route, train);
-	const uint32_t count = qp && qp->log_mtu == log_mtu ? responder_take_train(qp, train) : 0;
+	uint32_t count;
 
+	if (!qp || qp->log_mtu != log_mtu)
+		return 0;
+	count = packet_traits[train->opcode] & IS_RESPONSE ? completer_take_train(qp, train)
+							   : responder_take_train(qp, train);
 	counters->rx_packets += count;
 	counters->rx_bytes += count * size_of_each(train, log_mtu);
 	return count;
@@ -64,14 +68,21 @@ uint32_t train_send(struct engine *engine, const struct path *path, const struct
 	return count;
 }
 
-/* False unless @bytes are whole middle packets of a send or a write. */
+/* False unless @bytes are whole middle packets, and headers that are shorter than one. */
 static bool decode(struct packet *train, const struct model_route *route, const void *bytes,
 		   size_t length)
 {
-	return route->train >= LOG_SMALLEST_MTU && route->train <= log2_down(MMU_MAX_COPY) &&
-	       packet_decode(train, bytes, length) &&
-	       !(packet_traits[train->opcode] & (IS_FIRST | IS_LAST | IS_RESPONSE)) &&
-	       train->length && !(train->length % (1U << route->train));
+	uint32_t mtu, headers;
+
+	if (route->train < LOG_SMALLEST_MTU || route->train > log2_down(MMU_MAX_COPY))
+		return false;
+	mtu = 1U << route->train;
+	headers = length % mtu;
+	if (length < mtu || length - headers > MODEL_TRAIN_MAX ||
+	    !packet_decode(train, bytes, headers + mtu) || train->length != mtu)
+		return false;
+	train->length = length - headers;
+	return !(packet_traits[train->opcode] & (IS_FIRST | IS_LAST));
 }
 
 static size_t encode_one(struct packet train, unsigned int log_mtu, uint32_t index, void *bytes)

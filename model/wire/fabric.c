@@ -159,7 +159,7 @@ void fabric_describe(const struct switch_member *member, struct model_config *co
 	config->mac[5] = member->lid & 0xff;
 	config->guid = wire_guid(config->mac);
 	config->mtu = 4096;
-	config->carries_trains = true;
+	config->longest_train = MODEL_TRAIN_MAX;
 }
 
 int fabric_attach(struct switch_member *member, struct model_config *config, struct wire **wire)

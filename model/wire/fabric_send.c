@@ -87,6 +87,19 @@ static never_inline void transmit_staged(struct fabric *fabric, size_t length)
 	}
 }
 
+/* A train goes only where there is ample room. Its packets can always go one by one instead. */
+static never_inline void *reserve_for_train(struct peer *peer, const struct model_route *route,
+					    size_t length)
+{
+	void *packet;
+
+	if (!peer || !slot_is_live(peer->slot) || length > peer->writer.backed / 2 ||
+	    ring_reserve(&peer->writer, route, length, &packet))
+		return NULL;
+	peer->fabric->reserved = peer;
+	return packet;
+}
+
 void *fabric_reserve(struct wire *wire, const struct model_route *route, size_t length)
 {
 	struct fabric *fabric = fabric_of(wire);
@@ -97,6 +110,8 @@ void *fabric_reserve(struct wire *wire, const struct model_route *route, size_t 
 
 	fabric->reserved = NULL;
 	fabric->to_all = false;
+	if (route->train)
+		return reserve_for_train(peer, route, length);
 	if (unlikely(!peer || !slot_is_live(peer->slot))) {
 		if (goes_to_all(fabric, route))
 			return reserve_for_all(fabric, route, length);

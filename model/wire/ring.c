@@ -86,6 +86,13 @@ int ring_shrink(struct ring_writer *writer)
 	return 1;
 }
 
+static size_t longest_by(const struct model_route *route)
+{
+	if (unlikely(route->ethernet))
+		return WIRE_PACKET_MAX;
+	return MODEL_PACKET_MAX + (route->train ? MODEL_TRAIN_MAX : 0);
+}
+
 int ring_take(struct ring_end *reader, struct ring_packet *packet)
 {
 	const volatile struct ring_record *record;
@@ -114,11 +121,11 @@ int ring_take(struct ring_end *reader, struct ring_packet *packet)
 		memcpy(&packet->route, ring_record(reader) + 1, sizeof(packet->route));
 	else
 		memset(&packet->route, 0, sizeof(packet->route));
-	if (packet->length > (packet->route.ethernet ? WIRE_PACKET_MAX : MODEL_PACKET_MAX))
-		return -EBADMSG;
 	packet->route.global = global;
 	packet->route.sl = record->sl;
 	packet->route.train = record->train;
+	if (packet->length > longest_by(&packet->route))
+		return -EBADMSG;
 	packet->data = (const uint8_t *)ring_record(reader) + start;
 	ring_advance(reader, start + packet->length);
 	return 1;

@@ -8,12 +8,13 @@
 #define LENGTH (PACKETS * MTU - 100)
 #define FULL_PKEY 0xffff
 
-static unsigned int crossings, requests_to_acknowledge;
+static unsigned int crossings, returns, requests_to_acknowledge;
 static _Atomic uint64_t notes[2];
 
 static bool watch(const struct node *from, const struct packet *packet)
 {
 	crossings += from == rig.a;
+	returns += from == rig.b;
 	requests_to_acknowledge += packet->ack_request;
 	return true;
 }
@@ -35,12 +36,12 @@ static void be_a_fabric(void)
 	struct node *nodes[] = { rig.a, rig.b };
 
 	for (size_t i = 0; i < ARRAY_SIZE(nodes); i++) {
-		nodes[i]->model->config.carries_trains = true;
+		nodes[i]->model->config.longest_train = 4 * MTU;
 		nodes[i]->model->config.lid = nodes[i]->model->port.lid;
 		nodes[i]->ops.note = place_note;
 		nodes[i]->ops.in_transit = never_in_transit;
 	}
-	crossings = requests_to_acknowledge = 0;
+	crossings = returns = requests_to_acknowledge = 0;
 	rig.filter = watch;
 }
 
@@ -88,6 +89,24 @@ static void a_train_is_taken_apart_where_the_buffer_changes(void **state)
 	assert_int_equal(counter(rig.a, retransmissions), 0);
 }
 
+static void the_answer_to_a_read_comes_in_trains_too(void **state)
+{
+	struct pair pair = fabric_pair();
+	struct region *far = rig_region(rig.b, LENGTH, ALL_RIGHTS);
+	struct region *first = rig_region(rig.a, 7 * MTU + 3, ALL_RIGHTS);
+	struct region *rest = rig_region(rig.a, LENGTH - first->length, ALL_RIGHTS);
+
+	rig_post(pair.from,
+		 WORK(RDMA_READ, .local = { whole(first), whole(rest) }, .remote = whole(far)));
+	expect_sent(pair.from);
+	assert_memory_equal(first->bytes, far->bytes, first->length);
+	assert_memory_equal(rest->bytes, far->bytes + first->length, rest->length);
+	assert_in_range(returns, PACKETS / 4, PACKETS / 2);
+	assert_int_equal(counter(rig.b, tx_packets), PACKETS);
+	assert_int_equal(counter(rig.a, rx_packets), PACKETS);
+	assert_int_equal(counter(rig.a, retransmissions), 0);
+}
+
 static void a_train_cannot_overrun_a_receive(void **state)
 {
 	struct pair pair = fabric_pair();
@@ -112,7 +131,7 @@ static void only_whole_middle_packets_make_a_train(void **state)
 	} cases[] = {
 		{ OP_WRITE_FIRST, LOG_MTU, 2 * MTU },
 		{ OP_SEND_LAST, LOG_MTU, 2 * MTU },
-		{ OP_READ_RESPONSE_MIDDLE, LOG_MTU, 2 * MTU },
+		{ OP_READ_RESPONSE_LAST, LOG_MTU, 2 * MTU },
 		{ OP_WRITE_MIDDLE, LOG_MTU, 2 * MTU + 4 },
 		{ OP_WRITE_MIDDLE, LOG_MTU, 0 },
 		{ OP_WRITE_MIDDLE, 2, 2 * MTU },
@@ -224,6 +243,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(a_train_counts_as_its_packets_on_both_links),
 		TEST(a_train_is_taken_apart_where_the_buffer_changes),
+		TEST(the_answer_to_a_read_comes_in_trains_too),
 		TEST(a_train_cannot_overrun_a_receive),
 		TEST(only_whole_middle_packets_make_a_train),
 		TEST(only_an_unsignalled_message_lets_its_acknowledgement_wait),

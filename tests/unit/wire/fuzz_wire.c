@@ -53,9 +53,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		if (!found)
 			continue;
 		require(packet.length <=
-				(packet.route.ethernet ? WIRE_PACKET_MAX : MODEL_PACKET_MAX) &&
+				(packet.route.ethernet
+					 ? WIRE_PACKET_MAX
+					 : MODEL_PACKET_MAX +
+						   (packet.route.train ? MODEL_TRAIN_MAX : 0)) &&
 			(const uint8_t *)packet.data + packet.length <= (uint8_t *)(&ring + 1));
-		if (!packet.route.ethernet)
+		if (!packet.route.ethernet && !packet.route.train)
 			frame(&packet.route, packet.data, packet.length);
 		ring_release(&reader);
 	}
