@@ -48,7 +48,7 @@ void send_ring_reset(struct send_ring *ring)
 	ring->bad_record = false;
 }
 
-static bool read_record(struct send_ring *ring, uint16_t *posted)
+static always_inline bool read_record(struct send_ring *ring, uint16_t *posted)
 {
 	uint32_t word;
 
@@ -61,7 +61,7 @@ static bool read_record(struct send_ring *ring, uint16_t *posted)
 	return true;
 }
 
-static bool take_work(struct send_ring *ring, uint16_t posted)
+static always_inline bool take_work(struct send_ring *ring, uint16_t posted)
 {
 	uint16_t occupied = posted - ring->retired;
 
