@@ -12,8 +12,6 @@
  */
 #include <sched.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "model/host/internal.h"
 #include "util/barrier.h"
@@ -54,9 +52,6 @@
 #define YIELD_LOST_SLICE (500 * NS_PER_US)
 #define CROWDED_SHORTEST NS_PER_MS
 #define CROWDED_LONGEST (256 * NS_PER_MS)
-
-/* From Linux 6.12 on, a thread that asks for a short slice preempts others when it is woken. */
-#define TIME_SLICE (100 * NS_PER_US)
 
 /* A write that the thread takes between these times after a poll is one to wait for in the poll. */
 #define PAUSE_IN_POLLS (5 * NS_PER_US)
@@ -374,24 +369,6 @@ static void go_to_sleep(struct host *host, struct sleep_policy *policy, bool pol
 		note_early_wakeup(policy, listening);
 }
 
-static void ask_for_prompt_wakeups(void)
-{
-	struct {
-		uint32_t size, policy;
-		uint64_t flags;
-		int32_t nice;
-		uint32_t priority;
-		uint64_t runtime, deadline, period;
-	} attributes = { 0 }; /* struct sched_attr, which glibc has only from 2.41 on */
-
-	prctl(PR_SET_TIMERSLACK, 5 * NS_PER_US);
-	if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) ||
-	    attributes.policy != SCHED_OTHER)
-		return;
-	attributes.runtime = TIME_SLICE;
-	syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
-
 /* One round, after which it tells the program's threads if they should have waited for a write. */
 static unsigned int work_in_background(struct host *host)
 {
@@ -409,7 +386,7 @@ static void *background_thread(void *argument)
 	struct host *host = argument;
 	struct sleep_policy policy = { 0 };
 
-	ask_for_prompt_wakeups();
+	prctl(PR_SET_TIMERSLACK, 5 * NS_PER_US);
 	host_lock(host);
 	while (!host->stopping) {
 		const unsigned int done = work_in_background(host);
