@@ -25,7 +25,7 @@
 
 static bool had_traffic(const struct tally *tally)
 {
-	if (tally->counts[TALLY_BUSY_CARDS])
+	if (tally->counts[TALLY_BUSY_CARDS] || tally->counts[TALLY_BUSY_REAL_CARDS])
 		return true;
 	log_line("--require-traffic: no card carried a packet; the program may have skipped its "
 		 "RDMA tests or chosen another transport, and --trace shows what it did");
@@ -101,6 +101,8 @@ static int make_tally(const struct cli_args *args, const char *path, const struc
 
 	if (fd < 0)
 		return refuse(EIO, "cannot make a file in /dev/shm: %m");
+	if (args->value[OPTION_REQUIRE_TRAFFIC])
+		first.awaited = 1 << TALLY_BUSY_REAL_CARDS;
 	fstat(STDERR_FILENO, &error);
 	first.error_device = error.st_dev;
 	first.error_inode = error.st_ino;

@@ -253,7 +253,7 @@ static const struct option_row options[OPTION_COUNT] = {
 	[OPTION_STATS] = { "--stats", "FILE", "BAREVERBS_STATS",
 		"add a JSON line of counters for each modelled card", false, check_output },
 	[OPTION_REQUIRE_TRAFFIC] = { "--require-traffic", NULL, "BAREVERBS_REQUIRE_TRAFFIC",
-		"fail the run if no modelled card carried a packet", false, NULL },
+		"fail the run if no card carried a packet", false, NULL },
 	[OPTION_CHECK] = { "--check", NULL, "BAREVERBS_CHECK",
 		"use the harshest legal timing, and report the program's mistakes", false, NULL },
 	[OPTION_SUPPRESS] = { "--suppress", "KIND[:TEXT]", "BAREVERBS_SUPPRESS",

@@ -174,9 +174,6 @@ int run_check(const struct cli_args *args)
 	if (!err && kinds & CARD_EMULATED && kinds != CARD_EMULATED)
 		return refuse(EINVAL, "--device: " PCI_MODEL_ADDRESS " is the model behind an "
 				      "emulated /dev/vfio, and cannot be combined with others");
-	if (!err && kinds == CARD_REAL && args->value[OPTION_REQUIRE_TRAFFIC])
-		return refuse(EINVAL, "--require-traffic counts the model's packets, but --device "
-				      "names real cards only");
 	if (!err && !args->value[OPTION_CHECK])
 		err = cli_exclude(args, OPTION(SUPPRESS) | OPTION(POISON_SENDS), "needs --check");
 	return err ?: settle_cards(args) ?: card_check_options(args, kinds);

@@ -16,6 +16,8 @@
 static struct tally *tallies[TALLY_DEPTH];
 static size_t tally_count;
 
+void (*_Atomic tally_last_look)(void);
+
 /* NULL if there is no such file, as when a process outlives its run. */
 static struct tally *map_file(const char *path)
 {
@@ -56,6 +58,15 @@ void tally_add(enum tally_kind kind)
 	tally_attach();
 	for (size_t i = 0; i < tally_count; i++)
 		atomic_fetch_add(&tallies[i]->counts[kind], 1);
+}
+
+bool tally_awaits(enum tally_kind kind)
+{
+	tally_attach();
+	for (size_t i = 0; i < tally_count; i++)
+		if (tallies[i]->awaited >> kind & 1 && !tallies[i]->counts[kind])
+			return true;
+	return false;
 }
 
 bool tally_add_finding(const char *words)

@@ -18,8 +18,9 @@
 
 /* A program may link another release than the one that runs it, so add only at the end. */
 enum tally_kind {
-	TALLY_BUSY_CARDS, /* those that have carried a packet */
+	TALLY_BUSY_CARDS, /* modelled ones that have carried a packet */
 	TALLY_FINDINGS,
+	TALLY_BUSY_REAL_CARDS,
 };
 
 struct tally {
@@ -30,6 +31,8 @@ struct tally {
 	uint64_t error_device, error_inode;
 	_Atomic uint64_t text_length; /* it counts on when the text is full */
 	char text[16 * KIB]; /* each ends with a NUL */
+
+	uint64_t awaited; /* a bit for each kind whose count the run requires to be above 0 */
 };
 
 /*
@@ -40,6 +43,12 @@ bool tally_attach(void);
 
 /* Attaches if need be. It calls no malloc, and is no cancellation point. */
 void tally_add(enum tally_kind kind);
+
+/* Whether any run still lacks a count of this kind, which it requires. */
+bool tally_awaits(enum tally_kind kind);
+
+/* If this is set, _exit() calls it, for what has happened but is not counted yet. */
+extern void (*_Atomic tally_last_look)(void);
 
 /* Counts a finding that goes to standard error. False if no run will fail for it. */
 bool tally_add_finding(const char *words);

@@ -13,6 +13,7 @@
 #include "hca/health.h"
 #include "hca/remote.h"
 #include "hca/slots.h"
+#include "hca/untraced.h"
 #include "hca/worker.h"
 #include "prm/print.h"
 #include "util/log.h"
@@ -169,8 +170,11 @@ bool command_length_is_valid(size_t length)
 	return length >= SHORTEST_MESSAGE && length <= COMMAND_MAX_LENGTH;
 }
 
+_Thread_local bool hca_untraced;
+
 static int run(struct hca *hca, struct request *request)
 {
+	const bool traced = log_tracing() && !hca_untraced;
 	const struct prm_mbox_out *out = request->out;
 	unsigned int status;
 	int error;
@@ -184,7 +188,7 @@ static int run(struct hca *hca, struct request *request)
 	error = feed_admit(&hca->feed, request->opcode);
 	if (error)
 		return error;
-	if (log_tracing())
+	if (traced)
 		prm_trace_command(hca->card.name, request->in, request->inlen);
 	error = hca->remote ? hca->remote->ops->exec(hca->remote, request->in, request->inlen,
 						     request->out, request->outlen)
@@ -193,7 +197,7 @@ static int run(struct hca *hca, struct request *request)
 		feed_settle(&hca->feed, request->opcode, !error && !prm_get(mbox_out, out, status));
 	if (error)
 		return error;
-	if (log_tracing())
+	if (traced)
 		prm_trace_reply(hca->card.name, request->opcode, out, request->outlen);
 
 	status = prm_get(mbox_out, out, status);

@@ -13,6 +13,7 @@
 #include "verbs/placeholders.h"
 #include "verbs/port.h"
 #include "verbs/roce.h"
+#include "verbs/traffic.h"
 
 /* Guards the list and each adapter's count of contexts. It is held while a card opens or closes. */
 static pthread_mutex_t adapters_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -122,6 +123,8 @@ static int adapter_open(const struct device *device, struct adapter **result)
 
 static void adapter_close(struct adapter *adapter)
 {
+	traffic_unwatch(adapter->hca);
+
 	/* Any context still here has objects that firmware would not destroy, until it stops. */
 	if (!list_empty(&adapter->contexts))
 		hca_stop(adapter->hca);
@@ -205,6 +208,7 @@ int adapter_get(struct device *device, struct adapter **adapter)
 		(*adapter)->open_contexts++;
 		device->guid = (*adapter)->node_guid;
 		device->shared = (*adapter)->hca->bus->owner[0];
+		traffic_watch((*adapter)->hca);
 	}
 	pthread_mutex_unlock(&adapters_lock);
 	return error;

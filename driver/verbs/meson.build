@@ -50,6 +50,7 @@ driver_sources += files(
   'srq.c',
   'steering.c',
   'subnet.c',
+  'traffic.c',
   'transport.c',
   'wall_clock.c',
   'window.c',

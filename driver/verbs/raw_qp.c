@@ -5,6 +5,7 @@
 #include "util/heap.h"
 #include "verbs/raw.h"
 #include "verbs/roce.h"
+#include "verbs/traffic.h"
 
 /* Both addresses, a VLAN tag and the type: libmlx5's MLX5_ETH_L2_INLINE_HEADER_SIZE. */
 #define L2_HEADER_SIZE 18
@@ -250,6 +251,7 @@ int raw_create(struct qp *qp, const struct ibv_qp_init_attr_ex *attr, uint32_t d
 	const struct transport *transport = qp->transport;
 	int error = net_listen(net) ?: enter_domain(context, qp->raw);
 
+	traffic_watch_frames(context->hca);
 	qp->pdn = to_pd(qp->ibv.pd)->number;
 	if (!error && transport->sends)
 		error = create_sq(qp, context, net);

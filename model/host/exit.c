@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: MIT */
-/* _exit() runs no exit handlers, so the preloaded libraries stand in front of it for --stats. */
+/*
+ * _exit() runs no exit handlers, so the preloaded libraries stand in front of it, for --stats and
+ * --require-traffic.
+ */
 #include <dlfcn.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "hooks/export.h"
 #include "model/host/stats.h"
+#include "util/tally.h"
 
 static void (*next_exit)(int status);
 
@@ -17,6 +21,10 @@ __attribute__((constructor)) static void find_next_exit(void)
 
 static _Noreturn void hook_exit(int status)
 {
+	void (*const look)(void) = tally_last_look;
+
+	if (look)
+		look();
 	stats_write_all();
 	if (next_exit)
 		next_exit(status);

@@ -78,6 +78,12 @@ def test_after_bind_the_card_passes_doctor_and_selftest(guest):
     assert {step["result"] for step in report["steps"]} == {"ok"}
 
 
+def test_traffic_can_be_required_of_a_card_on_vfio(guest, on_vfio, build):
+    for orders, status in ("open loop", 1), ("open loop write _exit 0", 0):
+        assert guest.call(CLI, "run", "--device", CARD, "--require-traffic",
+                          build / "tests/interop/puppet", orders, check=False).returncode == status
+
+
 def test_the_cures_let_an_ordinary_user_open_the_card(guest, on_vfio):
     cures = failures(guest, NOBODY)
     assert set(cures) == {"permissions", "memlock"}

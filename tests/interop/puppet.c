@@ -180,6 +180,28 @@ static void make_domain(void)
 	printf(pd && !ibv_dealloc_pd(pd) ? "made" : "failed");
 }
 
+/* To a unicast address that nobody has. */
+static void send_frame(void)
+{
+	static const uint8_t frame[64] = { 2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 0x88, 0xb5 };
+	struct ibv_qp_init_attr init = { .send_cq = end.send_cq,
+					 .recv_cq = end.send_cq,
+					 .cap = { .max_send_wr = 1, .max_send_sge = 1 },
+					 .qp_type = IBV_QPT_RAW_PACKET,
+					 .sq_sig_all = 1 };
+	struct ibv_sge sge = buffer_sge(&memory, 0, sizeof(frame));
+	struct ibv_send_wr request = { .opcode = IBV_WR_SEND, .sg_list = &sge, .num_sge = 1 }, *bad;
+	struct ibv_qp *qp = must_make(ibv_create_qp(rig->pd, &init));
+
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
+		must(ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = state, .port_num = PORT },
+				   IBV_QP_STATE | (state == IBV_QPS_INIT ? IBV_QP_PORT : 0)));
+	memcpy(memory.data, frame, sizeof(frame));
+	must(ibv_post_send(qp, &request, &bad));
+	printf("%s", ibv_wc_status_str(wait_completion(end.send_cq).status));
+	must(ibv_destroy_qp(qp));
+}
+
 static void exit_abruptly(void)
 {
 	_exit((int)number());
@@ -217,6 +239,7 @@ static const struct {
 	{ "event", show_event },
 	{ "port", show_port },
 	{ "domain", make_domain },
+	{ "frame", send_frame },
 	{ "_exit", exit_abruptly },
 	{ "raise", raise_signal },
 	{ "exec", become_true },

@@ -59,6 +59,30 @@ def test_traffic_behind_the_emulated_vfio_counts(bareverbs, puppet):
     bareverbs.run(puppet, f"{TRAFFIC} _exit 0", options=[*REQUIRE, "--device", "ff:00.0"])
 
 
+# Behind the emulated /dev/vfio the driver has a real card, but the model counts too. So these
+# read the driver's own count, which is the third in the run's tally.
+REAL_CARD = [*REQUIRE, "--device", "ff:00.0"]
+REAL_COUNT = 'od -An -tu8 -j16 -N8 "$BAREVERBS_RUN_TALLY"'
+
+
+@pytest.mark.parametrize("orders, count", [
+    *((f"{TRAFFIC} {ENDINGS[ending]}", 1) for ending in ("exit", "close", "_exit")),
+    ("open frame", 1), ("open loop", 0)])
+def test_the_driver_counts_for_a_real_card(bareverbs, puppet, orders, count):
+    run = bareverbs.run("sh", "-c", f'"$0" "$1" >/dev/null && {REAL_COUNT}', puppet, orders,
+                        options=[*REAL_CARD, "--link", "roce", "--address", "10.9.0.1/24",
+                                 "--trace"], check=False)
+    assert (int(run.stdout), run.returncode) == (count, 1 - count)
+    assert "vfio0: command CREATE_QP" in run.stderr
+    assert "vfio0: command QUERY_VPORT_COUNTER" not in run.stderr
+
+
+def test_a_real_card_counts_while_its_process_runs_and_so_before_a_kill(bareverbs, puppet):
+    wait = f"until [ $({REAL_COUNT}) = 1 ]; do sleep .01; done"
+    bareverbs.run("sh", "-c", f'(echo "$1"; {wait}; echo raise 9) | "$0"; [ $? = 137 ]', puppet,
+                  TRAFFIC, options=REAL_CARD)
+
+
 def test_with_stats_alone_the_program_keeps_the_pid_and_a_kill_loses_nothing(bareverbs, puppet,
                                                                              tmp_path):
     stats = tmp_path / "stats"
