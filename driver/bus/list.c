@@ -119,7 +119,18 @@ static int list_bound(struct bus_card *cards)
 	return count;
 }
 
-/* "mlx5" is a stem, for mlx5_0 and on. "mlx5_2" and "rxe0" are the first of the names. */
+/* Linux's drivers whose names end in a digit, and who call their devices NAME_0 and on. */
+static bool is_driver(const char *name)
+{
+	static const char *const drivers[] = { "mlx4", "mlx5", "hfi1", "cxgb4" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(drivers); i++)
+		if (!strcmp(name, drivers[i]))
+			return true;
+	return false;
+}
+
+/* "mlx5" and "lab" are stems, for mlx5_0 and on. "mlx5_2" and "ibp1s0f1" are the first names. */
 static int rename_cards(struct bus_card *cards, int count, const char *name)
 {
 	const size_t length = strlen(name);
@@ -135,7 +146,7 @@ static int rename_cards(struct bus_card *cards, int count, const char *name)
 			      name);
 	while (strchr(DIGITS, name[stem - 1]))
 		stem--;
-	if (stem < length && (name[stem - 1] == '_' || !strcmp(name + stem, "0"))) {
+	if (stem < length && !is_driver(name)) {
 		first = strtoul(name + stem, NULL, 10);
 		joint = "";
 	} else {
@@ -145,8 +156,8 @@ static int rename_cards(struct bus_card *cards, int count, const char *name)
 		const size_t size = sizeof(cards[i].name);
 
 		memset(cards[i].name, 0, size);
-		if ((size_t)snprintf(cards[i].name, size, "%.*s%s%lu", (int)stem, name, joint,
-				     first + i) >= size)
+		if ((size_t)snprintf(cards[i].name, size, "%.*s%s%.*lu", (int)stem, name, joint,
+				     (int)(length - stem) ?: 1, first + i) >= size)
 			return refuse(EINVAL,
 				      NAME_VARIABLE " is \"%s\"; with its number, a name takes at "
 						    "most %zu bytes",

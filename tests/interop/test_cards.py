@@ -21,6 +21,9 @@ def devices(process):
     ("--name mlx5_0", "mlx5_0"),
     ("--name mlx5_bond_9 --cards 2", "mlx5_bond_9 mlx5_bond_10"),
     ("--name rxe0 --cards 2", "rxe0 rxe1"),
+    ("--name rocep1s0f1 --cards 2", "rocep1s0f1 rocep1s0f2"),
+    ("--name ib_09 --cards 2", "ib_09 ib_10"),
+    ("--name lab", "lab_0"),
     ("--name mlx5_ --device ff:00.0", "mlx5_0"),
 ])
 def test_cards_have_their_names_and_each_a_guid_of_its_own(bareverbs, options, names):
