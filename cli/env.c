@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* `bareverbs env`: the environment that `run` would give a program, for others to start it in. */
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -39,17 +40,40 @@ static void print_export(const char *name, const char *value)
 	printf("%s\n", quote);
 }
 
+static bool is_utf8(const char *text)
+{
+	const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+	bool valid = true;
+
+	if (utf8) {
+		const locale_t before = uselocale(utf8);
+
+		valid = mbstowcs(NULL, text, 0) != (size_t)-1;
+		uselocale(before);
+		freelocale(utf8);
+	}
+	return valid;
+}
+
+static int check_printable(const char *name, const char *value, const struct cli_args *args)
+{
+	if (args->value[OPTION_PLAIN] && strpbrk(value, "\r\n"))
+		return refuse(EINVAL, "%s holds a line break, which --plain cannot show", name);
+	if (args->value[OPTION_JSON] && !is_utf8(value))
+		return refuse(EINVAL, "%s is not UTF-8, which --json cannot show", name);
+	return 0;
+}
+
 /* Nothing is printed unless all can be. */
 static int print(struct json_object *variables, const struct cli_args *args)
 {
+	json_object_object_foreach(variables, checked, text)
+		if (check_printable(checked, json_object_get_string(text), args))
+			return -EINVAL;
 	if (args->value[OPTION_JSON]) {
 		report_print_json(variables);
 		return 0;
 	}
-	json_object_object_foreach(variables, checked, text)
-		if (args->value[OPTION_PLAIN] && strpbrk(json_object_get_string(text), "\r\n"))
-			return refuse(EINVAL, "%s holds a line break, which --plain cannot show",
-				      checked);
 	json_object_object_foreach(variables, name, value) {
 		if (args->value[OPTION_PLAIN])
 			printf("%s=%s\n", name, json_object_get_string(value));

@@ -35,7 +35,7 @@ static const struct cli_verb verbs[] = {
 		.synopsis = "[OPTION...]",
 		.summary = "print the environment of `run`, for shells and test runners",
 		.details = "Every program that is started in it gets the driver. Nothing waits for them,\n"
-			   "so findings of --check change no exit status, and --require-traffic is refused.\n",
+			   "so a finding of --check fails only its process, and --require-traffic is refused.\n",
 		.examples = "  eval \"$(bareverbs env --name mlx5)\"\n"
 			    "  bareverbs env --plain --link roce >> \"$GITHUB_ENV\"\n",
 		.options = RUN_OPTIONS | OPTION(JSON) | OPTION(PLAIN),

@@ -110,6 +110,14 @@ def test_it_is_the_environment_of_run_in_every_format(bareverbs, options):
     assert json.loads(bareverbs.cli("env", "--json", *options).stdout) == of_run
 
 
+def test_json_holds_any_text_and_refuses_other_bytes(bareverbs):
+    name = 'é "\\\n'
+    variables = json.loads(bareverbs.cli("env", "--json", "--fabric", name).stdout)
+    assert variables["BAREVERBS_FABRIC"] == name
+    refusal = bareverbs.cli("env", "--json", "--fabric", "caf\udce9", check=False)
+    assert (refusal.returncode, refusal.stdout) == (1, "") and "not UTF-8" in refusal.stderr
+
+
 def test_it_works_from_a_folder_with_a_blank_in_its_name(bareverbs, build, tmp_path):
     for file in "cli/bareverbs", "driver/abi/libbareverbs.so.0":
         os.makedirs((tmp_path / "a b" / file).parent)
