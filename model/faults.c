@@ -114,17 +114,11 @@ static bool parse_chance(const struct fault_name *fault, const char *text, void 
 	return !*end && *chance >= 0 && *chance <= 1;
 }
 
+/* The words for on and off never get here. */
 static bool parse_flag(const struct fault_name *fault, const char *text, void *member)
 {
-	static const char *const words[] = { "0", "1", "no", "yes", "off", "on", "false", "true" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
-		if (!strcasecmp(text, words[i])) {
-			*(bool *)member = i % 2;
-			return true;
-		}
-	}
-	return false;
+	*(bool *)member = !strcmp(text, "1");
+	return *(bool *)member || !strcmp(text, "0");
 }
 
 static const struct {
@@ -219,9 +213,9 @@ static const struct syntax which = {
 /* clang-format on */
 
 #define AT(member) offsetof(struct faults, member)
-#define FLAG(name, member, help)                           \
-	{                                                  \
-		name, &flag, AT(member), help, 0, 0, "yes" \
+#define FLAG(name, member, help)                         \
+	{                                                \
+		name, &flag, AT(member), help, 0, 0, "1" \
 	}
 #define CHANCE(name, member, help)                          \
 	{                                                   \
@@ -317,12 +311,24 @@ static int refuse_value(const struct fault_name *fault, const char *item)
 		      fault->syntax->expected);
 }
 
-/* Refuses with a message. *@value is NULL if the item has none. */
+static bool means(bool on, const char *value)
+{
+	static const char *const words[][2] = { { "off", "on" },
+						{ "no", "yes" },
+						{ "false", "true" } };
+
+	for (size_t i = 0; value && i < ARRAY_SIZE(words); i++)
+		if (!strcasecmp(value, words[i][on]))
+			return true;
+	return false;
+}
+
+/* Refuses with a message. *@value is NULL if the item has none, or says only "on". */
 static int find_fault(const char *item, const struct fault_name **found, const char **value)
 {
 	const size_t length = strcspn(item, "=");
 
-	*value = item[length] ? item + length + 1 : NULL;
+	*value = item[length] && !means(true, item + length + 1) ? item + length + 1 : NULL;
 	for (*found = known; *found < known + ARRAY_SIZE(known); ++*found)
 		if (same_name((*found)->name, item, length))
 			return 0;
@@ -330,11 +336,18 @@ static int find_fault(const char *item, const struct fault_name **found, const c
 		      item);
 }
 
+static void turn_off(const struct fault_name *fault, struct faults *faults)
+{
+	memset((char *)faults + fault->offset, 0, fault->syntax->size);
+}
+
 static int set_value(const struct fault_name *fault, const char *item, const char *value,
 		     struct faults *faults)
 {
 	value = value ?: fault->implied;
-	if (!value || !fault->syntax->parse(fault, value, (char *)faults + fault->offset))
+	if (means(false, value))
+		turn_off(fault, faults);
+	else if (!value || !fault->syntax->parse(fault, value, (char *)faults + fault->offset))
 		return refuse_value(fault, item);
 	return 0;
 }
@@ -365,16 +378,6 @@ int faults_parse(const char *list, struct faults *faults)
 	return 0;
 }
 
-static void turn_off(const struct fault_name *fault, struct faults *faults)
-{
-	memset((char *)faults + fault->offset, 0, fault->syntax->size);
-}
-
-static bool means_off(const char *value)
-{
-	return value && (!strcasecmp(value, "off") || !strcasecmp(value, "no"));
-}
-
 /* Without a WHICH, the card dies at once, and a fault of a command strikes the next. */
 static void strike_soon(const struct fault_name *fault, struct faults *faults)
 {
@@ -397,11 +400,7 @@ int faults_change(struct faults *faults, const char *item, fault_follower *follo
 		return refuse(EINVAL,
 			      "%s cannot change on a running card; start the program with --fault",
 			      fault->name);
-	if (value && !strcasecmp(value, "on"))
-		value = NULL;
-	if (means_off(value))
-		turn_off(fault, &changed);
-	else if (!value && fault->syntax == &which)
+	if (!value && fault->syntax == &which)
 		strike_soon(fault, &changed);
 	else
 		err = set_value(fault, item, value, &changed);

@@ -24,6 +24,13 @@ static void faults_are_read_as_people_type_them(void **state)
 	assert_true(faults.page_request.set && faults.page_request.value == INT32_MIN);
 	assert_true(faults.link_down_ms.set && faults.no_iommu && !faults.no_umem);
 	assert_int_equal(faults_parse(NULL, &faults), 0);
+
+	assert_int_equal(
+		faults_parse("loss=off,crash=No,link-down=false,no-iommu=0,vf=true", &faults), 0);
+	assert_true(!faults.loss && !faults.triggers[FAULT_CRASH].nth && !faults.link_down_ms.set);
+	assert_true(!faults.no_iommu && faults.vf);
+	assert_int_equal(faults_parse("link-down=on", &faults), 0);
+	assert_true(faults.link_down_ms.set && !faults.link_down_ms.value);
 }
 
 static void a_bad_fault_is_named_and_changes_nothing(void **state)
