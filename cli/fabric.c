@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* `bareverbs fabric`: the choice of an action, and the actions that disturb running cards. */
+#include <argz.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -74,18 +75,39 @@ static int read_faults(char *const *words, char orders[PANEL_ORDER_BYTES])
 		    : refuse(EINVAL, "fault needs cards and then a fault, as in `all loss=5%%`");
 }
 
+/* A word with a value is meant for a fault, even if it is misspelt. */
+static bool is_fault(const char *word)
+{
+	char item[FAULT_ITEM_MAX];
+
+	snprintf(item, sizeof(item), "%.*s=off", (int)strcspn(word, ", "), word);
+	return strchr(word, '=') || !faults_parse(item, &(struct faults){ 0 });
+}
+
+/* The first word names cards, and the last a fault. */
+static size_t cards_before_faults(char *const *words)
+{
+	size_t count = !!words[0];
+
+	while (words[count] && words[count + 1] && !is_switch(words[count + 1]) &&
+	       !is_fault(words[count]))
+		count++;
+	return count;
+}
+
 static int check_fault(char *const *operands)
 {
 	char orders[PANEL_ORDER_BYTES];
 
-	return read_faults(operands + !!*operands, orders);
+	return read_faults(operands + cards_before_faults(operands), orders);
 }
 
 static int fault(struct roster *roster, const struct cli_args *args, const char *cards)
 {
+	char *const *words = args->operands + 1;
 	char orders[PANEL_ORDER_BYTES];
 
-	return read_faults(args->operands + 2, orders) ?:
+	return read_faults(words + cards_before_faults(words), orders) ?:
 	       roster_choose(roster, cards) ?:
 	       order_chosen(roster, orders) ?:
 					      confirm(roster, args);
@@ -136,23 +158,34 @@ static int heal(struct roster *roster, const struct cli_args *args, const char *
 	return move_to_sides(roster, args);
 }
 
-static int check_one_list(char *const *operands)
-{
-	if (operands[0] && operands[1])
-		return refuse(EINVAL, "\"%s\" is one word too many; put commas between cards",
-			      operands[1]);
-	return 0;
-}
-
 static const struct action {
 	const char *name;
-	int (*check)(char *const *operands); /* those after the name */
-	int (*run)(struct roster *roster, const struct cli_args *args, const char *first_operand);
+	int (*check)(char *const *operands); /* those after the name; may be NULL */
+	int (*run)(struct roster *roster, const struct cli_args *args, const char *cards);
 } actions[] = {
-	{ "list", check_one_list, fabric_list }, /* the default */
-	{ "watch", check_one_list, fabric_watch },   { "fault", check_fault, fault },
-	{ "partition", check_partition, partition }, { "heal", check_one_list, heal },
+	{ "list", NULL, fabric_list }, /* the default */
+	{ "watch", NULL, fabric_watch },
+	{ "fault", check_fault, fault },
+	{ "partition", check_partition, partition },
+	{ "heal", NULL, heal },
 };
+
+/* The cards may be several words, as $(pgrep server) gives them. They become one list, or NULL. */
+static int run_action(const struct action *action, struct roster *roster,
+		      const struct cli_args *args, char *const *words)
+{
+	const size_t count = action->run == fault ? cards_before_faults(words) : SIZE_MAX;
+	char *cards = NULL;
+	size_t size = 0;
+	int err = 0;
+
+	for (size_t i = 0; !err && i < count && words[i]; i++)
+		err = argz_add(&cards, &size, words[i]) ? refuse(ENOMEM, "out of memory") : 0;
+	argz_stringify(cards, size, ',');
+	err = err ?: action->run(roster, args, cards);
+	free(cards);
+	return err;
+}
 
 static int find_action(const struct cli_args *args, const struct action **action)
 {
@@ -181,12 +214,12 @@ int fabric_main(const struct cli_args *args)
 		faults_print_help(stdout);
 		return EXIT_SUCCESS;
 	}
-	if (action->check(rest))
+	if (action->check && action->check(rest))
 		return cli_misuse();
 	if (roster_open(&roster, args))
 		return cli_fail();
 	sigprocmask(SIG_BLOCK, NULL, &mask);
-	err = roster_read(&roster) ?: action->run(&roster, args, rest[0]);
+	err = roster_read(&roster) ?: run_action(action, &roster, args, rest);
 	roster_close(&roster);
 	sigprocmask(SIG_SETMASK, &mask, NULL);
 	return err ? cli_fail() : EXIT_SUCCESS;

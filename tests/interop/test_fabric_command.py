@@ -85,6 +85,16 @@ def test_the_pid_of_a_wrapper_names_the_cards_below_it(fabric):
     assert fabric.card(wrapped)["pid"] not in (wrapped.pid, _.pid)
 
 
+def test_cards_can_be_several_words(fabric):
+    one, other, third = (fabric.puppet() for _ in range(3))
+    fabric("fault", one.pid, f"{other.pid}/model0", "link-down", "loss=1")
+    assert [card["faults"] for card in fabric.cards(one.pid, other.pid)] == [
+        ["link-down", "loss=1"]] * 2
+    assert fabric.card(third)["faults"] == []
+    fabric("heal", other.pid, third.pid)
+    assert [card["pid"] for card in fabric.cards() if card["faults"]] == [one.pid]
+
+
 def test_a_programs_name_stays_text(bareverbs, build, fabric, tmp_path):
     program = shutil.copy(build / "tests/interop/puppet", tmp_path / 'a"\x1b[2J\udcff')
     bareverbs.start(program, "open raise 19").wait_until("\n")
@@ -285,7 +295,8 @@ def test_watching_shows_rates_that_add_up_to_the_traffic(bareverbs, build, fabri
     ("lsit", 2, '"lsit"'), ("fault", 2, "needs cards"), ("fault link-down", 2, "needs cards"),
     ("fault all loss=2", 2, "loss takes"), ("fault all los=1", 2, '"los=1"'),
     ("fault all vf", 2, "cannot change on a running card"), ("partition", 2, "one side"),
-    ("heal 1 2", 2, "commas"), ("list --interval-ms 50", 2, "fabric watch"),
+    ("heal all nobody", 1, '"nobody"'), ("list --interval-ms 50", 2, "fabric watch"),
+    ("fault all link-dwon", 2, '"link-dwon"'), ("fault all link-dwon off", 2, "unknown fault"),
     ("watch --interval-ms 0", 2, "--interval-ms"), ("fault all" + " seed=1" * 99, 2, "bytes"),
     ("fault all,nobody link-down", 1, '"nobody"'), ("partition ,", 1, "names no card"),
 ])
