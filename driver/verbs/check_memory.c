@@ -14,6 +14,7 @@
 #include "util/env.h"
 #include "util/guard.h"
 #include "util/heap.h"
+#include "util/sanitizer.h"
 
 struct region {
 	uint32_t key;
@@ -23,7 +24,8 @@ struct region {
 
 void view_init(struct memory_view *view)
 {
-	if (findings_spare_asan())
+	/* If this library is sanitized too, the model's own stores would be reported. */
+	if (SANITIZING_ADDRESSES || findings_spare_asan())
 		return;
 	view->unpoison = dlsym(RTLD_DEFAULT, "__asan_unpoison_memory_region");
 	view->poison = view->unpoison ? dlsym(RTLD_DEFAULT, "__asan_poison_memory_region") : NULL;

@@ -51,10 +51,9 @@ def program(build):
 
 @pytest.fixture
 def check(bareverbs, program):
-    """In a build with ASan, that would report many of the mistakes first."""
     def run(*arguments, options=(), command=None):
         return bareverbs.run(*(command or [program, *arguments]), check=False,
-                             options=["--check", "--suppress", "asan", *options])
+                             options=["--check", *options])
     return run
 
 
@@ -163,8 +162,7 @@ def test_a_failing_program_keeps_its_status(check, program):
 
 def test_the_variable_alone_fails_the_process(bareverbs, program):
     def run(name, twin):
-        return bareverbs.run("env", "BAREVERBS_CHECK=1", "BAREVERBS_SUPPRESS=asan", program, name,
-                             twin, check=False)
+        return bareverbs.run("env", "BAREVERBS_CHECK=1", program, name, twin, check=False)
     for name in "changed_buffer", "post_last_words":
         assert_found(run(name, "wrong"), name)
         assert_silent(run(name, "right"))
