@@ -11,6 +11,8 @@
 
 #define SLOW_FIRMWARE "BAREVERBS_FAULT=cmd-latency-us=200"
 #define CLIENT "BAREVERBS_TEST_OWNER=bench"
+#define AS_CLIENT SOURCE_FOLDER "/tests/share/as-client"
+#define INSTRUCTIONS (SOURCE_FOLDER "/bench/count-instructions")
 #define REGIONS 500
 #define REGION_SIZE (64 * KIB)
 
@@ -44,11 +46,10 @@ static double instructions(uint64_t as_client)
 	must(asprintf(&command, "%s/cli/bareverbs", bench_build_folder()) < 0);
 	must(asprintf(&owner, "%s/" BENCH_OWNER_LIBRARY, bench_build_folder()) < 0);
 	must(setenv("BAREVERBS_TEST_OWNER", "hotpath", true));
-	count = bench_number_from((const char *[]){
-		command, "run", "--device", BENCH_PCI_ADDRESS, "--",
-		as_client ? SOURCE_FOLDER "/tests/share/as-client" : "env",
-		as_client ? owner : "--", SOURCE_FOLDER "/bench/count-instructions",
-		bench_build_folder(), "post_send", "1", NULL });
+	count = bench_number_from((const char *[]){ command, "run", "--device", BENCH_PCI_ADDRESS,
+						    "--", as_client ? AS_CLIENT : "env",
+						    as_client ? owner : "--", INSTRUCTIONS,
+						    bench_build_folder(), "post_send", "1", NULL });
 	free(command);
 	free(owner);
 	return count;

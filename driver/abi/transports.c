@@ -62,43 +62,49 @@ static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t l
 	return as_errno(ON(dm->context, dm_read(to_dm(dm), offset, to, length)));
 }
 
+static struct ibv_dm *create_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
+{
+	struct dm *dm;
+
+	if (as_errno(ON(context, dm_create(to_context(context), attr, &dm))))
+		return NULL;
+	dm->ibv.memcpy_to_dm = memcpy_to_dm;
+	dm->ibv.memcpy_from_dm = memcpy_from_dm;
+	return &dm->ibv;
+}
+
 /*
  * Under the kernel, a forked child may use its parent's context. Ours reaches no firmware, so the
  * child opens the device for itself. Device memory alone is of use without its context's objects.
  */
-static int create_in_child(struct ibv_context *inherited, struct ibv_alloc_dm_attr *attr,
-			   struct dm **dm)
+static struct ibv_dm *create_dm_in_child(struct ibv_device *device, struct ibv_alloc_dm_attr *attr)
 {
-	struct ibv_context *own = open_context(inherited->device);
-	int error = own ? ON(own, dm_create(to_context(own), attr, dm)) : -errno;
+	struct ibv_context *own = open_context(device);
+	struct ibv_dm *dm = own ? create_dm(own, attr) : NULL;
+	const int saved_errno = errno;
 
-	if (!error)
-		(*dm)->owns_context = true;
+	if (dm)
+		to_dm(dm)->owns_context = true;
 	else if (own)
 		ibv_close_device(own);
-	return error;
+	errno = saved_errno;
+	return dm;
 }
 
 exported struct ibv_dm *mlx5dv_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr,
 					struct mlx5dv_alloc_dm_attr *dv)
 {
-	struct dm *dm;
-	int error;
+	int error = 0;
 
 	FORWARD(context, mlx5dv_alloc_dm, context, attr, dv);
 	if (dv && dv->comp_mask)
 		error = refuse(EINVAL, "unknown mlx5dv attributes of device memory");
 	else if (dv && dv->type != MLX5DV_DM_TYPE_MEMIC)
 		error = unsupported("device memory for software steering");
-	else if (to_context(context)->adapter->inherited)
-		error = create_in_child(context, attr, &dm);
-	else
-		error = UNCANCELLED(dm_create(to_context(context), attr, &dm));
 	if (as_errno(error))
 		return NULL;
-	dm->ibv.memcpy_to_dm = memcpy_to_dm;
-	dm->ibv.memcpy_from_dm = memcpy_from_dm;
-	return &dm->ibv;
+	return to_context(context)->adapter->inherited ? create_dm_in_child(context->device, attr)
+						       : create_dm(context, attr);
 }
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)

@@ -47,7 +47,7 @@ static void party_join(struct party *party, struct rendezvous *meeting, unsigned
 	party->target = buffer_make(party->rig->pd, SIZE, ACCESS_ALL | access);
 	own.address = end_address(&party->end);
 	own.target = (uintptr_t)party->target.data;
-	own.rkey = party->target.mr->rkey;
+	own.rkey = must_make(party->target.mr)->rkey;
 	rendezvous_swap(meeting, &own, &party->peer, sizeof(own));
 	end_connect(&party->end, party->peer.address);
 	rendezvous_barrier(meeting);
