@@ -340,6 +340,16 @@ static void note_early_wakeup(struct sleep_policy *policy, bool listening)
 	policy->woken_at = now;
 }
 
+/* A thread that has just woken may have taken the holder's core, so it does not spin. */
+static void lock_after_sleep(struct host *host)
+{
+	if (!pthread_mutex_trylock(&host->lock))
+		return;
+	atomic_fetch_add_explicit(&host->waiters, 1, memory_order_relaxed);
+	pthread_mutex_lock(&host->lock);
+	atomic_fetch_sub_explicit(&host->waiters, 1, memory_order_relaxed);
+}
+
 static void go_to_sleep(struct host *host, struct sleep_policy *policy, bool polling)
 {
 	struct wire *wire = host->wire;
@@ -362,7 +372,7 @@ static void go_to_sleep(struct host *host, struct sleep_policy *policy, bool pol
 	wake_time = host->wake_time = choose_wake_time(host, policy);
 	host_unlock(host);
 	wire->ops->sleep(wire, wake_time);
-	host_lock(host);
+	lock_after_sleep(host);
 	host->wake_time = 0;
 
 	if (polling && clock_now() < wake_time)
