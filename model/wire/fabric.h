@@ -26,7 +26,7 @@ struct peer {
 	const _Atomic uint64_t *notes;
 
 	uint64_t reminded_of; /* the reader's position when it was last woken, plus 1 */
-	uint64_t last_consumed, last_written; /* at the last look for unread packets */
+	uint64_t last_consumed, last_written, last_read; /* at the last look for unread packets */
 	uint64_t stalled_on, stalled_since;
 	uint64_t next_probe;
 	bool alive; /* at the last probe */

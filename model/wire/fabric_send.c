@@ -146,7 +146,8 @@ void fabric_transmit(struct wire *wire, size_t length)
 
 /*
  * A card whose program polls does not listen, and its thread notices only after a while that the
- * program has stopped. A sender that is waiting for it knows sooner.
+ * program has stopped. A sender that is waiting for it knows sooner. A card that is still
+ * sending has not stopped: it is only busy, and waking its thread would hold it up.
  */
 static never_inline void remind(struct fabric *fabric)
 {
@@ -155,13 +156,15 @@ static never_inline void remind(struct fabric *fabric)
 
 		if (consumed == peer->writer.end.position) {
 			list_remove(&peer->unread);
-		} else if (consumed == peer->last_consumed && consumed < peer->last_written) {
+		} else if (consumed == peer->last_consumed && consumed < peer->last_written &&
+ peer->reader.position == peer->last_read) {
 			if (peer->reminded_of != consumed + 1)
 				fabric_wake_slot(fabric, peer->slot);
 			peer->reminded_of = consumed + 1;
 			list_remove(&peer->unread);
 		}
 		peer->last_consumed = consumed;
+		peer->last_read = peer->reader.position;
 		peer->last_written = peer->writer.end.position;
 	}
 }
