@@ -348,6 +348,10 @@ static void lock_after_sleep(struct host *host)
 	atomic_fetch_add_explicit(&host->waiters, 1, memory_order_relaxed);
 	pthread_mutex_lock(&host->lock);
 	atomic_fetch_sub_explicit(&host->waiters, 1, memory_order_relaxed);
+
+	/* A poll is dated by its start, and one that sends much may outlast POLL_LIFETIME. */
+	if (!host->uncounted_polls && polled_within(host, STANDBY_LONGEST))
+		atomic_store_explicit(&host->polled_at, clock_now(), memory_order_relaxed);
 }
 
 static void go_to_sleep(struct host *host, struct sleep_policy *policy, bool polling)
