@@ -246,7 +246,10 @@ void host_bar_write(struct host *host, uint64_t offset, const void *data, size_t
 	}
 	host_lock(host);
 	model_bar_write(host->model, offset, data, length);
-	host_advance(host);
+	if (likely(offset % PRM_ADAPTER_PAGE_SIZE >= prm_offset(uar, blueflame)))
+		host_advance_after_doorbell(host);
+	else
+		host_advance(host);
 	host_note_write(host, offset);
 	host_unlock(host);
 }

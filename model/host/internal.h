@@ -61,6 +61,7 @@ struct host {
 	bool on_standby; /* it takes the program to be polling, and will check again soon */
 	bool stopping;
 	atomic_uint uncounted_polls; /* how many more do not show that the program polls */
+	unsigned int doorbells; /* in quick succession, since the last poll */
 	unsigned int untimed_polls; /* how many more may go without the clock if they are idle */
 
 	/* When the program's thread lingers: see linger.c. */
@@ -132,6 +133,7 @@ static inline void host_unlock(struct host *host)
 
 /* progress.c. The first, under the lock, runs the model and leaves the rest to the thread. */
 void host_advance(struct host *host);
+void host_advance_after_doorbell(struct host *host); /* the same, after a send doorbell */
 void host_drain(struct host *host, uint64_t deadline); /* until it has nothing left to send */
 int host_start_thread(struct host *host);
 void host_stop_thread(struct host *host);

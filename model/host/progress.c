@@ -24,6 +24,12 @@
 /* After arming a CQ, a program polls a few times and then sleeps. Those polls do not count. */
 #define POLLS_BEFORE_SLEEP 4
 
+/*
+ * A program that polls may post for a long time in between. After so many send doorbells in quick
+ * succession they poll too, now and then, unless the thread has meanwhile had to deliver something.
+ */
+#define STREAM_DOORBELLS 8
+
 /* The clock is half the cost of an idle poll. While polls come this quickly, most go without it. */
 #define QUICK_POLLS (16 * NS_PER_US)
 #define UNTIMED_POLLS 7
@@ -151,6 +157,27 @@ void host_advance(struct host *host)
 	hand_over_to_thread(host);
 }
 
+static bool polled_within(const struct host *host, uint64_t time)
+{
+	return atomic_load_explicit(&host->polled_at, memory_order_relaxed) + time > host->now;
+}
+
+void host_advance_after_doorbell(struct host *host)
+{
+	const uint64_t before = host->now;
+
+	host->now = clock_now();
+	host->doorbells = host->now - before < POLL_LIFETIME ? host->doorbells + 1 : 0;
+	if (host->doorbells >= STREAM_DOORBELLS && !polled_within(host, POLL_LIFETIME / 2) &&
+	    atomic_load_explicit(&host->polled_at, memory_order_relaxed)) {
+		atomic_store_explicit(&host->polled_at, host->now, memory_order_relaxed);
+		host->wire->ops->receive(host->wire, host_deliver, host);
+	}
+	run_model(host);
+	flush(host);
+	hand_over_to_thread(host);
+}
+
 void host_drain(struct host *host, uint64_t deadline)
 {
 	for (host_advance(host);
@@ -197,11 +224,6 @@ static bool lock_if_free(struct host *host)
 	       !pthread_mutex_trylock(&host->lock);
 }
 
-static bool polled_within(const struct host *host, uint64_t time)
-{
-	return atomic_load_explicit(&host->polled_at, memory_order_relaxed) + time > host->now;
-}
-
 /* True if a poll would find nothing but, perhaps, that some time has passed. */
 static always_inline bool surely_idle(struct host *host)
 {
@@ -220,6 +242,7 @@ static never_inline bool poll_in_full(struct host *host, unsigned int (*work)(st
 {
 	bool worked;
 
+	host->doorbells = 0;
 	host->wire->hurried = true;
 	worked = work(host);
 	host->wire->hurried = false;
@@ -271,6 +294,7 @@ void host_expect_sleep(struct host *host)
 	atomic_store_explicit(&host->polled_at, 0, memory_order_relaxed);
 	atomic_store_explicit(&host->uncounted_polls, POLLS_BEFORE_SLEEP, memory_order_relaxed);
 	host->untimed_polls = 0;
+	host->doorbells = 0;
 	if (host->on_standby) {
 		host->on_standby = false;
 		host->wake_time = 0;
@@ -387,8 +411,11 @@ static void go_to_sleep(struct host *host, struct sleep_policy *policy, bool pol
 static unsigned int work_in_background(struct host *host)
 {
 	const uint64_t writes = model_writes_taken(host->model);
+	const uint64_t cqes = model_counters(host->model)->cqes;
 	const unsigned int done = host_work_and_handle(host);
 
+	if (model_writes_taken(host->model) != writes || model_counters(host->model)->cqes != cqes)
+		host->doorbells = 0;
 	if (model_writes_taken(host->model) != writes && polled_within(host, WRITE_AFTER_POLL) &&
 	    !polled_within(host, PAUSE_IN_POLLS))
 		host_expect_writes(host);

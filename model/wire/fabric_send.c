@@ -157,7 +157,7 @@ static never_inline void remind(struct fabric *fabric)
 		if (consumed == peer->writer.end.position) {
 			list_remove(&peer->unread);
 		} else if (consumed == peer->last_consumed && consumed < peer->last_written &&
- peer->reader.position == peer->last_read) {
+			   peer->reader.position == peer->last_read) {
 			if (peer->reminded_of != consumed + 1)
 				fabric_wake_slot(fabric, peer->slot);
 			peer->reminded_of = consumed + 1;
