@@ -36,8 +36,14 @@ bool model_check_start(struct model *model, const struct model_observer *observe
 void model_check_write(struct model *model, uint64_t now, struct model_caller caller,
 		       uint64_t offset, const void *data, size_t length);
 
-/* @thread has polled and found nothing. True if model_progress() now has work. */
-bool model_check_poll(struct model *model, uint64_t now, uint32_t thread);
+enum model_poll {
+	MODEL_POLL_IDLE,
+	MODEL_POLL_COUNTED, /* the thread's work waits for nothing but more polls */
+	MODEL_POLL_STARTED, /* model_progress() now has work */
+};
+
+/* @thread has polled and found nothing. */
+enum model_poll model_check_poll(struct model *model, uint64_t now, uint32_t thread);
 
 /* The process ends. Reports the work that is still held back, and lets it go. */
 void model_check_end(struct model *model);

@@ -150,36 +150,47 @@ static void expire(struct engine *engine, struct timer *timer)
 	}
 }
 
-/* Whether the program has had its chance to act on the work before, without this work. */
-static bool previous_is_over(struct check *check, struct hold *hold)
+static bool is_overtaken(const struct check *check, struct hold *hold)
 {
-	const struct site *site = site_of(check, hold);
-	const struct model_qp *qp = check->previous ? check->previous->qp : NULL;
-	const bool overtaken = check->previous_serial > oldest(hold)->serial;
-
-	if (!qp || site->starts == STARTS_ONE_BY_ONE || (qp != hold->qp && !overtaken))
-		return true;
-
-	/* There is no telling when another process has looked, so it gets until the timer. */
-	if (overtaken && !qp->path.own && wait_of(site) >= RECHECK_INTERVAL)
-		return false;
-	return qp->sq.retired == qp->sq.posted &&
-	       ++check->polls_since_previous >= hold->polls_wanted;
+	return check->previous_serial > oldest(hold)->serial;
 }
 
-bool model_check_poll(struct model *model, uint64_t now, uint32_t thread)
+/* Whether the program is to have a chance to act on the work before, without this work. */
+static bool waits_its_turn(struct check *check, struct hold *hold)
+{
+	return check->previous && site_of(check, hold)->starts < STARTS_ONE_BY_ONE &&
+	       (check->previous == hold || is_overtaken(check, hold));
+}
+
+static bool previous_is_over(struct check *check, struct hold *hold)
+{
+	const struct model_qp *qp = check->previous->qp;
+
+	/* There is no telling when another process has looked, so it gets until the timer. */
+	if (is_overtaken(check, hold) && !qp->path.own &&
+	    wait_of(site_of(check, hold)) >= RECHECK_INTERVAL)
+		return false;
+	return qp->sq.retired == qp->sq.posted;
+}
+
+enum model_poll model_check_poll(struct model *model, uint64_t now, uint32_t thread)
 {
 	struct check *check = model->engine->check;
 	struct hold *hold = newest_hold(check);
 
 	if (!hold || oldest(hold)->caller.thread != thread || !model->running)
-		return false;
-	if (++check->polls - oldest(hold)->polls < hold->polls_wanted ||
-	    !previous_is_over(check, hold))
-		return false;
+		return MODEL_POLL_IDLE;
+	if (++check->polls - oldest(hold)->polls < hold->polls_wanted)
+		return MODEL_POLL_COUNTED;
+	if (waits_its_turn(check, hold)) {
+		if (!previous_is_over(check, hold))
+			return MODEL_POLL_IDLE;
+		if (++check->polls_since_previous < hold->polls_wanted)
+			return MODEL_POLL_COUNTED;
+	}
 	model->now = now;
 	hold_start_some(check, hold);
-	return true;
+	return MODEL_POLL_STARTED;
 }
 
 /* NULL for the driver's own QPs, for queues of frames, and if memory is short. */

@@ -114,8 +114,15 @@ void host_checked_write(struct host *host, uint64_t offset, const void *data, si
 
 void host_checked_poll(struct host *host)
 {
+	enum model_poll outcome;
+
 	enter(host);
-	if (model_check_poll(host->model, clock_now(), this_thread()))
+	outcome = model_check_poll(host->model, clock_now(), this_thread());
+	if (outcome == MODEL_POLL_STARTED)
 		host_advance(host);
 	host_unlock(host);
+
+	/* A poll that brings the thread's own work nearer is no reason to give up the core. */
+	if (outcome != MODEL_POLL_IDLE)
+		host_yield_if_idle(true);
 }
