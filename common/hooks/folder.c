@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -197,9 +198,12 @@ static void remove_leftovers(void)
 			remove_tree(listing.fd, name, 0);
 }
 
+/* Looking for leftovers reads a file for each process that has a folder, so it is done once. */
 bool folder_make(const struct folder *folder)
 {
-	if (!mkdir(folder->path, S_IRWXU))
+	static atomic_bool looked;
+
+	if (!mkdir(folder->path, S_IRWXU) && !atomic_exchange(&looked, true))
 		remove_leftovers();
 	return folder_exists(folder);
 }
