@@ -8,10 +8,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "util/clock.h"
 #include "util/fd.h"
 #include "util/log.h"
-
-#define MS_PER_S 1000
 
 /* A connection waits only while the listener's backlog is full. */
 #define CONNECT_PATIENCE_S 10
@@ -84,13 +83,14 @@ int local_connect(const char *name)
 	struct sockaddr_un address;
 	socklen_t length;
 	const int fd = make_socket(name, &address, &length);
+	const uint64_t deadline = clock_now() + CONNECT_PATIENCE_S * NS_PER_S;
 	pid_t peer;
 
 	if (fd < 0)
 		return fd;
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
 	while (connect(fd, (struct sockaddr *)&address, length))
-		if (errno != EINTR)
+		if (errno != EINTR || clock_now() > deadline)
 			return give_up(fd, "connect to", name);
 	return check_peer(fd, &peer);
 }
@@ -116,18 +116,21 @@ int local_send(int socket, const struct iovec *parts, size_t count, const struct
 			      : give_up(-1, "send", "a message");
 }
 
-static bool becomes_readable(int socket, int seconds)
+/* A second at a time, and no wait counts for more, however long this process was stopped in it. */
+bool local_await(int socket, short events, int seconds)
 {
-	struct pollfd wait = { .fd = socket, .events = POLLIN };
+	struct pollfd wait = { .fd = socket, .events = events };
+	uint64_t left = seconds < 0 ? UINT64_MAX : seconds * NS_PER_S;
 
-	while (seconds > 0) {
-		const int ready = poll(&wait, 1, MS_PER_S);
+	do {
+		const uint64_t start = clock_now(), slice = min_u64(left, NS_PER_S);
+		const int ready = poll(&wait, 1, (int)((slice + NS_PER_MS - 1) / NS_PER_MS));
 
-		if (ready > 0 || (ready < 0 && errno != EINTR))
+		if (ready > 0)
 			return true;
-		seconds -= !ready;
-	}
-	return seconds < 0;
+		left -= ready ? min_u64(clock_now() - start, slice) : slice;
+	} while (left);
+	return false;
 }
 
 static void take_rights(struct msghdr *message, struct local_fds *fds)
@@ -154,10 +157,15 @@ int local_receive(int socket, const struct iovec *parts, size_t count, struct lo
 	ssize_t length;
 
 	fds->count = 0;
-	if (!becomes_readable(socket, seconds))
+	if (seconds >= 0 && !local_await(socket, POLLIN, seconds))
 		return refuse(ETIMEDOUT, "it has not answered in %d s; it may be stopped", seconds);
+
+	/*
+	 * A peer that has closed with our message unread gives ECONNRESET once, ahead of what it
+	 * sent before (Linux's unix_release_sock()). That may be its reason.
+	 */
 	while ((length = recvmsg(socket, &message, MSG_CMSG_CLOEXEC)) < 0)
-		if (errno != EINTR)
+		if (errno != EINTR && errno != ECONNRESET)
 			return give_up(-1, "receive", "a message");
 	take_rights(&message, fds);
 	for (size_t i = 0; i < count; i++)

@@ -29,8 +29,14 @@ int local_connect(const char *name);
 int local_send(int socket, const struct iovec *parts, size_t count, const struct local_fds *fds);
 
 /*
+ * False unless the socket has one of poll()'s @events, or has ended, within @seconds. Those may be
+ * negative for no limit. Signals do not prolong the wait, and time spent stopped does not count.
+ */
+bool local_await(int socket, short events, int seconds);
+
+/*
  * Waits for a message, which must fill @parts exactly: -EPROTO if it does not, and -ECONNRESET once
- * the peer has gone. @seconds may be negative for no limit; time spent stopped does not count.
+ * the peer has gone. @seconds are as above.
  */
 int local_receive(int socket, const struct iovec *parts, size_t count, struct local_fds *fds,
 		  int seconds);

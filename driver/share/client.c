@@ -52,11 +52,10 @@ static struct client *borrower_of(struct bus_loan *loan)
 static void hear_owner(struct client *client, int seconds)
 {
 	const struct iovec part = { &client->notice, sizeof(client->notice) };
-	struct pollfd news = { .fd = client->link.socket, .events = POLLIN };
 	struct local_fds unwanted;
 	int error;
 
-	if (client->owner != OWNER_PRESENT || poll(&news, 1, seconds * 1000) <= 0)
+	if (client->owner != OWNER_PRESENT || !local_await(client->link.socket, POLLIN, seconds))
 		return;
 	error = local_receive(client->link.socket, &part, 1, &unwanted, 1);
 	local_fds_close(&unwanted);

@@ -9,20 +9,15 @@
 #include "util/log.h"
 
 #define PIECE (32 * KIB)
-#define MS_PER_S 1000
 
 static int send_piece(int lane, const struct iovec *parts, size_t count,
 		      const struct local_fds *fds, int seconds)
 {
-	struct pollfd room = { .fd = lane, .events = POLLOUT };
 	int error;
 
-	while ((error = local_send(lane, parts, count, fds)) == -EAGAIN) {
-		if (!seconds)
+	while ((error = local_send(lane, parts, count, fds)) == -EAGAIN)
+		if (!local_await(lane, POLLOUT, seconds))
 			return refuse(ETIMEDOUT, "it takes no more requests; it may be stopped");
-		if (!poll(&room, 1, MS_PER_S) && seconds > 0)
-			seconds--;
-	}
 	return error;
 }
 

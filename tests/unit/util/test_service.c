@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <semaphore.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -145,6 +147,42 @@ static void a_message_of_another_size_ends_only_that_connection(void **state)
 	fd_close(bystander);
 }
 
+static void ignore(int number)
+{
+}
+
+/* As a profiler's timer, or a runtime's, would. */
+static void frequent_signals_do_not_prolong_a_wait(void **state)
+{
+	const struct itimerval often = { { .tv_usec = 10000 }, { .tv_usec = 10000 } };
+	const int socket = join();
+	struct local_fds fds;
+	char byte;
+
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = ignore }, NULL);
+	setitimer(ITIMER_REAL, &often, NULL);
+	assert_int_equal(local_receive(socket, &(struct iovec){ &byte, 1 }, 1, &fds, 1),
+			 -ETIMEDOUT);
+	setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL);
+	fd_close(socket);
+}
+
+static void the_last_words_of_a_peer_that_did_not_read_ours_arrive(void **state)
+{
+	char byte = 'x';
+	const struct iovec message = { &byte, 1 };
+	struct local_fds fds;
+	int ends[2];
+
+	assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+	assert_int_equal(local_send(ends[0], &message, 1, NULL), 0);
+	assert_int_equal(local_send(ends[1], &message, 1, NULL), 0);
+	close(ends[1]);
+	assert_int_equal(local_receive(ends[0], &message, 1, &fds, 1), 0);
+	assert_int_equal(local_receive(ends[0], &message, 1, &fds, 1), -ECONNRESET);
+	close(ends[0]);
+}
+
 #define TEST(test) cmocka_unit_test_setup_teardown(test, start, stop)
 
 int main(void)
@@ -154,6 +192,8 @@ int main(void)
 		TEST(a_descriptor_is_passed_and_then_closed),
 		TEST(another_version_is_refused_in_words),
 		TEST(a_message_of_another_size_ends_only_that_connection),
+		TEST(frequent_signals_do_not_prolong_a_wait),
+		TEST(the_last_words_of_a_peer_that_did_not_read_ours_arrive),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
