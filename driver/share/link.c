@@ -19,9 +19,12 @@ static int greet(int socket, enum share_purpose purpose, int seconds)
 	int error;
 
 	share_own_version(&hello.version);
-	error = local_send(socket, &(struct iovec){ &hello, sizeof(hello) }, 1, NULL)
-			?: local_receive(socket, &(struct iovec){ &answer, sizeof(answer) }, 1,
-					 &unwanted, seconds);
+	error = local_send(socket, &(struct iovec){ &hello, sizeof(hello) }, 1, NULL);
+
+	/* An owner that has no room for us says so, and hangs up, without waiting for the hello. */
+	if (!error || error == -ECONNRESET)
+		error = local_receive(socket, &(struct iovec){ &answer, sizeof(answer) }, 1,
+				      &unwanted, seconds);
 	local_fds_close(&unwanted);
 
 	/* An owner that could not open the card, or is ending, answers nobody. */
@@ -95,9 +98,14 @@ static int make_lane(struct link *link)
 	local_fds_close(&theirs);
 	error = error ?: await_reply(ends[0], &(struct share_header){ 0 }, &(struct call){ 0 },
 				     link->patience, &result) ?: result;
-	if (error)
-		fd_close(ends[0]);
-	return error ?: ends[0];
+	if (!error)
+		return ends[0];
+	fd_close(ends[0]);
+
+	/* The kernel closes a descriptor that its receiver has no room for. */
+	if (error == -ECONNRESET)
+		return refuse(ECONNRESET, "it has gone, or " SHARE_NO_DESCRIPTORS);
+	return error;
 }
 
 /* Drops the lock meanwhile. After a failure we make do with the lanes that there are. */

@@ -5,9 +5,12 @@
  */
 #include "share/owner.h"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -151,13 +154,32 @@ static void relay_faults(struct share_owner *owner)
 	eq_arm(&owner->faults);
 }
 
+/* A connection that was never accepted would wait until its deadline, and not learn why. */
+static void refuse_for_descriptors(struct share_owner *owner)
+{
+	pid_t pid;
+	int socket;
+
+	fd_close(owner->spare);
+	socket = local_accept(owner->socket->fd, &pid);
+	if (socket >= 0)
+		peer_answer(socket, -EMFILE);
+	fd_close(socket);
+	owner->spare = fd_keep_copy(owner->wake);
+}
+
 static void accept_peer(struct share_owner *owner)
 {
 	pid_t pid;
-	const int socket = local_accept(owner->socket->fd, &pid);
+	int socket;
 
+	if (owner->spare < 0)
+		owner->spare = fd_keep_copy(owner->wake);
+	socket = local_accept(owner->socket->fd, &pid);
 	if (socket >= 0)
 		peer_start(owner, socket, pid);
+	else if (socket == -EMFILE && owner->spare >= 0)
+		refuse_for_descriptors(owner);
 	else if (socket != -EACCES)
 		usleep(ACCEPT_PAUSE_US);
 }
@@ -223,6 +245,7 @@ static void release(struct share_owner *owner)
 	}
 	if (owner->fault_interrupt >= 0)
 		hca_vector_free(owner->hca, owner->fault_vector);
+	fd_close(owner->spare);
 	fd_close(owner->wake);
 	pthread_mutex_destroy(&owner->lock);
 	pthread_mutex_destroy(&owner->vector_lock);
@@ -242,7 +265,7 @@ int share_start(struct hca *hca, const struct share_socket *socket, const struct
 	owner->socket = socket;
 	owner->hooks = *hooks;
 	owner->listener = (struct hca_listener){ .event = on_event, .fatal = on_fatal };
-	owner->fault_interrupt = -1;
+	owner->spare = owner->fault_interrupt = -1;
 	pthread_mutex_init(&owner->scarce_lock, NULL);
 	pthread_mutex_init(&owner->vector_lock, NULL);
 	pthread_mutex_init(&owner->lock, NULL);
@@ -283,14 +306,17 @@ void share_stop(struct share_owner *owner)
 	release(owner);
 }
 
-int share_listen(const struct pci_address *pci, struct share_socket *socket)
+static int refuse_second_owner(const struct pci_address *pci)
+{
+	return refuse(EBUSY, "%s is shared already; `bareverbs list` shows by whom", pci->text);
+}
+
+static int replace_socket(const struct pci_address *pci, struct share_socket *socket)
 {
 	if (share_exists(pci))
-		return refuse(EBUSY, "%s is shared already; `bareverbs list` shows by whom",
-			      pci->text);
+		return refuse_second_owner(pci);
 
 	/* A socket that nobody listens on is what a killed owner left. */
-	share_socket_name(pci, socket->name);
 	if (unlink(socket->name) && errno != ENOENT)
 		return refuse(errno, "cannot remove %s, which is in the way: %s", socket->name,
 			      strerror(errno));
@@ -301,6 +327,32 @@ int share_listen(const struct pci_address *pci, struct share_socket *socket)
 	/* Another user who connects before this is turned away by local_accept(). */
 	chmod(socket->name, S_IRUSR | S_IWUSR);
 	return 0;
+}
+
+/*
+ * Of two owners that start together, one could take the other's new socket for a dead one's, and
+ * remove it. So each holds a lock on a file meanwhile, which it removes before it lets go.
+ */
+int share_listen(const struct pci_address *pci, struct share_socket *socket)
+{
+	char path[sizeof(socket->name) + sizeof(".lock")];
+	struct stat status;
+	int lock, error;
+
+	share_socket_name(pci, socket->name);
+	snprintf(path, sizeof(path), "%s.lock", socket->name);
+	lock = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC,
+		    S_IRUSR | S_IWUSR);
+	if (lock < 0)
+		return refuse(errno, "cannot make %s: %s", path, strerror(errno));
+	if (flock(lock, LOCK_EX | LOCK_NB) || fstat(lock, &status) || !status.st_nlink) {
+		error = refuse_second_owner(pci);
+	} else {
+		error = replace_socket(pci, socket);
+		unlink(path);
+	}
+	close(lock);
+	return error;
 }
 
 void share_stop_listening(struct share_socket *socket)

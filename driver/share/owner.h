@@ -24,6 +24,7 @@ struct share_owner {
 
 	/* Only the thread in share_serve() touches these. The queue exists if the card can page. */
 	unsigned int peer_count;
+	int spare; /* a descriptor to close when there is none for a connection; or -1 */
 	struct eq faults;
 	unsigned int fault_vector;
 	int fault_interrupt;
@@ -79,6 +80,9 @@ struct peer {
 
 /* Takes @socket, and starts the thread. */
 int peer_start(struct share_owner *owner, int socket, pid_t pid);
+
+/* Answers a hello: with @error, by a refusal that has its reason. Gives that error, or another. */
+int peer_answer(int socket, int error);
 
 /* Waits for that thread. */
 void peer_free(struct peer *peer);

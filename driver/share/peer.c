@@ -199,14 +199,15 @@ static void end_lanes(struct peer *peer)
 	}
 }
 
-static int send_answer(struct peer *peer, int error)
+int peer_answer(int socket, int error)
 {
 	struct share_answer message = { .error = -error };
 
 	share_own_version(&message.version);
 	if (error)
-		snprintf(message.reason, sizeof(message.reason), "%s", log_reason());
-	return send_message(peer, &message, sizeof(message), NULL) ?: error;
+		snprintf(message.reason, sizeof(message.reason), "%s",
+			 error == -EMFILE ? SHARE_NO_DESCRIPTORS : log_reason());
+	return local_send(socket, &(struct iovec){ &message, sizeof(message) }, 1, NULL) ?: error;
 }
 
 /* With the lock held. */
@@ -248,7 +249,7 @@ static int welcome(struct peer *peer)
 	pthread_mutex_lock(&owner->lock);
 	error = admit(peer, &fds);
 	pthread_mutex_unlock(&owner->lock);
-	error = send_answer(peer,
+	error = peer_answer(peer->socket,
 			    error ?: pool_take(owner, &peer->vector, &fds.fd[SHARE_FD_INTERRUPT]));
 	if (!error) {
 		memset(&message, 0, sizeof(message));
@@ -275,7 +276,7 @@ static void send_status(struct peer *peer)
 		if (other->admitted)
 			status.clients[status.client_count++] = other->pid;
 	pthread_mutex_unlock(&owner->lock);
-	if (!send_answer(peer, 0))
+	if (!peer_answer(peer->socket, 0))
 		send_message(peer, &status, sizeof(status), NULL);
 }
 
@@ -289,7 +290,7 @@ static void converse(struct peer *peer)
 	local_fds_close(&unwanted);
 	error = error ?: share_check_hello(&hello);
 	if (error) {
-		send_answer(peer, error);
+		peer_answer(peer->socket, error);
 	} else if (hello.purpose == SHARE_TO_QUERY) {
 		send_status(peer);
 	} else if (!welcome(peer)) {
@@ -335,8 +336,9 @@ int peer_start(struct share_owner *owner, int socket, pid_t pid)
 	int error;
 
 	if (!peer) {
+		error = peer_answer(socket, refuse(ENOMEM, "it is out of memory"));
 		fd_close(socket);
-		return refuse(ENOMEM, "out of memory");
+		return error;
 	}
 	*peer = (struct peer){ .owner = owner, .pid = pid, .socket = socket, .vector = -1 };
 	pthread_rwlock_init(&peer->presence, NULL);
@@ -352,7 +354,7 @@ int peer_start(struct share_owner *owner, int socket, pid_t pid)
 	error = peer->wake < 0 ? refuse(errno, "cannot make an eventfd: %s", strerror(errno))
 			       : thread_start(&peer->thread, "bareverbs-peer", run_peer, peer);
 	if (error) {
-		send_answer(peer, error);
+		peer_answer(peer->socket, error);
 		release(peer);
 	}
 	return error;

@@ -25,6 +25,7 @@
 #include "hca/hca.h"
 
 #define SHARE_MOST_CLIENTS 512
+#define SHARE_NO_DESCRIPTORS "it has no descriptors left; raise its hard limit with `ulimit -n`"
 
 /* For a client. */
 

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* The owner, against clients that speak the protocol by hand: they hang up, lie, and crowd in. */
+#include <glob.h>
 #include <linux/vfio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -387,6 +389,96 @@ static void the_socket_is_its_users_alone_and_has_one_owner(void **state)
 	await_clients(0);
 }
 
+struct contender {
+	pthread_barrier_t *start;
+	const struct pci_address *pci;
+	struct share_socket socket;
+	int error;
+};
+
+static void *contend(void *argument)
+{
+	struct contender *it = argument;
+
+	pthread_barrier_wait(it->start);
+	it->error = share_listen(it->pci, &it->socket);
+	return NULL;
+}
+
+static void of_owners_that_start_together_one_gets_the_socket(void **state)
+{
+	struct contender all[4];
+	pthread_t threads[ARRAY_SIZE(all)];
+	pthread_barrier_t start;
+	struct device *device;
+
+	must(device_find(PCI_MODEL_ADDRESS, HCA_OPEN_OWNER, &device));
+	must(pthread_barrier_init(&start, NULL, ARRAY_SIZE(all)));
+	for (unsigned int round = 0; round < 200; round++) {
+		unsigned int winners = 0, winner = 0;
+
+		for (size_t i = 0; i < ARRAY_SIZE(all); i++) {
+			all[i] = (struct contender){ .start = &start, .pci = &device->card.pci };
+			must(pthread_create(&threads[i], NULL, contend, &all[i]));
+		}
+		for (size_t i = 0; i < ARRAY_SIZE(all); i++) {
+			must(pthread_join(threads[i], NULL));
+			assert_true(!all[i].error || all[i].error == -EBUSY);
+			winners += !all[i].error;
+			winner = all[i].error ? winner : i;
+		}
+		assert_int_equal(winners, 1);
+		assert_true(share_exists(&device->card.pci));
+		share_stop_listening(&all[winner].socket);
+	}
+	pthread_barrier_destroy(&start);
+}
+
+static size_t open_descriptors(void)
+{
+	glob_t found;
+	size_t count;
+
+	must(glob("/proc/self/fd/*", GLOB_NOSORT, NULL, &found));
+	count = found.gl_pathc;
+	globfree(&found);
+	return count;
+}
+
+/* The owner is in this process. With one descriptor, the client has it; then the owner gets some.
+ */
+static void an_owner_without_descriptors_refuses_in_words(void **state)
+{
+	struct rlimit files, few;
+	struct raw first;
+	size_t before;
+
+	raw_attach(&first);
+	before = open_descriptors();
+	must(getrlimit(RLIMIT_NOFILE, &files));
+	few = (struct rlimit){ min_u64(fd_kept_end() + 8, files.rlim_max), files.rlim_max };
+	for (int room = 1; room <= 3; room++) {
+		static int taken[8 * KIB];
+		int count = 0, result;
+
+		must(setrlimit(RLIMIT_NOFILE, &few));
+		while (count < (int)ARRAY_SIZE(taken) && (taken[count] = dup(STDERR_FILENO)) >= 0)
+			count++;
+		for (int i = 0; i < room && count; i++)
+			close(taken[--count]);
+		result = link_connect(stage.socket.name, SHARE_TO_ATTACH, PATIENCE);
+		must(setrlimit(RLIMIT_NOFILE, &files));
+		while (count)
+			close(taken[--count]);
+		assert_int_equal(result, -EMFILE);
+		assert_reason("raise its hard limit");
+		for (struct wait wait = { 0 }; open_descriptors() != before;)
+			keep_waiting(&wait, "the owner to close the connection");
+	}
+	raw_make(&first, PRM_CMD_OP_ALLOC_PD);
+	raw_hang_up(&first);
+}
+
 static void clients_share_vectors_and_are_refused_past_the_limit(void **state)
 {
 	static struct raw raws[SHARE_MOST_CLIENTS];
@@ -430,6 +522,8 @@ int main(int argc, char **argv)
 		stage_test(a_client_of_another_release_is_refused_in_words, NULL),
 		cmocka_unit_test(an_owner_of_another_release_is_refused_in_words),
 		stage_test(the_socket_is_its_users_alone_and_has_one_owner, NULL),
+		cmocka_unit_test(of_owners_that_start_together_one_gets_the_socket),
+		stage_test(an_owner_without_descriptors_refuses_in_words, NULL),
 		stage_test(clients_share_vectors_and_are_refused_past_the_limit, NULL),
 	};
 
