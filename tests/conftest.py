@@ -19,6 +19,9 @@ SOURCE = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("BAREVERBS_BUILD", SOURCE / "build")).resolve()
 TIMEOUT = 120
 COMPLAINT = re.compile(r"model: violation|ERROR: \w+Sanitizer|WARNING: \w+Sanitizer|runtime error:")
+RPINGS_RACE = re.compile(r"(server|client) DISCONNECT EVENT\.\.\.\n"
+                         r"(wait for RDMA_READ_ADV state 10\n)?"
+                         r"rdma_get_cm_event: Bad file descriptor")
 
 # The stage `checked` runs the same tests under --check. Any finding but those listed is a failure.
 CHECKED = {}
@@ -71,10 +74,18 @@ class Process:
             self.popen.wait(timeout)
         except subprocess.TimeoutExpired:
             pytest.fail(f"still running after {timeout} s: {self!r}", pytrace=False)
-        if check and self.returncode:
+        if check and self.returncode and not self.lost_rpings_race():
             pytest.fail(repr(self), pytrace=False)
         self.check_output()
         return self
+
+    def lost_rpings_race(self):
+        """rping ends by freeing its channel, without stopping the thread that reads it. If that
+        thread has just handled DISCONNECTED, its next call fails, under the kernel too, and it
+        exits with -1. The channel is freed only after all else, and a failure is printed before."""
+        lines = [line for line in self.stderr.splitlines() if not line.startswith("bareverbs: ")]
+        return ("rping" in self.args and self.returncode == 255
+                and bool(RPINGS_RACE.fullmatch("\n".join(lines))))
 
     def wait_until(self, condition, timeout=TIMEOUT):
         """Waits, while the program runs, for `condition()` or for a string in its output."""

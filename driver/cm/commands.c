@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The commands that librdmacm writes to its device node, with the errors that Linux gives. */
+#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -389,11 +390,33 @@ static void respond(const struct cm_command *command, size_t room)
 		       min_u64(operation->response_size, room));
 }
 
+/*
+ * Another thread may close the channel just as an event ends this wait, as rping's does. Linux's
+ * wait holds the file open (ucma_get_event()): it finds the event gone, and goes on until a signal.
+ */
+static int await_event(int fd, struct cm_command *command)
+{
+	const int flags = fcntl(fd, F_GETFL);
+	eventfd_t count;
+	int result;
+
+	/* A read does as the kernel's wait would about O_NONBLOCK, signals and cancellation. */
+	do {
+		if (eventfd_read(fd, &count))
+			return -errno;
+	} while ((result = run_locked(fd, command, true)) > 0);
+	if (result != -EBADF)
+		return result;
+	if (flags & O_NONBLOCK)
+		return -EAGAIN;
+	pause();
+	return -EINTR;
+}
+
 int cm_write(int fd, const void *bytes, size_t length)
 {
 	struct rdma_ucm_cmd_hdr header;
 	struct cm_command command;
-	eventfd_t count;
 	int result;
 
 	if (length < sizeof(header))
@@ -408,11 +431,9 @@ int cm_write(int fd, const void *bytes, size_t length)
 	if (command.code == RDMA_USER_CM_CMD_SET_OPTION)
 		command.value = (const void *)(uintptr_t)command.in.option.optval;
 
-	/* A read does as the kernel's wait would about O_NONBLOCK, signals and cancellation. */
-	for (bool has_read = false; (result = run_locked(fd, &command, has_read)) > 0;
-	     has_read = true)
-		if (eventfd_read(fd, &count))
-			return -errno;
+	result = run_locked(fd, &command, false);
+	if (result > 0)
+		result = await_event(fd, &command);
 	if (!result)
 		respond(&command, header.out);
 	return result;

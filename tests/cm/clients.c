@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* The owner's connection manager, against clients that speak its protocol themselves. */
+#include <poll.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -127,6 +129,128 @@ static void a_channel_must_be_an_eventfd(void **state)
 	fd_close(client.socket);
 }
 
+/* What the port has asked of the subnet administrator, under cm_lock. Repeats do not count. */
+static struct {
+	unsigned int count;
+	uint64_t transaction;
+	struct sa_member_record record;
+} leaves;
+
+__typeof__(gsi_send) __wrap_gsi_send, __real_gsi_send;
+
+void __wrap_gsi_send(struct gsi *gsi, const struct gsi_route *route, const struct mad *mad)
+{
+	if (mad->header.class == SA_CLASS && mad->header.method == SA_METHOD_DELETE &&
+	    mad->header.transaction != leaves.transaction) {
+		leaves.count++;
+		leaves.transaction = mad->header.transaction;
+		leaves.record = mad->sa.member;
+	}
+	__real_gsi_send(gsi, route, mad);
+}
+
+static struct sockaddr_in6 ipv4(uint32_t address)
+{
+	const struct sockaddr_in in = { .sin_family = AF_INET, .sin_addr = { htonl(address) } };
+	struct sockaddr_in6 any = { 0 };
+
+	memcpy(&any, &in, sizeof(in));
+	return any;
+}
+
+static void join(const struct client *client, uint32_t group, uint8_t mgid[16])
+{
+	const uint64_t deadline = clock_now() + PATIENCE;
+	union cm_input in = { .create = { .uid = 1, .ps = RDMA_PS_UDP } };
+	uint32_t id;
+
+	assert_int_equal(run(client, RDMA_USER_CM_CMD_CREATE_ID, in), 0);
+	id = reply.out.number;
+	in = (union cm_input){ .bind = { .addr = ipv4(INADDR_LOOPBACK), .id = id } };
+	assert_int_equal(run(client, RDMA_USER_CM_CMD_BIND_IP, in), 0);
+	in = (union cm_input){ .join = { .uid = 1, .addr = ipv4(group), .id = id } };
+	assert_int_equal(run(client, RDMA_USER_CM_CMD_JOIN_IP_MCAST, in), 0);
+	while (run(client, RDMA_USER_CM_CMD_GET_EVENT, in))
+		assert_true(clock_now() < deadline);
+	assert_int_equal(reply.out.event.event, CM_EVENT_MULTICAST_JOIN);
+	memcpy(mgid, reply.out.event.param.ud.ah_attr.grh.dgid, 16);
+}
+
+/* Returns once the owner has destroyed the client's channel, and the administrator has answered. */
+static void hang_up(const struct client *client)
+{
+	const uint64_t deadline = clock_now() + PATIENCE;
+	struct cm_port *port;
+
+	fd_close(client->socket);
+	for (bool settled = false; !settled; usleep(1000)) {
+		assert_true(clock_now() < deadline);
+		pthread_mutex_lock(&cm_lock);
+		settled = !cm_channel_find(client->channel) && !cm_port_get(0, &port) &&
+			  !port->queries.root;
+		pthread_mutex_unlock(&cm_lock);
+	}
+}
+
+/* A hang-up is all that the owner sees of a client that is killed. */
+static void a_client_that_goes_leaves_the_groups_that_no_other_is_in(void **state)
+{
+	const struct client first = attach(), second = attach();
+	uint8_t common[16], own[16];
+
+	join(&first, 0xef010101, common);
+	join(&first, 0xef010102, own);
+	join(&second, 0xef010101, common);
+
+	hang_up(&first);
+	assert_int_equal(leaves.count, 1);
+	assert_memory_equal(leaves.record.mgid, own, sizeof(own));
+	hang_up(&second);
+	assert_int_equal(leaves.count, 2);
+	assert_memory_equal(leaves.record.mgid, common, sizeof(common));
+}
+
+struct waiter {
+	int fd;
+	atomic_int result;
+};
+
+static void *wait_for_event(void *argument)
+{
+	const struct rdma_ucm_cmd_hdr header = { .cmd = RDMA_USER_CM_CMD_GET_EVENT };
+	struct waiter *waiter = argument;
+
+	waiter->result = cm_write(waiter->fd, &header, sizeof(header));
+	return NULL;
+}
+
+static void ignore(int number)
+{
+}
+
+/* The lock holds the thread between reading an event's count and taking that event. */
+static void a_wait_outlasts_the_closing_of_its_channel(void **state)
+{
+	const uint64_t deadline = clock_now() + PATIENCE;
+	struct waiter waiter = { .fd = cm_open() };
+	pthread_t thread;
+
+	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = ignore }, NULL);
+	assert_int_equal(eventfd_write(waiter.fd, 1), 0);
+	pthread_mutex_lock(&cm_lock);
+	assert_int_equal(pthread_create(&thread, NULL, wait_for_event, &waiter), 0);
+	while (poll(&(struct pollfd){ .fd = waiter.fd, .events = POLLIN }, 1, 0) &&
+	       clock_now() < deadline)
+		usleep(1000);
+	cm_channel_destroy(cm_channel_find(waiter.fd));
+	pthread_mutex_unlock(&cm_lock);
+	for (; !waiter.result; usleep(1000))
+		pthread_kill(thread, SIGUSR1);
+	assert_int_equal(pthread_join(thread, NULL), 0);
+	assert_int_equal(waiter.result, -EINTR);
+	close(waiter.fd);
+}
+
 /* Words that mean something, so that most requests get past the first checks. */
 static uint32_t some_word(struct rng *rng, uint32_t id)
 {
@@ -186,9 +310,12 @@ int main(void)
 		TEST(a_port_is_its_clients_until_that_goes),
 		TEST(a_client_cannot_name_what_is_anothers),
 		TEST(a_channel_must_be_an_eventfd),
+		TEST(a_client_that_goes_leaves_the_groups_that_no_other_is_in),
+		TEST(a_wait_outlasts_the_closing_of_its_channel),
 		TEST(rubbish_is_answered_and_leaves_nothing),
 	};
 
 	setenv("BAREVERBS_DEVICE", "model", true);
+	setenv("BAREVERBS_LINK", "ib", true);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

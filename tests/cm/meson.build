@@ -8,7 +8,8 @@ test('cm-endings', executable('endings', 'endings.c', dependencies: [support, cm
   timeout: 120,
 )
 
-test('cm-clients', executable('clients', 'clients.c', dependencies: [driver, cmocka]),
+test('cm-clients',
+  executable('clients', 'clients.c', dependencies: [driver, cmocka], link_args: '-Wl,--wrap=gsi_send'),
   suite: ['unit', 'threads'],
   timeout: 120,
 )
