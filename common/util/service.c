@@ -98,6 +98,11 @@ static int serve_call(struct session *session)
 	return local_send(session->socket, reply, ARRAY_SIZE(reply), &call->reply_fds);
 }
 
+bool service_client_has_gone(const struct service_client *client)
+{
+	return local_await(container_of(client, struct session, client)->socket, POLLRDHUP, 0);
+}
+
 static void session_free(struct session *session)
 {
 	heap_free(session->call.request);

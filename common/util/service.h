@@ -19,7 +19,7 @@ struct service_call {
 
 struct service_client {
 	void *opaque; /* as given to service_start() */
-	pid_t pid;
+	pid_t pid; /* 0 if it is outside our PID namespace */
 	void *state; /* zeroed at first */
 };
 
@@ -32,6 +32,9 @@ struct service_type {
 	int (*serve)(struct service_client *client, struct service_call *call);
 	void (*depart)(struct service_client *client);
 };
+
+/* Whether it has hung up, though it has not departed yet. */
+bool service_client_has_gone(const struct service_client *client);
 
 struct service;
 

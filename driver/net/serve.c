@@ -144,13 +144,19 @@ static int return_tables(const struct question *question)
 	return error;
 }
 
+/* All processes outside our PID namespace, as in other containers, have the ID 0. */
+static bool is_departing(const struct service_client *holder, pid_t pid)
+{
+	return holder && holder->pid == pid && (pid || service_client_has_gone(holder));
+}
+
 void net_client_departing(struct net_server *server, pid_t pid)
 {
 	if (!server)
 		return;
 	pthread_mutex_lock(&server->lock);
 	for (unsigned int direction = 0; direction < DIRECTIONS; direction++)
-		if (server->holders[direction] && server->holders[direction]->pid == pid)
+		if (is_departing(server->holders[direction], pid))
 			take_back(server, direction);
 	pthread_mutex_unlock(&server->lock);
 }

@@ -3,7 +3,11 @@ test('net-packets',
   suite: 'unit',
 )
 
-test('net-clients', executable('test_clients', 'test_clients.c', dependencies: [driver, cmocka]),
+test('net-clients',
+  executable('test_clients', 'test_clients.c',
+    dependencies: [driver, cmocka],
+    link_args: '-Wl,--wrap=getsockopt',
+  ),
   suite: ['unit', 'threads'],
   timeout: 120,
 )

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -112,6 +113,38 @@ static void a_client_that_dies_with_flows_leaves_the_root_to_the_next(void **sta
 	fd_close(second);
 }
 
+static atomic_bool hide_pids;
+
+__typeof__(getsockopt) __wrap_getsockopt, __real_getsockopt;
+
+/* As Linux does for a peer that is outside the caller's PID namespace. */
+int __wrap_getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+{
+	const int result = __real_getsockopt(fd, level, name, value, length);
+
+	if (hide_pids && level == SOL_SOCKET && name == SO_PEERCRED)
+		((struct ucred *)value)->pid = 0;
+	return result;
+}
+
+static void a_client_in_another_container_keeps_its_flows_when_others_go(void **state)
+{
+	const struct net_request get = { .question = NET_TABLES_GET };
+	int holder, other;
+
+	hide_pids = true;
+	holder = attach();
+	other = attach();
+	hide_pids = false;
+	assert_int_equal(ask(holder, get), 0);
+	net_client_departing(server, 0);
+	assert_int_equal(ask(other, get), -EBUSY);
+	fd_close(holder);
+	net_client_departing(server, 0);
+	assert_int_equal(ask(other, get), 0);
+	fd_close(other);
+}
+
 static void clients_get_the_owners_addresses_and_neighbors(void **state)
 {
 	struct net_request resolve = { .question = NET_RESOLVE };
@@ -142,6 +175,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(a_mac_is_heard_until_its_last_client_has_gone),
 		TEST(a_client_that_dies_with_flows_leaves_the_root_to_the_next),
+		TEST(a_client_in_another_container_keeps_its_flows_when_others_go),
 		TEST(clients_get_the_owners_addresses_and_neighbors),
 	};
 
