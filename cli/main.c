@@ -162,7 +162,8 @@ static const struct cli_verb verbs[] = {
 			    "  bareverbs share --device 3b:00.0 --address 10.0.0.1/24 &\n"
 			    "  bareverbs share --netdev eth0 -- mpirun -n 8 ./job\n",
 		.options = DRIVER_OPTIONS | OPTION(DEVICE) | OPTION(NETDEV) | OPTION(FAULT) |
-			   OPTION(PCAP) | OPTION(STATS) | OPTION(DIRECT) | OPTION(TRACE),
+			   OPTION(PCAP) | OPTION(STATS) | OPTION(DIRECT) | OPTION(TRACE) |
+			   OPTION(REQUIRE_TRAFFIC) | OPTION(CHECK) | OPTION(SUPPRESS) | OPTION(POISON_SENDS),
 		.operands = OPERAND_COMMAND,
 		.main = share_main,
 	},

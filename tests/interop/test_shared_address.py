@@ -141,6 +141,22 @@ def test_a_command_gets_the_address_and_gives_the_status(netns):
     assert re.findall(r"GID\[ *0\]:\s*::ffff:([\d.]+)", job.stdout) == [ipv4(0)] * 2
 
 
+@pytest.mark.parametrize("words, env", [(["--require-traffic"], {}),
+                                        ([], {"BAREVERBS_REQUIRE_TRAFFIC": "1"})])
+def test_a_command_can_be_required_to_carry_traffic(netns, build, words, env):
+    def job(*command):
+        return netns.cli("share", "--netdev", "lo", *words, "--", *command, env=env, check=False)
+    idle = job("ibv_devinfo")
+    assert idle.returncode == 1 and "no card carried a packet" in idle.stderr
+    assert job(build / "cli/bareverbs", "selftest").returncode == 0
+
+
+def test_a_finding_fails_a_checked_command(netns, build):
+    job = netns.cli("share", "--netdev", "lo", "--check", "--", build / "examples/reused_buffer",
+                    check=False, violations=True)
+    assert job.returncode == 1 and "--check: 1 finding" in job.stderr
+
+
 def test_an_address_is_shared_once(netns, share):
     share(netns, "lo")
     again = netns.cli("share", "--netdev", "127.0.0.1", check=False)
