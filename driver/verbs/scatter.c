@@ -28,11 +28,13 @@ void scatter_choose(struct qp *qp, const struct hca *hca, const struct mlx5dv_qp
 	qp->scatter_to_cqe = transport->receives && (transport->connected || transport->dc_target);
 
 	/*
-	 * Only a signaled request has a CQE. And a QP with mlx5dv's operations may give a key a new
-	 * layout before the poll. A program that allows it knows both.
+	 * A fenced request must find an earlier result in memory, so unlike libmlx5 this waits to
+	 * be asked. Only a signaled request has a CQE. And a QP with mlx5dv's operations may give a
+	 * key a new layout before the poll. A program that allows it knows all three.
 	 */
-	qp->scatter_results = sq_has_opcode(&qp->sq, IBV_WR_RDMA_READ) &&
-			      (allowed || (qp->signal_all && !dv->send_ops_flags));
+	qp->scatter_results =
+		sq_has_opcode(&qp->sq, IBV_WR_RDMA_READ) &&
+		(allowed || (env_flag(VARIABLE) && qp->signal_all && !dv->send_ops_flags));
 }
 
 static bool has_wide_entries(const struct ibv_cq *cq)

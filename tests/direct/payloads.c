@@ -9,6 +9,17 @@
 
 static const struct qp_options all_signaled = { .signal_all = true };
 
+/* Its QPs get results in completions, as well as receives. */
+static struct scene scattering_scene(struct rig *rig)
+{
+	struct scene s;
+
+	setenv("MLX5_SCATTER_TO_CQE", "1", 1);
+	s = scene_make(rig, &all_signaled, PAGE);
+	unsetenv("MLX5_SCATTER_TO_CQE");
+	return s;
+}
+
 /* Whether the entry that was polled last had a payload in it. */
 static bool carried(struct ibv_cq *cq)
 {
@@ -53,7 +64,7 @@ static void check_twice(const uint8_t *memory, size_t offset, size_t size)
 	bytes_check(memory + offset + 2 * SMALL, size - offset - 2 * SMALL, 0);
 }
 
-static void the_flags_and_the_variable_choose_as_under_libmlx5(void **state)
+static void the_flags_and_the_variable_choose(void **state)
 {
 	static const struct {
 		const char *variable;
@@ -61,7 +72,8 @@ static void the_flags_and_the_variable_choose_as_under_libmlx5(void **state)
 		bool signal_all, receives, results;
 	} cases[] = {
 		{ "", 0, false, true, false },
-		{ "", 0, true, true, true },
+		{ "", 0, true, true, false },
+		{ "1", 0, true, true, true },
 		{ "1", 0, false, true, false },
 		{ "0", 0, true, false, false },
 		{ "0", MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE, false, true, true },
@@ -90,6 +102,31 @@ static void the_flags_and_the_variable_choose_as_under_libmlx5(void **state)
 	}
 }
 
+/* The fence exists so that a request can send what an earlier one has fetched. */
+static void a_fenced_request_finds_a_small_result_in_memory(void **state)
+{
+	static const enum ibv_wr_opcode fetches[] = { IBV_WR_RDMA_READ,
+						      IBV_WR_ATOMIC_FETCH_AND_ADD };
+	const size_t size = sizeof(uint64_t);
+
+	for (size_t i = 0; i < ARRAY_SIZE(fetches); i++) {
+		struct scene s = scene_make(*state, &all_signaled, PAGE);
+		struct work forward = scene_work(&s, IBV_WR_RDMA_WRITE, 0, size);
+
+		memset(s.local.data, 0, size);
+		pattern_fill(s.remote.data, size, 7);
+		forward.flags = IBV_SEND_FENCE;
+		forward.remote += size;
+		post_work(&s.a, scene_work(&s, fetches[i], 0, size));
+		post_work(&s.a, forward);
+		must(wait_completion(s.a.send_cq).status);
+		must(wait_completion(s.a.send_cq).status);
+		assert_int_not_equal(*(uint64_t *)s.local.data, 0);
+		assert_memory_equal(s.remote.data + size, s.local.data, size);
+		scene_free(&s);
+	}
+}
+
 static void a_completion_still_names_the_sender(void **state)
 {
 	const struct rig *rig = *state;
@@ -109,7 +146,7 @@ static void a_region_may_have_addresses_of_its_own(void **state)
 {
 	static const uint64_t starts[] = { IOVA & ~(LARGEST_PAGE - 1), IOVA, 0 };
 	struct rig *rig = *state;
-	struct scene s = scene_make(rig, &all_signaled, PAGE);
+	struct scene s = scattering_scene(rig);
 
 	for (size_t i = 0; i < ARRAY_SIZE(starts); i++) {
 		struct ibv_mr *mr = must_make(
@@ -129,7 +166,7 @@ static void a_region_may_have_addresses_of_its_own(void **state)
 static void device_memory_takes_a_payload_at_any_offset(void **state)
 {
 	struct rig *rig = *state;
-	struct scene s = scene_make(rig, &all_signaled, PAGE);
+	struct scene s = scattering_scene(rig);
 	uint8_t bytes[256];
 	struct ibv_dm *dm = must_make(
 		ibv_alloc_dm(rig->context, &(struct ibv_alloc_dm_attr){ .length = sizeof(bytes) }));
@@ -157,7 +194,7 @@ static uint32_t key_of(const struct prm_create_mkey_out *out)
 static void an_indirect_key_spreads_a_payload(void **state)
 {
 	struct rig *rig = *state;
-	struct scene s = scene_make(rig, &all_signaled, PAGE);
+	struct scene s = scattering_scene(rig);
 	struct ibv_mr *null = must_make(ibv_alloc_null_mr(rig->pd));
 	struct ring_memory memory = ring_memory_make(rig->context);
 	struct {
@@ -199,7 +236,7 @@ static void an_indirect_key_spreads_a_payload(void **state)
 static void the_card_still_checks_the_key(void **state)
 {
 	struct rig *rig = *state;
-	struct scene s = scene_make(rig, &all_signaled, PAGE);
+	struct scene s = scattering_scene(rig);
 	struct ibv_pd *other = must_make(ibv_alloc_pd(rig->context));
 	struct buffer wrong[] = { buffer_make(other, PAGE, ACCESS_ALL),
 				  buffer_make(rig->pd, PAGE, 0) };
@@ -239,7 +276,8 @@ static void a_poll_never_writes_to_a_region_that_has_gone(void **state)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(the_flags_and_the_variable_choose_as_under_libmlx5),
+		cmocka_unit_test(the_flags_and_the_variable_choose),
+		cmocka_unit_test(a_fenced_request_finds_a_small_result_in_memory),
 		cmocka_unit_test(a_completion_still_names_the_sender),
 		cmocka_unit_test(a_region_may_have_addresses_of_its_own),
 		cmocka_unit_test(device_memory_takes_a_payload_at_any_offset),
