@@ -90,14 +90,10 @@ bool spare_keys_suit(const struct spare_keys *spares, size_t pages, unsigned int
 }
 
 /* The context is that of Linux's set_cache_mkc(). */
-int spare_keys_take(struct spare_keys *spares, uint32_t *key)
+static int create_free_key(struct spare_keys *spares, uint32_t *key)
 {
 	struct prm_mkc mkc = { 0 };
 
-	if (dequeue(spares, SPARE_KEYS_RESTING, key)) {
-		*key = ibv_inc_rkey(*key);
-		return 0;
-	}
 	mkey_set_access(spares->hca, &mkc, 0);
 	prm_set(mkc, &mkc, free, 1);
 	prm_set(mkc, &mkc, umr_en, 1);
@@ -106,6 +102,18 @@ int spare_keys_take(struct spare_keys *spares, uint32_t *key)
 	prm_set(mkc, &mkc, translations_octword_size, UMR_BLOCK / UMR_OCTWORD);
 	prm_set(mkc, &mkc, log_page_size, PRM_ADAPTER_PAGE_SHIFT);
 	return mkey_create(spares->hca, &mkc, NULL, 0, false, key);
+}
+
+int spare_keys_take(struct spare_keys *spares, uint32_t *key)
+{
+	if (!dequeue(spares, SPARE_KEYS_RESTING, key)) {
+		const int error = create_free_key(spares, key);
+
+		if ((error != -ENOMEM && error != -EAGAIN) || !dequeue(spares, 0, key))
+			return error;
+	}
+	*key = ibv_inc_rkey(*key);
+	return 0;
 }
 
 /* Each has both rights, whatever the key's, as in Linux's mlx5r_umr_update_mr_pas(). */

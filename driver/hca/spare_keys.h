@@ -21,7 +21,10 @@ void spare_keys_destroy(struct spare_keys *spares);
 /* Whether the card can give a spare key so many translations, and these ibv_access_flags. */
 bool spare_keys_suit(const struct spare_keys *spares, size_t pages, unsigned int access);
 
-/* Gives a key that is free. Firmware makes one if none has rested for long enough. */
+/*
+ * Gives a key that is free. Firmware makes one if none has rested for long enough. If it has no
+ * room for more, the oldest is taken all the same.
+ */
 int spare_keys_take(struct spare_keys *spares, uint32_t *key);
 
 /*
