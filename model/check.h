@@ -45,6 +45,9 @@ enum model_poll {
 /* @thread has polled and found nothing. */
 enum model_poll model_check_poll(struct model *model, uint64_t now, uint32_t thread);
 
+/* The program has taken a completion event of that CQ from its channel. */
+void model_check_event_taken(struct model *model, uint32_t cqn);
+
 /* The process ends. Reports the work that is still held back, and lets it go. */
 void model_check_end(struct model *model);
 

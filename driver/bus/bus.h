@@ -71,6 +71,9 @@ struct bus_ops {
 	/* idle() before a read of @fd, which is empty while *@events is 0. Gives 0 or -EINTR. */
 	int (*await)(struct bus *bus, const atomic_uint *events, int fd);
 
+	/* Optional, and only under --check. The program has taken an event of that CQ. */
+	void (*event_taken)(struct bus *bus, uint32_t cqn);
+
 	int (*expose)(struct bus *bus, size_t offset, void **page);
 	void (*conceal)(struct bus *bus, size_t offset);
 };

@@ -48,12 +48,16 @@ static int lend_thread(struct channel *channel)
 int channel_get_event(struct channel *channel, struct cq **cq)
 {
 	struct adapter *adapter = channel->object.context->adapter;
+	struct bus *bus = channel->object.context->hca->bus;
 	struct event event;
 	int error = lend_thread(channel) ?: event_queue_get(adapter, &channel->queue, &event);
 
-	if (!error)
-		*cq = event.element;
-	return error;
+	if (error)
+		return error;
+	*cq = event.element;
+	if (unlikely(channel->object.context->checker) && bus->ops->event_taken)
+		bus->ops->event_taken(bus, (*cq)->number);
+	return 0;
 }
 
 void cq_notify(struct cq *cq)

@@ -235,9 +235,9 @@ static void open_record(struct checker *checker, struct record *record, uint32_t
 }
 
 static void check_source(struct checker *checker, const struct qp *qp, const struct range *place,
-			 struct queue_place from, uint32_t stack)
+			 uint32_t stack)
 {
-	const struct busy_buffer *result = view_find_missing_result(&checker->memory, place, from);
+	const struct busy_buffer *result = view_find_missing_result(&checker->memory, place);
 
 	if (result)
 		finding_report(FINDING_UNFINISHED_READ, stack,
@@ -268,14 +268,14 @@ static void check_send(struct checker *checker, const struct qp *qp, struct reco
 	const unsigned int opcode = prm_get(wqe_ctrl, wqe, opcode);
 	const bool fetches = opcode == PRM_OPCODE_RDMA_READ || prm_wqe_parts(0, opcode).atomic;
 	const struct segments list = segments_of_send(&qp->sq, block);
-	struct queue_place from = { .qpn = qp->ibv.qp_num };
+	struct queue_place from = { .qpn = qp->ibv.qp_num, .fences_now = &records->fences };
 	struct range place;
 
 	records->fences += prm_get(wqe_ctrl, wqe, fm_ce_se) >= PRM_FENCE_MODE_FENCE;
 	from.fences = records->fences;
 	for (uint32_t i = 0; !fetches && i < list.count; i++)
 		if (view_locate(&checker->memory, segment_at(list, i), &place))
-			check_source(checker, qp, &place, from, stack);
+			check_source(checker, qp, &place, stack);
 	open_record(checker, record_at(records, block), stack,
 		    fetches ? BUFFER_RESULT : BUFFER_SOURCE, list, from);
 	if (is_signaled(wqe))
@@ -320,7 +320,7 @@ void check_inline_data(const struct qp *qp, const void *bytes, size_t length)
 	hold_checker(qp->ibv.context);
 
 	if (length)
-		check_source(checker, qp, &place, nowhere, stack);
+		check_source(checker, qp, &place, stack);
 }
 
 void check_inline_request(const struct qp *qp, const struct ibv_send_wr *wr)

@@ -16,6 +16,9 @@
 #include "util/heap.h"
 #include "util/sanitizer.h"
 
+/* At each end of a result, where a program may have a flag that it spins on. */
+#define WATCHED_BYTES (2 * KIB)
+
 struct region {
 	uint32_t key;
 	uint64_t start, length;
@@ -109,13 +112,33 @@ bool view_locate(const struct memory_view *view, const struct prm_wqe_data *data
 	       place->start < place->end;
 }
 
-static bool read_last_bytes(const struct range *place, uint64_t *bytes)
+static bool add_to_digest(uint64_t *digest, uint64_t start, uint64_t end)
 {
-	const size_t count = min_u64(place->end - place->start, sizeof(*bytes));
-
-	*bytes = 0;
 	guard_enter();
-	return guard_copy(bytes, (const void *)(place->end - count), count);
+	for (uint64_t words[32]; start < end; start += sizeof(words)) {
+		const size_t length = min_u64(end - start, sizeof(words));
+		const size_t count = div_round_up(length, sizeof(words[0]));
+
+		words[count - 1] = 0;
+		if (!guard_copy(words, (const void *)start, length))
+			return false;
+		for (size_t i = 0; i < count; i++) {
+			*digest = (*digest ^ words[i]) * UINT64_C(0x9e3779b97f4a7c15);
+			*digest ^= *digest >> 32;
+		}
+	}
+	return true;
+}
+
+/* Of the first and the last @watched bytes. False if they are not there. */
+static bool take_digest(const struct range *place, uint64_t watched, uint64_t *digest)
+{
+	const uint64_t head_end = place->start + min_u64(place->end - place->start, watched);
+	const uint64_t tail_start = place->end - min_u64(place->end - head_end, watched);
+
+	*digest = 0;
+	return add_to_digest(digest, place->start, head_end) &&
+	       add_to_digest(digest, tail_start, place->end);
 }
 
 void view_lend(struct memory_view *view, enum buffer_use use, const struct range *place,
@@ -123,10 +146,11 @@ void view_lend(struct memory_view *view, enum buffer_use use, const struct range
 {
 	bool poisons = view->poison && (use != BUFFER_SOURCE || view->poisons_sources);
 	struct busy_buffer *buffer;
-	uint64_t last_bytes;
+	uint64_t digest;
 
 	/* An on-demand key may name an address that has no memory, and so no shadow either. */
-	if ((!poisons && use != BUFFER_RESULT) || !read_last_bytes(place, &last_bytes))
+	if ((!poisons && use != BUFFER_RESULT) ||
+	    !take_digest(place, use == BUFFER_RESULT ? WATCHED_BYTES : 1, &digest))
 		return;
 	buffer = heap_alloc(sizeof(*buffer));
 	if (!buffer)
@@ -137,7 +161,7 @@ void view_lend(struct memory_view *view, enum buffer_use use, const struct range
 					.key = key,
 					.from = from,
 					.poisoned = poisons,
-					.last_bytes = last_bytes };
+					.digest = digest };
 	*buffers = buffer;
 	tree_insert(buffer->tree, &buffer->range);
 	if (poisons)
@@ -155,20 +179,24 @@ void view_return(struct memory_view *view, struct busy_buffer **buffers)
 	}
 }
 
-/* A program may learn that a read is done by watching its last bytes, and never poll for it. */
-const struct busy_buffer *view_find_missing_result(const struct memory_view *view,
-						   const struct range *place,
-						   struct queue_place from)
+/*
+ * A program need not poll to learn that a read is done. It may watch the buffer change, or see the
+ * effect of a later request that was fenced.
+ */
+const struct busy_buffer *view_find_missing_result(struct memory_view *view,
+						   const struct range *place)
 {
 	for (struct range *range =
 		     tree_first(&view->buffers[BUFFER_RESULT], place->start, place->end);
 	     range; range = tree_next(range, place->start, place->end)) {
-		const struct busy_buffer *result = container_of(range, struct busy_buffer, range);
-		uint64_t bytes;
+		struct busy_buffer *result = container_of(range, struct busy_buffer, range);
+		uint64_t digest;
 
-		if ((result->from.qpn != from.qpn || result->from.fences == from.fences) &&
-		    read_last_bytes(range, &bytes) && bytes == result->last_bytes)
+		if (result->arrived || result->from.fences != *result->from.fences_now)
+			continue;
+		if (take_digest(range, WATCHED_BYTES, &digest) && digest == result->digest)
 			return result;
+		result->arrived = true;
 	}
 	return NULL;
 }

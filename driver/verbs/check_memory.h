@@ -18,6 +18,7 @@ enum buffer_use {
 struct queue_place {
 	uint32_t qpn;
 	uint64_t fences; /* so far, with its own */
+	const uint64_t *fences_now; /* the queue's own count, which outlives its requests */
 };
 
 /* One segment of a request, by its address in the process. */
@@ -28,7 +29,8 @@ struct busy_buffer {
 	struct queue_place from;
 	uint32_t key;
 	bool poisoned;
-	uint64_t last_bytes; /* of a result, at its post */
+	bool arrived; /* a result that has been seen to change */
+	uint64_t digest; /* of a result, at its post */
 };
 
 /* It has no lock of its own. */
@@ -59,9 +61,8 @@ void view_lend(struct memory_view *view, enum buffer_use use, const struct range
 	       uint32_t key, struct queue_place from, struct busy_buffer **buffers);
 void view_return(struct memory_view *view, struct busy_buffer **buffers);
 
-/* A result that has yet to be written in @place, and that no fence keeps @from waiting for. */
-const struct busy_buffer *view_find_missing_result(const struct memory_view *view,
-						   const struct range *place,
-						   struct queue_place from);
+/* A result in @place that the program cannot know to have been written. */
+const struct busy_buffer *view_find_missing_result(struct memory_view *view,
+						   const struct range *place);
 
 #endif

@@ -160,6 +160,12 @@ static void embedded_idle(struct bus *bus)
 		host_poll(host_of(bus));
 }
 
+static void embedded_event_taken(struct bus *bus, uint32_t cqn)
+{
+	if (host_of(bus))
+		host_event_taken(host_of(bus), cqn);
+}
+
 static void embedded_set_handler(struct bus *bus, unsigned int vector, bus_handler *handler,
 				 void *argument)
 {
@@ -202,6 +208,7 @@ const struct bus_ops bus_embedded = {
 	.idle = embedded_idle,
 	.set_handler = embedded_set_handler,
 	.await = embedded_await,
+	.event_taken = embedded_event_taken,
 	.expose = embedded_expose,
 	.conceal = embedded_conceal,
 };

@@ -7,7 +7,8 @@
  * - work completes just after an arming, so that its event outlasts the completion.
  *
  * A ConnectX also raises an event for completions that were already waiting, which hides the first
- * case. Here that event comes only when the program is plainly stuck, and with a finding.
+ * case. Here that event comes only when the program seems stuck. It may be asleep for some other
+ * reason, so the finding is made only if it then takes the event before it polls.
  */
 #include "model/check/internal.h"
 #include "util/heap.h"
@@ -21,7 +22,8 @@ struct checked_cq {
 	/* Of an event that is withheld. */
 	struct timer timer;
 	struct model_caller armer;
-	uint32_t consumed;
+	uint32_t consumed, produced;
+	bool rescued; /* by that event, while the armer slept */
 };
 
 static struct checked_cq *find(const struct model_cq *cq)
@@ -33,18 +35,31 @@ static void expire(struct engine *engine, struct timer *timer)
 {
 	struct checked_cq *checked = container_of(timer, struct checked_cq, timer);
 	struct model_cq *cq = checked->cq;
-	const uint32_t unpolled = model_cq_unpolled(cq);
 	uint64_t mark = 0;
 
-	if (cq->arming == CQ_UNARMED || !unpolled)
+	if (cq->arming == CQ_UNARMED || !model_cq_unpolled(cq))
 		return;
-	if (cq->consumed == checked->consumed &&
-	    engine->check->observer->state_of(checked->armer.thread, &mark) == MODEL_THREAD_SLEEPS)
-		check_report(
-			engine->check, FINDING_LOST_EVENT, checked->armer.stack,
-			"CQ %#x was armed with %u unpolled, and then left to wait for an event",
-			cq->number, unpolled);
+	checked->rescued = engine->check->observer->state_of(checked->armer.thread, &mark) ==
+			   MODEL_THREAD_SLEEPS;
 	model_cq_raise_event(cq);
+}
+
+void model_check_event_taken(struct model *model, uint32_t cqn)
+{
+	struct check *check = model->engine->check;
+	struct checked_cq *checked = table_get(&check->cqs, cqn);
+	uint32_t unpolled;
+
+	if (!checked || !checked->rescued)
+		return;
+	checked->rescued = false;
+	unpolled = model_cq_unpolled(checked->cq);
+	if (checked->cq->consumed == checked->consumed &&
+	    checked->cq->produced == checked->produced)
+		check_report(
+			check, FINDING_LOST_EVENT, checked->armer.stack,
+			"CQ %#x was armed with %u unpolled, and then left to wait for an event",
+			cqn, unpolled);
 }
 
 bool check_withholds_event(struct model_cq *cq)
@@ -57,6 +72,8 @@ bool check_withholds_event(struct model_cq *cq)
 		return false;
 	model_cq_unpolled(cq);
 	checked->consumed = cq->consumed;
+	checked->produced = cq->produced;
+	checked->rescued = false;
 	checked->armer = engine->check->caller;
 	timer_start(&engine->timers, &checked->timer, engine->model->now + STUCK_AFTER);
 	return true;

@@ -39,9 +39,14 @@ static struct held_request *oldest(struct hold *hold)
 	return hold_request(hold, hold->first);
 }
 
+static struct site *site_of_request(struct check *check, const struct held_request *request)
+{
+	return &check->sites[request->caller.stack % CHECK_SITES];
+}
+
 static struct site *site_of(struct check *check, struct hold *hold)
 {
-	return &check->sites[oldest(hold)->caller.stack % CHECK_SITES];
+	return site_of_request(check, oldest(hold));
 }
 
 static uint64_t wait_of(const struct site *site)
@@ -111,6 +116,28 @@ static uint32_t count_next_group(struct hold *hold)
 	return count;
 }
 
+/* Of the first @count requests, those that have waited: a new one must not start with an old one.
+ */
+static uint32_t count_ripe(struct check *check, struct hold *hold, uint32_t count)
+{
+	const uint64_t now = check->engine->model->now;
+	uint32_t ripe = 1;
+
+	for (; ripe < count; ripe++) {
+		const struct held_request *request = hold_request(hold, hold->first + ripe);
+
+		if (check->polls - request->polls < FEWEST_POLLS &&
+		    now < request->time + wait_of(site_of_request(check, request)) / 2)
+			break;
+	}
+	return ripe;
+}
+
+static void start_ripe(struct check *check, struct hold *hold, uint32_t most)
+{
+	start_requests(check, hold, count_ripe(check, hold, most));
+}
+
 void hold_start_some(struct check *check, struct hold *hold)
 {
 	start_requests(check, hold, count_next_group(hold));
@@ -142,11 +169,11 @@ static void expire(struct engine *engine, struct timer *timer)
 	} else if (hold != newest && hold->deferrals++ < MOST_DEFERRALS) {
 		start_timer(check, hold, max_u64(now, newest->timer.due));
 	} else if (wait_of(site) == SHORTEST_WAIT) {
-		start_all(check, hold);
+		start_ripe(check, hold, hold->next - hold->first);
 	} else {
 		site->expiries++;
 		hold->overdue_serial = check->serial;
-		hold_start_some(check, hold);
+		start_ripe(check, hold, count_next_group(hold));
 	}
 }
 
@@ -189,7 +216,7 @@ enum model_poll model_check_poll(struct model *model, uint64_t now, uint32_t thr
 			return MODEL_POLL_COUNTED;
 	}
 	model->now = now;
-	hold_start_some(check, hold);
+	start_ripe(check, hold, count_next_group(hold));
 	return MODEL_POLL_STARTED;
 }
 
@@ -227,6 +254,7 @@ bool check_holds_work(struct send_ring *ring)
 
 		*request = (struct held_request){ .serial = ++check->serial,
 						  .polls = check->polls,
+						  .time = ring->engine->model->now,
 						  .caller = check->caller,
 						  .start = hold->taken };
 		inspect_at_post(check, hold, request);

@@ -54,33 +54,45 @@ static bool is_unfinished(const struct hold *hold, struct unfinished *latest)
 	return latest->any;
 }
 
-#define for_each_segment(segment, wqe, left)                              \
-	for (const struct mmu_segment *segment = (wqe)->segments; (left); \
-	     (left) -= (segment)++->length)
-
-static void note_fetch(struct hold *hold, const struct model_wqe *wqe, uint16_t end)
+static void forget_finished_fetches(struct hold *hold)
 {
-	uint32_t left = wqe->length;
-
-	if (!hold->fetch.any) {
-		hold->fetched_start = UINT64_MAX;
-		hold->fetched_end = 0;
-	}
-	hold->fetch = (struct unfinished){ true, end };
-	for_each_segment(segment, wqe, left)
-	{
-		hold->fetched_start = min_u64(hold->fetched_start, segment->address);
-		hold->fetched_end = max_u64(hold->fetched_end, segment->address + segment->length);
-	}
+	for (unsigned int i = hold->fetched_count; i--;)
+		if (!is_unfinished(hold, &hold->fetched[i].latest))
+			hold->fetched[i] = hold->fetched[--hold->fetched_count];
 }
 
-static bool sends_fetched_data(const struct hold *hold, const struct model_wqe *wqe)
+/* The bytes between the two. */
+static uint64_t gap(const struct fetched_range *range, const struct mmu_segment *segment)
 {
-	uint32_t left = hold->fetch.any ? wqe->length : 0;
+	const uint64_t start = max_u64(range->start, segment->address);
+	const uint64_t end = min_u64(range->end, segment->address + segment->length);
 
-	for_each_segment(segment, wqe, left) if (segment->address < hold->fetched_end &&
-						 segment->address + segment->length >
-							 hold->fetched_start) return true;
+	return start > end ? start - end : 0;
+}
+
+static void note_fetch(struct hold *hold, const struct mmu_segment *segment, uint16_t end)
+{
+	struct fetched_range *range = hold->fetched;
+
+	if (hold->fetched_count < FETCHED_RANGES) {
+		range += hold->fetched_count++;
+		range->start = range->end = segment->address;
+	} else {
+		for (unsigned int i = 1; i < FETCHED_RANGES; i++)
+			if (gap(&hold->fetched[i], segment) < gap(range, segment))
+				range = &hold->fetched[i];
+	}
+	range->latest = (struct unfinished){ true, end };
+	range->start = min_u64(range->start, segment->address);
+	range->end = max_u64(range->end, segment->address + segment->length);
+}
+
+static bool is_fetched(const struct hold *hold, const struct mmu_segment *segment)
+{
+	for (unsigned int i = 0; i < hold->fetched_count; i++)
+		if (segment->address < hold->fetched[i].end &&
+		    segment->address + segment->length > hold->fetched[i].start)
+			return true;
 	return false;
 }
 
@@ -90,13 +102,15 @@ void inspect_at_post(struct check *check, struct hold *hold, struct held_request
 	const bool valid = fetch(check, hold, request);
 	const unsigned int flags = prm_get(wqe_ctrl, &wqe->control, fm_ce_se);
 	const struct mmu_access access = access_of(check, hold);
+	const struct mmu_segment *segment = wqe->segments;
+	bool stays = !operation_fetches(wqe->operation);
 
 	request->end = request->start + min_u64(wqe_blocks(&wqe->control),
 						(uint16_t)(hold->qp->sq.rung - request->start));
 	request->signaled = !valid || flags & PRM_WQE_CTRL_CQ_UPDATE;
 	request->fenced = flags >= PRM_FENCE_MODE_FENCE;
 	request->fetches = operation_fetches(wqe->operation);
-	is_unfinished(hold, &hold->fetch);
+	forget_finished_fetches(hold);
 	if (wqe->operation->opcode == PRM_OPCODE_UMR)
 		hold->key_change = (struct unfinished){ true, request->end };
 	if (is_unfinished(hold, &hold->key_change) || !valid || !wqe->length ||
@@ -104,9 +118,13 @@ void inspect_at_post(struct check *check, struct hold *hold, struct held_request
 		return;
 
 	request->allowed = mmu_allows(&check->engine->mmu, &access);
-	if (request->fetches)
-		note_fetch(hold, wqe, request->end);
-	else if (request->allowed && !sends_fetched_data(hold, wqe))
+	for (uint32_t left = wqe->length; left; left -= segment++->length) {
+		if (request->fetches)
+			note_fetch(hold, segment, request->end);
+		else if (is_fetched(hold, segment))
+			stays = false;
+	}
+	if (request->allowed && stays)
 		request->has_checksum = take_checksum(check, access, &request->checksum);
 }
 

@@ -13,10 +13,13 @@
 
 #define CHECK_SITES 4096
 
+/* Past so many on a QP, a range grows to take in its neighbor. */
+#define FETCHED_RANGES 16
+
 /* A posted request that the engine has yet to hear of. */
 struct held_request {
 	uint64_t serial; /* counts the card's requests */
-	uint64_t polls; /* the card's count, at the post */
+	uint64_t polls, time; /* the card's count and clock, at the post */
 	struct model_caller caller;
 	uint32_t checksum;
 	uint16_t start, end; /* in the ring's blocks */
@@ -29,6 +32,12 @@ struct held_request {
 struct unfinished {
 	bool any;
 	uint16_t end;
+};
+
+/* Memory that unfinished reads and atomics will write. */
+struct fetched_range {
+	struct unfinished latest;
+	uint64_t start, end;
 };
 
 /* The held work of one QP. */
@@ -46,9 +55,10 @@ struct hold {
 	uint64_t
 		overdue_serial; /* the requests up to this were there when the timer last expired */
 
-	/* What the card itself may change under a later request: memory in this range, and keys. */
-	struct unfinished fetch, key_change;
-	uint64_t fetched_start, fetched_end;
+	/* What the card itself may change under a later request: this memory, and keys. */
+	struct fetched_range fetched[FETCHED_RANGES];
+	uint8_t fetched_count;
+	struct unfinished key_change;
 
 	struct held_request requests[]; /* one for each block of the ring */
 };

@@ -52,6 +52,9 @@ void host_config_write(struct host *host, uint32_t offset, const void *data, siz
 /* Lends the thread to the model, as when a poll finds nothing. Yields after a run of idle calls. */
 void host_poll(struct host *host);
 
+/* For --check: the program has taken a completion event of that CQ. */
+void host_event_taken(struct host *host, uint32_t cqn);
+
 /* As model_shadow(). While anything is shadowed, the host's thread scans, less often when idle. */
 int host_shadow(struct host *host, uint64_t offset, size_t length, void *memory);
 

@@ -126,3 +126,12 @@ void host_checked_poll(struct host *host)
 	if (outcome != MODEL_POLL_IDLE)
 		host_yield_if_idle(true);
 }
+
+void host_event_taken(struct host *host, uint32_t cqn)
+{
+	if (!host->checking)
+		return;
+	enter(host);
+	model_check_event_taken(host->model, cqn);
+	host_unlock(host);
+}

@@ -67,6 +67,22 @@ static void changed_on_small_stack(struct stage *stage, bool wrong)
 	must(pthread_join(thread, NULL));
 }
 
+/* Reads are under way into the bytes on either side of it. */
+static void changed_between_reads(struct stage *stage, bool wrong)
+{
+	const struct buffer all = buffer_make(stage->rig->pd, 3 * MESSAGE, ACCESS_ALL);
+	struct buffer parts[3] = { all, all, all };
+
+	parts[1].data += MESSAGE;
+	parts[2].data += 2 * MESSAGE;
+	post(&stage->pair.a, IBV_WR_RDMA_READ, &parts[0], &stage->remote, 0);
+	post(&stage->pair.a, IBV_WR_RDMA_READ, &parts[2], &stage->remote, 0);
+	post(&stage->pair.a, IBV_WR_RDMA_WRITE, &parts[1], &stage->spare, SIGNALED);
+	if (wrong)
+		parts[1].data[0]++;
+	succeed(stage->pair.a.send_cq);
+}
+
 static void changed_batch(struct stage *stage, bool wrong)
 {
 	struct pair pair = pair_make(stage->rig,
@@ -178,6 +194,31 @@ static void fenced_elsewhere(struct stage *stage, bool wrong)
 		succeed(stage->pair.a.send_cq);
 }
 
+/* A fenced message that has arrived shows that the read before it is done. */
+static void told_of_read(struct stage *stage, bool wrong)
+{
+	post_receive(&stage->pair.b, 0, buffer_sge(&stage->spare, 0, MESSAGE));
+	start_read(stage, 0);
+	post(&stage->pair.a, IBV_WR_SEND, &stage->remote, &stage->remote,
+	     wrong ? 0 : IBV_SEND_FENCE);
+	succeed(stage->pair.b.recv_cq);
+	forward(stage, &stage->pair.b, 0);
+}
+
+/* The read changes only a flag in its first byte, which the program spins on. */
+static __attribute__((no_sanitize("thread"))) void flagged_read(struct stage *stage, bool wrong)
+{
+	const volatile uint8_t *flag = stage->local.data;
+	struct wait wait = { 0 };
+
+	pattern_fill(stage->local.data, MESSAGE, SEED);
+	stage->local.data[0]++;
+	post(&stage->pair.a, IBV_WR_RDMA_READ, &stage->local, &stage->remote, 0);
+	while (!wrong && *flag != stage->remote.data[0])
+		keep_waiting(&wait, "the flag");
+	forward(stage, &stage->pair.a, 0);
+}
+
 static void empty_region(struct stage *stage, bool wrong)
 {
 	must_make(ibv_reg_mr(stage->rig->pd, stage->local.data, wrong ? 0 : 1, ACCESS_ALL));
@@ -281,6 +322,7 @@ const struct mistake findings[] = {
 	{ "changed_buffer", changed_buffer },
 	{ "changed_twice", changed_twice },
 	{ "changed_on_small_stack", changed_on_small_stack },
+	{ "changed_between_reads", changed_between_reads },
 	{ "changed_batch", changed_batch },
 	{ "deregistered", deregistered },
 	{ "deregistered_receive", deregistered_receive },
@@ -291,6 +333,8 @@ const struct mistake findings[] = {
 	{ "unfenced", unfenced },
 	{ "fenced_inline", fenced_inline },
 	{ "fenced_elsewhere", fenced_elsewhere },
+	{ "told_of_read", told_of_read },
+	{ "flagged_read", flagged_read },
 	{ "empty_region", empty_region },
 	{ "small_send_cq", small_send_cq },
 	{ "small_receive_cq", small_receive_cq },

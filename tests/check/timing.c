@@ -30,6 +30,27 @@ static void poll_once(struct stage *stage, bool wrong)
 		support_fail("the one poll found nothing");
 }
 
+/* The request before it has already waited for some polls. */
+static void poll_once_more(struct stage *stage, bool wrong)
+{
+	struct ibv_cq *cq = stage->pair.a.send_cq;
+	struct ibv_wc done;
+	int found = 0;
+
+	for (int round = 0; round < 32; round++) {
+		post(&stage->pair.a, IBV_WR_RDMA_WRITE, &stage->remote, &stage->local, 0);
+		for (int i = 0; i < round % 6; i++)
+			must(ibv_poll_cq(cq, 1, &done));
+		post(&stage->pair.a, IBV_WR_RDMA_WRITE, &stage->remote, &stage->local, SIGNALED);
+		if (wrong && ibv_poll_cq(cq, 1, &done) == 1)
+			found++;
+		else
+			succeed(cq);
+	}
+	if (wrong)
+		support_fail("the one poll succeeded %d times", found);
+}
+
 /* Takes the first completion to mean that both requests are done. */
 static void first_of_two(struct stage *stage, bool wrong)
 {
@@ -188,6 +209,20 @@ static void lost_event(struct stage *stage, bool wrong)
 	}
 }
 
+/* Arms a CQ that holds a completion, and sleeps for a reason of its own before it polls. */
+static void unhurried(struct stage *stage, bool wrong)
+{
+	struct pair pair = make_sleeping_pair(stage);
+
+	post_receive(&pair.b, 0, buffer_sge(&stage->local, 0, MESSAGE));
+	post(&pair.a, IBV_WR_RDMA_WRITE, &stage->remote, &stage->spare, SIGNALED);
+	post(&pair.a, IBV_WR_SEND, &stage->remote, &stage->remote, 0);
+	succeed(pair.b.recv_cq);
+	must(ibv_req_notify_cq(pair.a.send_cq, 0));
+	usleep(1200 * 1000);
+	succeed(pair.a.send_cq);
+}
+
 /* Takes each event to mean that there is a completion. */
 static void empty_event(struct stage *stage, bool wrong)
 {
@@ -225,6 +260,7 @@ static void count_polls(struct stage *stage, bool wrong)
 const struct mistake timings[] = {
 	{ "early_read", early_read },
 	{ "poll_once", poll_once },
+	{ "poll_once_more", poll_once_more },
 	{ "first_of_two", first_of_two },
 	{ "across_qps", across_qps },
 	{ "across_processes", across_processes },
@@ -232,6 +268,7 @@ const struct mistake timings[] = {
 	{ "overtaken_read", overtaken_read },
 	{ "early_receive", early_receive },
 	{ "lost_event", lost_event },
+	{ "unhurried", unhurried },
 	{ "empty_event", empty_event },
 	{ "count_polls", count_polls },
 	{ NULL, NULL },

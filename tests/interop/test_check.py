@@ -10,6 +10,7 @@ EMULATED = ["--device", "ff:00.0"]
 # The kind, some words of the cause, and the function that made the call.
 FINDINGS = {
     "changed_buffer": ("changed-buffer", "256-byte write", "changed_buffer"),
+    "changed_between_reads": ("changed-buffer", "256-byte write", "changed_between_reads"),
     "changed_batch": ("changed-buffer", "256-byte write", "changed_batch"),
     "deregistered": ("deregistered", "under a write", "deregistered"),
     "deregistered_receive": ("deregistered", "under a receive", "deregistered_receive"),
@@ -20,6 +21,8 @@ FINDINGS = {
     "unfenced": ("unfinished-read", "has yet to fill", "forward"),
     "fenced_inline": ("unfinished-read", "has yet to fill", "forward"),
     "fenced_elsewhere": ("unfinished-read", "has yet to fill", "forward"),
+    "told_of_read": ("unfinished-read", "has yet to fill", "forward"),
+    "flagged_read": ("unfinished-read", "has yet to fill", "forward"),
     "empty_region": ("not-portable", "a region has no bytes", "empty_region"),
     "small_send_cq": ("cq-overrun", "8 entries, and 9 signaled", "small_send_cq"),
     "small_receive_cq": ("cq-overrun", "all its 8 entries", "small_receive_cq"),
@@ -35,6 +38,7 @@ ON_ANY_CARD = ["deregistered_receive", "unfenced", "fenced_inline", "fenced_else
 TIMINGS = {
     "early_read": "byte 0",
     "poll_once": "the one poll found nothing",
+    "poll_once_more": "the one poll succeeded 0 times",
     "first_of_two": "byte 0",
     "across_qps": "byte 0",
     "spinning": "not done after a pause",
@@ -107,6 +111,10 @@ def test_order_across_qps_is_broken_between_processes_too(check):
                                   "changed_buffer", "destroyed", "unsignaled", "empty_region"])
 def test_without_the_option_the_same_mistake_passes(bareverbs, program, name):
     assert_silent(bareverbs.run(program, name, "wrong"))
+
+
+def test_a_sleep_that_is_not_for_the_event_loses_none(check):
+    assert_silent(check("unhurried", "right"))
 
 
 def test_a_seed_fixes_the_timing(check):
