@@ -78,10 +78,14 @@ static int read_faults(char *const *words, char orders[PANEL_ORDER_BYTES])
 /* A word with a value is meant for a fault, even if it is misspelt. */
 static bool is_fault(const char *word)
 {
-	char item[FAULT_ITEM_MAX];
+	char name[FAULT_ITEM_MAX - sizeof("=off")], item[FAULT_ITEM_MAX];
 
-	snprintf(item, sizeof(item), "%.*s=off", (int)strcspn(word, ", "), word);
-	return strchr(word, '=') || !faults_parse(item, &(struct faults){ 0 });
+	if (strchr(word, '='))
+		return true;
+	if (env_next_item(&word, name, sizeof(name)) <= 0)
+		return false;
+	snprintf(item, sizeof(item), "%s=off", name);
+	return !faults_parse(item, &(struct faults){ 0 });
 }
 
 /* The first word names cards, and the last a fault. */

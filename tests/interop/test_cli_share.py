@@ -38,7 +38,7 @@ def test_the_command_is_not_run_without_the_card(share):
     assert not socket_of(process).exists()
 
 
-@pytest.mark.parametrize("script, status", [("exit 7", 7), ("kill -SEGV $$", 128 + signal.SIGSEGV),
+@pytest.mark.parametrize("script, status", [("exit 7", 7), ("kill -ABRT $$", 128 + signal.SIGABRT),
                                             ("exec no-such-program", 127)])
 def test_the_exit_status_is_the_commands(share, script, status):
     assert share("sh", "-c", f"ulimit -c 0; {script}").wait(check=False).returncode == status
