@@ -234,16 +234,21 @@ static void open_record(struct checker *checker, struct record *record, uint32_t
 	}
 }
 
+static void report_unfinished_read(const struct qp *qp, uint32_t reader, uint32_t stack)
+{
+	finding_report(FINDING_UNFINISHED_READ, stack,
+		       "a request on QP %#x takes its data from a buffer that a read or an "
+		       "atomic on QP %#x has yet to fill",
+		       qp->ibv.qp_num, reader);
+}
+
 static void check_source(struct checker *checker, const struct qp *qp, const struct range *place,
 			 uint32_t stack)
 {
 	const struct busy_buffer *result = view_find_missing_result(&checker->memory, place);
 
 	if (result)
-		finding_report(FINDING_UNFINISHED_READ, stack,
-			       "a request on QP %#x takes its data from a buffer that a read or an "
-			       "atomic on QP %#x has yet to fill",
-			       qp->ibv.qp_num, result->from.qpn);
+		report_unfinished_read(qp, result->from.qpn, stack);
 }
 
 /* The card may finish all of them before the program next runs, so no luck is involved. */
@@ -261,12 +266,18 @@ static bool is_signaled(const struct prm_wqe_ctrl *wqe)
 	return prm_get(wqe_ctrl, wqe, fm_ce_se) & PRM_WQE_CTRL_CQ_UPDATE;
 }
 
+static bool is_fetch(const struct prm_wqe_ctrl *wqe)
+{
+	const unsigned int opcode = prm_get(wqe_ctrl, wqe, opcode);
+
+	return opcode == PRM_OPCODE_RDMA_READ || prm_wqe_parts(0, opcode).atomic;
+}
+
 static void check_send(struct checker *checker, const struct qp *qp, struct records *records,
 		       uint16_t block, uint32_t stack)
 {
 	const struct prm_wqe_ctrl *wqe = sq_entry(&qp->sq, block);
-	const unsigned int opcode = prm_get(wqe_ctrl, wqe, opcode);
-	const bool fetches = opcode == PRM_OPCODE_RDMA_READ || prm_wqe_parts(0, opcode).atomic;
+	const bool fetches = is_fetch(wqe);
 	const struct segments list = segments_of_send(&qp->sq, block);
 	struct queue_place from = { .qpn = qp->ibv.qp_num, .fences_now = &records->fences };
 	struct range place;
@@ -313,22 +324,84 @@ void check_sends(const struct qp *qp)
 		check_send(checker, qp, records, block, stack);
 }
 
+static struct range range_of(uint64_t address, uint64_t length)
+{
+	return (struct range){ .start = address, .end = address + length };
+}
+
+/* A read that goes to the card together with the inline request has no record yet. */
+static void check_unposted_result(struct checker *checker, const struct qp *qp,
+				  const struct prm_wqe_data *data, const struct range *source,
+				  uint32_t stack)
+{
+	struct range result;
+
+	if (view_locate(&checker->memory, data, &result) &&
+	    max_u64(result.start, source->start) < min_u64(result.end, source->end))
+		report_unfinished_read(qp, qp->ibv.qp_num, stack);
+}
+
 void check_inline_data(const struct qp *qp, const void *bytes, size_t length)
 {
-	const struct range place = { .start = (uintptr_t)bytes, .end = (uintptr_t)bytes + length };
+	if (!length || qp->raw || qp->object.context->adapter->inherited)
+		return;
+
+	const struct range place = range_of((uintptr_t)bytes, length);
+	const struct send_queue *sq = &qp->sq;
 	const uint32_t stack = stack_capture();
 	hold_checker(qp->ibv.context);
 
-	if (length)
-		check_source(checker, qp, &place, stack);
+	check_source(checker, qp, &place, stack);
+	for (uint16_t block = prm_get(qp_record, qp->record, send_counter);
+	     block != (uint16_t)sq->block && next_block(sq, block) != (uint16_t)sq->block;
+	     block = next_block(sq, block)) {
+		const struct segments list = segments_of_send(sq, block);
+
+		for (uint32_t i = 0; is_fetch(sq_entry(sq, block)) && i < list.count; i++)
+			check_unposted_result(checker, qp, segment_at(list, i), &place, stack);
+	}
 }
 
-void check_inline_request(const struct qp *qp, const struct ibv_send_wr *wr)
+static bool asks_to_fetch(const struct ibv_send_wr *wr)
 {
-	const bool fetches = wr->opcode >= IBV_WR_RDMA_READ && wr->opcode != IBV_WR_SEND_WITH_INV;
+	return wr->opcode == IBV_WR_RDMA_READ || wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+	       wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
 
-	for (int i = 0; wr->send_flags & IBV_SEND_INLINE && !fetches && i < wr->num_sge; i++)
-		check_inline_data(qp, (const void *)wr->sg_list[i].addr, wr->sg_list[i].length);
+/* @earlier is the list's first read or atomic, or else @wr itself. */
+static void check_inline_segment(const struct qp *qp, const struct ibv_send_wr *earlier,
+				 const struct ibv_send_wr *wr, const struct ibv_sge *sge)
+{
+	const struct range place = range_of(sge->addr, sge->length);
+	const uint32_t stack = stack_capture();
+	hold_checker(qp->ibv.context);
+
+	check_source(checker, qp, &place, stack);
+	for (; earlier != wr; earlier = earlier->next) {
+		for (int i = 0; asks_to_fetch(earlier) && i < earlier->num_sge; i++) {
+			struct prm_wqe_data data = { 0 };
+
+			prm_set(wqe_data, &data, byte_count, earlier->sg_list[i].length);
+			prm_set(wqe_data, &data, lkey, earlier->sg_list[i].lkey);
+			prm_set64(wqe_data, &data, addr, earlier->sg_list[i].addr);
+			if (earlier->sg_list[i].length)
+				check_unposted_result(checker, qp, &data, &place, stack);
+		}
+	}
+}
+
+void check_inline_requests(const struct qp *qp, const struct ibv_send_wr *wr)
+{
+	for (const struct ibv_send_wr *first_fetch = NULL; wr; wr = wr->next) {
+		const bool sends =
+			wr->opcode < IBV_WR_RDMA_READ || wr->opcode == IBV_WR_SEND_WITH_INV;
+
+		if (!first_fetch && asks_to_fetch(wr))
+			first_fetch = wr;
+		for (int i = 0; wr->send_flags & IBV_SEND_INLINE && sends && i < wr->num_sge; i++)
+			if (wr->sg_list[i].length)
+				check_inline_segment(qp, first_fetch ?: wr, wr, &wr->sg_list[i]);
+	}
 }
 
 void check_receive(const struct qp *qp, uint32_t index)

@@ -29,9 +29,9 @@ void check_sends(const struct qp *qp);
 void check_receive(const struct qp *qp, uint32_t index);
 void check_srq_receive(const struct srq *srq, uint32_t index);
 
-/* Bytes that are being copied into a request. */
+/* Bytes that are being copied into a request of an open batch; and those of a whole list. */
 void check_inline_data(const struct qp *qp, const void *bytes, size_t length);
-void check_inline_request(const struct qp *qp, const struct ibv_send_wr *wr);
+void check_inline_requests(const struct qp *qp, const struct ibv_send_wr *wr);
 int post_send_checked(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 
 /* With the CQ's lock held, before the request leaves its queue. */

@@ -315,8 +315,7 @@ int post_send_assisted(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_sen
 
 int post_send_checked(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
-	for (const struct ibv_send_wr *it = wr; it; it = it->next)
-		check_inline_request(to_qp(qp), it);
+	check_inline_requests(to_qp(qp), wr);
 	return post_send_assisted(qp, wr, bad);
 }
 

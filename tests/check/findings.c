@@ -184,6 +184,41 @@ static void fenced_inline(struct stage *stage, bool wrong)
 	forward(stage, &stage->pair.a, IBV_SEND_FENCE | (wrong ? IBV_SEND_INLINE : 0));
 }
 
+static void inline_in_list(struct stage *stage, bool wrong)
+{
+	struct work read =
+		work_between(IBV_WR_RDMA_READ, &stage->local, &stage->remote, 0, MESSAGE);
+	struct work write = work_between(IBV_WR_RDMA_WRITE, wrong ? &stage->local : &stage->remote,
+					 &stage->spare, 0, MESSAGE);
+	struct ibv_send_wr *bad, list[2] = { work_request(&stage->pair.a, &read),
+					     work_request(&stage->pair.a, &write) };
+
+	list[0].next = &list[1];
+	list[0].send_flags = 0;
+	list[1].send_flags = SIGNALED | IBV_SEND_FENCE | IBV_SEND_INLINE;
+	must(ibv_post_send(stage->pair.a.qp, list, &bad));
+	succeed(stage->pair.a.send_cq);
+}
+
+static void inline_in_batch(struct stage *stage, bool wrong)
+{
+	const struct qp_options options = { .send_ops = IBV_QP_EX_WITH_RDMA_WRITE |
+							IBV_QP_EX_WITH_RDMA_READ,
+					    .inline_size = MESSAGE };
+	struct pair pair = pair_make(stage->rig, &options);
+	struct ibv_qp_ex *qp = pair.a.qpx;
+
+	ibv_wr_start(qp);
+	qp->wr_flags = 0;
+	ibv_wr_rdma_read(qp, stage->remote.mr->rkey, (uintptr_t)stage->remote.data);
+	ibv_wr_set_sge(qp, stage->local.mr->lkey, (uintptr_t)stage->local.data, MESSAGE);
+	qp->wr_flags = SIGNALED | IBV_SEND_FENCE;
+	ibv_wr_rdma_write(qp, stage->spare.mr->rkey, (uintptr_t)stage->spare.data);
+	ibv_wr_set_inline_data(qp, wrong ? stage->local.data : stage->remote.data, MESSAGE);
+	must(ibv_wr_complete(qp));
+	succeed(pair.a.send_cq);
+}
+
 static void fenced_elsewhere(struct stage *stage, bool wrong)
 {
 	start_read(stage, SIGNALED);
@@ -332,6 +367,8 @@ const struct mistake findings[] = {
 	{ "unmapped", unmapped },
 	{ "unfenced", unfenced },
 	{ "fenced_inline", fenced_inline },
+	{ "inline_in_list", inline_in_list },
+	{ "inline_in_batch", inline_in_batch },
 	{ "fenced_elsewhere", fenced_elsewhere },
 	{ "told_of_read", told_of_read },
 	{ "flagged_read", flagged_read },

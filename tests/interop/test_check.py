@@ -20,6 +20,8 @@ FINDINGS = {
     "unmapped": ("unmapped", "until munmap", "buffer_make"),
     "unfenced": ("unfinished-read", "has yet to fill", "forward"),
     "fenced_inline": ("unfinished-read", "has yet to fill", "forward"),
+    "inline_in_list": ("unfinished-read", "has yet to fill", "inline_in_list"),
+    "inline_in_batch": ("unfinished-read", "has yet to fill", "inline_in_batch"),
     "fenced_elsewhere": ("unfinished-read", "has yet to fill", "forward"),
     "told_of_read": ("unfinished-read", "has yet to fill", "forward"),
     "flagged_read": ("unfinished-read", "has yet to fill", "forward"),
