@@ -24,6 +24,20 @@ static _Atomic uint32_t marks[KEPT_MOST];
 static atomic_uint marks_end;
 static _Atomic pid_t keeper;
 
+/* Defined in a program that was built with a sanitizer. */
+void __sanitizer_syscall_pre_impl_close(long fd) __attribute__((weak, visibility("default")));
+
+/*
+ * TSan sees libc make a descriptor. Unless it hears of the end too, it reports a race when another
+ * thread gets the same number. It did not see the high ones made.
+ */
+static void close_one(int fd)
+{
+	if (__sanitizer_syscall_pre_impl_close && fd < FLOOR)
+		__sanitizer_syscall_pre_impl_close(fd);
+	direct_call(SYS_close, fd);
+}
+
 /* 0 if @fd is not open. All eventfds look alike. */
 static uint32_t digest(int fd)
 {
@@ -66,7 +80,7 @@ int fd_keep(int fd)
 
 	if (copy < 0)
 		return mark(fd);
-	direct_call(SYS_close, fd);
+	close_one(fd);
 	return mark(copy);
 }
 
@@ -96,13 +110,13 @@ bool fd_release(int fd)
 void fd_close(int fd)
 {
 	if (fd_release(fd))
-		direct_call(SYS_close, fd);
+		close_one(fd);
 }
 
 void fd_close_beside(int kept, int fd)
 {
 	if (fd != kept && !fd_is_kept(fd) && digest(fd) == digest(kept))
-		direct_call(SYS_close, fd);
+		close_one(fd);
 	fd_close(kept);
 }
 

@@ -131,7 +131,7 @@ static void a_channel_must_be_an_eventfd(void **state)
 
 /* What the port has asked of the subnet administrator, under cm_lock. Repeats do not count. */
 static struct {
-	unsigned int count;
+	atomic_uint count;
 	uint64_t transaction;
 	struct sa_member_record record;
 } leaves;
