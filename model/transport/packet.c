@@ -22,7 +22,6 @@
 #define BTH_VERSION_MASK (0xfU << 16)
 #define BTH_ACK_REQUEST (1U << 31)
 
-#define BTH_SIZE 12
 #define MAX_PAYLOAD 4096
 
 #define SERVICE_HEADERS (HAS_XRCETH | HAS_DCETH | HAS_DETH)
@@ -34,10 +33,10 @@
 
 #define HEADER(traits, trait, size) ((traits) & (trait) ? (size) : 0)
 
-/* Adds the size of the headers that @traits call for. */
+/* Adds the size of the extended headers that @traits call for. */
 #define SIZED(traits)                                                                          \
 	((traits) |                                                                            \
-	 (BTH_SIZE + HEADER(traits, HAS_XRCETH, 4) + HEADER(traits, HAS_DCETH, 28) +           \
+	 (HEADER(traits, HAS_XRCETH, 4) + HEADER(traits, HAS_DCETH, 28) +                      \
 	  HEADER(traits, HAS_DETH, 8) + HEADER(traits, HAS_RETH, 16) +                         \
 	  HEADER(traits, HAS_ATOMIC_ETH, 28) + HEADER(traits, HAS_AETH, 4) +                   \
 	  HEADER(traits, HAS_ATOMIC_ACK_ETH, 8) + HEADER(traits, HAS_IMMEDIATE | HAS_IETH, 4)) \

@@ -123,7 +123,9 @@ static always_inline void packet_clear(struct packet *packet)
 	       sizeof(*packet) - offsetof(struct packet, address));
 }
 
-/* Zero for an opcode that this card does not know. The top byte is the size of its headers. */
+#define BTH_SIZE 12
+
+/* Zero for an opcode that this card does not know. The top byte sizes its extended headers. */
 #define TRAITS_SIZE_SHIFT 24
 extern const uint32_t packet_traits[256];
 
@@ -140,7 +142,7 @@ static inline unsigned int masked_operands(enum packet_operation operation)
 
 static inline size_t headers_size(uint32_t traits)
 {
-	return traits >> TRAITS_SIZE_SHIFT;
+	return BTH_SIZE + (traits >> TRAITS_SIZE_SHIFT);
 }
 
 static inline size_t packet_size(const struct packet *packet)
