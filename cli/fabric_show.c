@@ -117,7 +117,7 @@ static void describe(struct json_object *json, const struct roster_card *card)
 static void print_row(const struct roster_card *card)
 {
 	const struct model_counters *counters = &card->report.model;
-	struct cell address, troubles;
+	struct cell address = { 0 }, troubles = { 0 };
 	char sent[24], received[24];
 
 	snprintf(sent, sizeof(sent), "%" PRIu64, counters->tx_packets + counters->tx_frames);

@@ -268,8 +268,12 @@ int roster_choose(struct roster *roster, const char *list)
 
 	for (size_t i = 0; i < roster->count; i++)
 		roster->cards[i].chosen = !list;
-	for (; (more = env_next_item(&cursor, word, sizeof(word))) > 0; items++)
-		err = choose_by(roster, word) ?: err;
+	for (; (more = env_next_item(&cursor, word, sizeof(word))) > 0; items++) {
+		const int refused = choose_by(roster, word);
+
+		if (refused)
+			err = refused;
+	}
 	if (list && !items && !more)
 		return refuse(EINVAL, "\"%s\" names no card", list);
 	return more ?: err;

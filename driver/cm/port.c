@@ -323,11 +323,13 @@ static void tell_peers(struct cm_port *port)
 void cm_ports_close(void)
 {
 	for (struct card *card = cards; card < cards + card_count; card++) {
-		if (!card->port)
+		struct cm_port *port = card->port;
+
+		if (!port)
 			continue;
-		tell_peers(card->port);
-		card->port->closing = true;
-		cm_port_wake(card->port, 0);
+		tell_peers(port);
+		port->closing = true;
+		cm_port_wake(port, 0);
 		while (card->port)
 			pthread_cond_wait(&port_closed, &cm_lock);
 	}

@@ -48,7 +48,7 @@ static const struct queue_place nowhere = { .qpn = NO_QUEUE };
 
 static const struct prm_wqe_data *segment_at(struct segments list, uint32_t i)
 {
-	return &list.base[(list.first + i) & list.mask];
+	return list.base + ((list.first + i) & list.mask);
 }
 
 static struct segments segments_of_send(const struct send_queue *sq, uint16_t block)

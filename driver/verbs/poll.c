@@ -57,7 +57,8 @@ static always_inline struct head head_of(const struct cq *cq)
 	const struct prm_cqe *cqe = cq_entry(cq, index);
 	const uint32_t last_dword = cqe_observe(cqe);
 
-	return (struct head){ not_null(cqe), last_dword, cqe_state(cq, index, last_dword) };
+	cqe = not_null(cqe);
+	return (struct head){ cqe, last_dword, cqe_state(cq, index, last_dword) };
 }
 
 static always_inline bool is_written(struct head head)

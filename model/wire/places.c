@@ -248,7 +248,7 @@ void places_close(struct places *places)
 static int borrow(int socket, struct netdev *netdev)
 {
 	static const uint8_t none[16];
-	struct offer offer;
+	struct offer offer = { 0 };
 	struct service_call call = { .request = &(char){ 0 }, .reply = &offer };
 	int error = service_call(&lending, socket, &call);
 
