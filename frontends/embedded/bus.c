@@ -61,7 +61,7 @@ static int embedded_open(struct bus *bus)
 		return refuse(ENODEV, "%s has no IOMMU, as the fault no-iommu asks",
 			      bus->card.name);
 	memcpy(settings.name, bus->card.name, sizeof(settings.name));
-	settings.quiet = settings.lasting = true;
+	settings.quiet = settings.lasting = settings.local_driver = true;
 	if (bus_glancing)
 		settings.stats = settings.pcap = NULL;
 	error = host_open(&settings, &host);

@@ -28,7 +28,7 @@ int iommu_create(ino_t container, bool first_version)
 	struct host *opened;
 	int error = host_settings_read(&settings);
 
-	settings.lasting = true;
+	settings.lasting = settings.local_driver = true;
 	strcpy(settings.name, "vfio0");
 	if (!error)
 		error = host_open(&settings, &opened);

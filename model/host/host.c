@@ -176,6 +176,7 @@ int host_open(const struct host_settings *settings, struct host **result)
 	iommu_init(&host->iommu, &settings->faults);
 	memset(host->eventfds, -1, sizeof(host->eventfds));
 	host->stats_fd = host->keeper_fd = -1;
+	host->local_driver = settings->local_driver;
 	host->on_fabric = host_uses_fabric(settings);
 	host->config.link = host->on_fabric ? settings->link : MODEL_LINK_ROCE;
 	memcpy(host->name, settings->name, sizeof(host->name));

@@ -18,6 +18,7 @@ struct host_settings {
 	struct faults faults;
 	bool quiet; /* as in struct model_config; no variable sets it */
 	bool lasting; /* the process keeps the card's GUID, LID and MAC for its next; nor this */
+	bool local_driver; /* the driver is in this process; nor this */
 	char name[16]; /* the device's, which tells a process's cards apart; nor this */
 	char fabric[65]; /* "" is the default switch */
 	char netdev[80]; /* an interface, or one of its addresses; "" for none */

@@ -74,6 +74,7 @@ struct host {
 
 	struct iommu iommu;
 	int eventfds[MODEL_VECTORS];
+	bool local_driver;
 	struct host_handler handler;
 
 	char name[16];

@@ -13,10 +13,17 @@
 #include "util/log.h"
 #include "util/thread.h"
 
+/* Only another process is not trusted to leave room in it. Looking first doubles the cost. */
 static void signal_eventfd(struct host *host, unsigned int vector)
 {
-	if (host->eventfds[vector] >= 0)
-		eventfd_raise(host->eventfds[vector]);
+	const int fd = host->eventfds[vector];
+
+	if (fd < 0)
+		return;
+	if (host->local_driver)
+		sys_write(fd, &(uint64_t){ 1 }, sizeof(uint64_t));
+	else
+		eventfd_raise(fd);
 }
 
 void host_interrupt(void *opaque, unsigned int vector)
