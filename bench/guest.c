@@ -9,10 +9,10 @@
 
 #include "bench/bench.h"
 
-#define GUEST SOURCE_FOLDER "/tests/guest/run"
-#define INSTRUCTIONS SOURCE_FOLDER "/bench/count-instructions"
-#define PERFTEST SOURCE_FOLDER "/bench/run-perftest"
-#define CONNECTIONS SOURCE_FOLDER "/bench/run-connections"
+#define GUEST (SOURCE_FOLDER "/tests/guest/run")
+#define INSTRUCTIONS (SOURCE_FOLDER "/bench/count-instructions")
+#define PERFTEST (SOURCE_FOLDER "/bench/run-perftest")
+#define CONNECTIONS (SOURCE_FOLDER "/bench/run-connections")
 
 double bench_number_from(const char *const command[])
 {
