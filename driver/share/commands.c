@@ -172,11 +172,20 @@ static int destroy(struct request *request, const struct undo *undo)
 	return error;
 }
 
+/* A sole owner can find the events that a command raised as soon as it ends. So can a client. */
+static int run_plainly(struct request *request)
+{
+	bool succeeded;
+	const int error = pass_on(request, &succeeded);
+
+	hca_flush_events(request->peer->owner->hca);
+	return error;
+}
+
 int command_serve(struct request *request)
 {
 	const unsigned int opcode = opcode_of(request->in);
 	struct holding wanted = { 0 };
-	bool succeeded;
 	int makes, destroys;
 
 	for (size_t i = 0; i < ARRAY_SIZE(owners_commands); i++)
@@ -196,7 +205,7 @@ int command_serve(struct request *request)
 		return create_scarce(request, &wanted, has_spare_eq);
 	if (opcode == PRM_CMD_OP_ALLOC_MEMIC)
 		return create_scarce(request, &wanted, has_spare_window);
-	return makes ? pass_on(request, &succeeded) : create(request);
+	return makes ? run_plainly(request) : create(request);
 }
 
 /* True once the object is gone, or another's to destroy. */
