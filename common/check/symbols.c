@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Puts a call stack into words, from the symbols and debug information of the loaded files. */
+#include <gnu/lib-names.h>
 #include <link.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -24,6 +25,7 @@ int backtrace_syminfo(struct backtrace_state *state, uintptr_t address,
 struct description {
 	char *text;
 	size_t size, length;
+	size_t kept; /* the length without the nameless frames of libc that end it */
 	bool finished; /* with main(): what called that is of no interest */
 
 	/* Of the frame at hand. */
@@ -132,6 +134,11 @@ static void describe_frame(struct description *description, uintptr_t address)
 	}
 	if (!description->has_line && start_frame(description, description->symbol))
 		append(description, " (%s+%#lx)", description->object ?: "", description->offset);
+
+	/* Without libc's debug symbols, the frames that start a thread have no name. */
+	if (description->has_line || description->symbol ||
+	    strcmp(description->object ?: "", LIBC_SO) != 0)
+		description->kept = description->length;
 }
 
 void stack_describe(uint32_t stack, char *text, size_t size)
@@ -144,6 +151,8 @@ void stack_describe(uint32_t stack, char *text, size_t size)
 	*text = '\0';
 	for (size_t i = 0; i < depth && !description.finished; i++)
 		describe_frame(&description, frames[i] - 1);
+	description.length = description.kept;
+	text[description.length] = '\0';
 	if (!description.length)
 		append(&description, "? (no-stack)");
 }
