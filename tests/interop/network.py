@@ -39,3 +39,14 @@ def counters(path: Path) -> list[dict[str, int]]:
     """Those of each card in a BAREVERBS_STATS file that sent or received anything."""
     cards = [json.loads(line) for line in path.read_text().splitlines()]
     return [card for card in cards if card["tx_packets"] or card["rx_packets"]]
+
+
+def bridge_taps(netns: Any) -> None:
+    """Makes tap0 and tap1, joined by a bridge."""
+    shell(netns, """
+        ip link add bridge type bridge
+        ip link set bridge up
+        for tap in tap0 tap1; do
+            ip tuntap add $tap mode tap
+            ip link set $tap mtu 4200 master bridge up
+        done""")

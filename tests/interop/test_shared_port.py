@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from network import shell
+from network import bridge_taps
 
 ADDRESSES = ["192.0.2.1", "192.0.2.2"]
 
@@ -19,13 +19,7 @@ print(Context(name="vfio0").query_gid(1, 0))
 
 @pytest.fixture
 def client(netns, source, build):
-    shell(netns, """
-        ip link add bridge type bridge
-        ip link set bridge up
-        for tap in tap0 tap1; do
-            ip tuntap add $tap mode tap
-            ip link set $tap mtu 4200 master bridge up
-        done""")
+    bridge_taps(netns)
 
     # An owner's socket is named after the card, and both have one PCI address.
     def start(side, *command, options=()):

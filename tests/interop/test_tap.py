@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 
-from network import shell
+from network import bridge_taps, shell
 
 ADDRESSES = {"ipv4": ["192.0.2.1", "192.0.2.2"], "ipv6": ["2001:db8::1", "2001:db8::2"]}
 
@@ -16,13 +16,7 @@ def mac_of(tap):
 
 @pytest.fixture
 def bridge(netns):
-    shell(netns, """
-        ip link add bridge type bridge
-        ip link set bridge up
-        for tap in tap0 tap1; do
-            ip tuntap add $tap mode tap
-            ip link set $tap mtu 4200 master bridge up
-        done""")
+    bridge_taps(netns)
     return netns
 
 
