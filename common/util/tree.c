@@ -155,6 +155,18 @@ struct range *tree_first(const struct tree *tree, uint64_t start, uint64_t end)
 	return first_below(tree->root, start, end);
 }
 
+struct range *tree_first_disjoint(const struct tree *tree, uint64_t start, uint64_t end)
+{
+	struct range *lowest = NULL;
+
+	for (struct range *node = tree->root; node; node = node->child[node->end <= start]) {
+		if (start - node->start < node->end - node->start)
+			return node;
+		lowest = node->end > start ? node : lowest;
+	}
+	return lowest && lowest->start < end ? lowest : NULL;
+}
+
 struct range *tree_next(struct range *range, uint64_t start, uint64_t end)
 {
 	for (;;) {

@@ -31,6 +31,9 @@ void tree_resize(struct range *range, uint64_t start, uint64_t end);
 struct range *tree_first(const struct tree *tree, uint64_t start, uint64_t end);
 struct range *tree_next(struct range *range, uint64_t start, uint64_t end);
 
+/* tree_first() for a tree whose ranges never overlap. It reads half as many nodes. */
+struct range *tree_first_disjoint(const struct tree *tree, uint64_t start, uint64_t end);
+
 /* The lowest range that is at least @length long, or NULL. */
 struct range *tree_first_fit(const struct tree *tree, uint64_t length);
 

@@ -63,8 +63,8 @@ static void cut(struct space *space, struct range *hole, uint64_t start, uint64_
 /* Makes a hole, and merges it with those that it touches. */
 static void join(struct space *space, uint64_t start, uint64_t end)
 {
-	struct range *before = start ? tree_first(&space->holes, start - 1, start) : NULL;
-	struct range *after = tree_first(&space->holes, end, end + 1);
+	struct range *before = start ? tree_first_disjoint(&space->holes, start - 1, start) : NULL;
+	struct range *after = tree_first_disjoint(&space->holes, end, end + 1);
 
 	if (after)
 		end = after->end;
@@ -91,7 +91,7 @@ int space_add_area(struct space *space, uint64_t start, uint64_t end)
 
 void space_remove_area(struct space *space, uint64_t start, uint64_t end)
 {
-	cut(space, tree_first(&space->holes, start, end), start, end);
+	cut(space, tree_first_disjoint(&space->holes, start, end), start, end);
 	space->areas--;
 }
 

@@ -109,7 +109,7 @@ static uint64_t lend_page(struct block *block)
 static bool recall_page(struct hca *hca, const struct page_demand *demand, uint64_t address)
 {
 	struct pages *pages = hca->pages;
-	struct range *range = tree_first(&pages->blocks, address, address + 1);
+	struct range *range = tree_first_disjoint(&pages->blocks, address, address + 1);
 	struct block *block;
 	uint64_t index, bit;
 

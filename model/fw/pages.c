@@ -60,7 +60,7 @@ static int hold(struct model *model, uint64_t address)
 
 	if (address % PRM_ADAPTER_PAGE_SIZE)
 		flaw = "is not aligned to 4 KiB";
-	else if (tree_first(&pages->by_address, number, number + 1))
+	else if (tree_first_disjoint(&pages->by_address, number, number + 1))
 		flaw = "is firmware's already";
 	else if (!card_dma_write(model, address, &mark, sizeof(mark)))
 		flaw = "is not mapped for writing";

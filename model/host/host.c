@@ -337,7 +337,8 @@ bool host_dma_find(struct host *host, uint64_t iova, uint64_t *start, uint64_t *
 	const struct range *range;
 
 	host_lock(host);
-	range = iova < UINT64_MAX ? tree_first(&host->iommu.mappings, iova, iova + 1) : NULL;
+	range = iova < UINT64_MAX ? tree_first_disjoint(&host->iommu.mappings, iova, iova + 1)
+				  : NULL;
 	if (range) {
 		*start = range->start;
 		*end = range->end;

@@ -4,11 +4,13 @@
 
 #include <inttypes.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "check/finding.h"
 #include "util/guard_inline.h"
 #include "util/heap.h"
+#include "util/intercept.h"
 #include "util/log.h"
 
 #define DEFAULT_PAGE_KIB 4
@@ -29,7 +31,7 @@ struct mapping {
 
 static struct mapping *first_in(const struct iommu *iommu, uint64_t start, uint64_t end)
 {
-	struct range *range = tree_first(&iommu->mappings, start, end);
+	struct range *range = tree_first_disjoint(&iommu->mappings, start, end);
 
 	return range ? container_of(range, struct mapping, range) : NULL;
 }
@@ -123,7 +125,7 @@ int iommu_pin(const struct iommu_request *request)
 	char *start = (char *)align_down((uintptr_t)request->memory, page);
 	const size_t length = request->length + (size_t)(request->memory - start);
 
-	if (!(request->flags & HOST_DMA_TYPE1) || !madvise(start, length, advice))
+	if (!(request->flags & HOST_DMA_TYPE1) || !direct_call(SYS_madvise, start, length, advice))
 		return 0;
 	if (madvise(start, 0, advice) && touch(start, length, page, write))
 		return 0;
@@ -202,13 +204,31 @@ static int split_at(struct iommu *iommu, uint64_t iova)
 	return 0;
 }
 
+static void forget(struct iommu *iommu, struct mapping *mapping)
+{
+	withdraw(iommu, mapping);
+	if (mapping->pin.owner)
+		pin_drop(&mapping->pin);
+	heap_free(mapping);
+}
+
+static int forget_range(struct iommu *iommu, uint64_t start, uint64_t end)
+{
+	const int error = split_at(iommu, start) ?: split_at(iommu, end);
+	struct mapping *mapping;
+
+	while (!error && (mapping = first_in(iommu, start, end)))
+		forget(iommu, mapping);
+	return error;
+}
+
 int iommu_unmap(struct iommu *iommu, uint64_t iova, uint64_t length, uint64_t *unmapped)
 {
 	const bool all = !iova && length == UINT64_MAX;
 	const uint64_t before = iommu->bytes;
 	const uint64_t end = iova + length < iova ? UINT64_MAX : iova + length;
 	struct mapping *mapping;
-	int error;
+	int error = 0;
 
 	*unmapped = 0;
 	if (!all && !iommu->loose &&
@@ -217,19 +237,13 @@ int iommu_unmap(struct iommu *iommu, uint64_t iova, uint64_t length, uint64_t *u
 			      "cannot unmap %#" PRIx64 " bytes at IOVA %#" PRIx64
 			      ": the range is empty, wraps or is not aligned",
 			      length, iova);
-	if (end == iova)
-		return 0;
-	error = split_at(iommu, iova) ?: split_at(iommu, end);
-	if (error)
-		return error;
-	while ((mapping = first_in(iommu, iova, end))) {
-		withdraw(iommu, mapping);
-		if (mapping->pin.owner)
-			pin_drop(&mapping->pin);
-		heap_free(mapping);
-	}
+	mapping = end > iova ? first_in(iommu, iova, end) : NULL;
+	if (mapping && mapping->range.start == iova && mapping->range.end == end)
+		forget(iommu, mapping);
+	else if (mapping)
+		error = forget_range(iommu, iova, end);
 	*unmapped = before - iommu->bytes;
-	return 0;
+	return error;
 }
 
 static void *translate_pinned(const struct mapping *mapping, uint64_t iova, size_t *length,

@@ -145,7 +145,8 @@ static struct piece *piece_at(struct range *address)
 
 static struct piece *piece_of(const struct pin *pin, uint64_t offset)
 {
-	return container_of(tree_first(&pin->pieces, offset, offset + 1), struct piece, offset);
+	return container_of(tree_first_disjoint(&pin->pieces, offset, offset + 1), struct piece,
+			    offset);
 }
 
 static void insert(struct piece *piece)

@@ -88,6 +88,30 @@ static void searches_agree_with_an_array_through_any_history(void **state)
 	}
 }
 
+static void both_searches_agree_on_disjoint_ranges(void **state)
+{
+	static struct world world;
+	const uint64_t room = SPACE / RANGES;
+	struct rng rng = { 1 };
+
+	for (int step = 0; step < 30000; step++) {
+		const size_t i = rng_below(&rng, RANGES);
+		const uint64_t start = rng_below(&rng, SPACE),
+			       end = start + 1 + rng_below(&rng, 40);
+
+		if (world.present[i]) {
+			tree_remove(&world.tree, &world.ranges[i]);
+		} else {
+			world.ranges[i].start = i * room + rng_below(&rng, 2);
+			world.ranges[i].end = (i + 1) * room - rng_below(&rng, room - 1);
+			tree_insert(&world.tree, &world.ranges[i]);
+		}
+		world.present[i] = !world.present[i];
+		assert_ptr_equal(tree_first_disjoint(&world.tree, start, end),
+				 tree_first(&world.tree, start, end));
+	}
+}
+
 static void ranges_that_touch_do_not_overlap(void **state)
 {
 	struct range range = { .start = UINT64_MAX - 20, .end = UINT64_MAX - 10 };
@@ -126,6 +150,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(searches_agree_with_an_array_through_any_history),
+		cmocka_unit_test(both_searches_agree_on_disjoint_ranges),
 		cmocka_unit_test(ranges_that_touch_do_not_overlap),
 		cmocka_unit_test(ordered_input_leaves_the_tree_shallow),
 	};
