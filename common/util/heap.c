@@ -125,16 +125,18 @@ static struct header *carve(size_t size)
 static struct header *take_small(size_t *size)
 {
 	unsigned int class = size_class(size);
-	struct header *header;
+	struct header *used, *fresh = NULL;
 
 	pthread_mutex_lock(&lock);
-	header = free_blocks[class];
-	if (header)
-		free_blocks[class] = header->next_free;
+	used = free_blocks[class];
+	if (used)
+		free_blocks[class] = used->next_free;
 	else
-		header = carve(*size);
+		fresh = carve(*size);
 	pthread_mutex_unlock(&lock);
-	return header ? memset(header, 0, *size) : NULL;
+
+	/* A fresh block is zero already. Most of a sparse table then never gets pages. */
+	return used ? memset(used, 0, *size) : fresh;
 }
 
 static void give_small(struct header *header)

@@ -65,7 +65,8 @@ int model_shadow(struct model *model, uint64_t offset, size_t length, void *memo
 	for (size_t done = 0; done < length; done += BAR_PAGE) {
 		uint8_t *page = memory ? (uint8_t *)memory + done : NULL;
 
-		device_memory_move(model, offset + done, page);
+		if (offset + done >= BAR_DEVICE_MEMORY)
+			device_memory_move(model, offset + done, page);
 		model->pci->shadow[(offset + done) / BAR_PAGE] = page;
 	}
 	model->pci->watched_stale = true;

@@ -92,25 +92,33 @@ void pacer_init(struct engine *engine)
 {
 	struct pacer *pacer = &engine->link->pacer;
 
-	pacer->busy_lanes = 0;
-	for (struct pacer_lane *lane = pacer->lanes; lane < pacer->lanes + PACER_LANES; lane++) {
-		*lane = (struct pacer_lane){
-			.engine = engine,
-			.waiting = LIST_INITIALIZER(lane->waiting),
-			.task = { LIST_INITIALIZER(lane->task.link), &engine->sending, give_turn },
-		};
-		timer_init(&lane->silence, end_silence);
-	}
+	if (pacer->used)
+		memset(pacer, 0, sizeof(*pacer));
+}
+
+static void open_lane(struct engine *engine, struct pacer_lane *lane)
+{
+	*lane = (struct pacer_lane){
+		.engine = engine,
+		.waiting = LIST_INITIALIZER(lane->waiting),
+		.task = { LIST_INITIALIZER(lane->task.link), &engine->sending, give_turn },
+	};
+	timer_init(&lane->silence, end_silence);
+	engine->link->pacer.used = true;
 }
 
 void pacer_enrol(struct model_qp *qp)
 {
 	const struct model_route *route = &qp->path.route;
 	unsigned int hash = route->dlid + model_place_of(qp->remote_qpn);
+	struct pacer_lane *lane;
 
 	for (size_t i = 0; i < sizeof(route->dgid); i++)
 		hash = hash * 31 + route->dgid[i];
-	qp->requester.account.lane = &qp->engine->link->pacer.lanes[hash % PACER_LANES];
+	lane = &qp->engine->link->pacer.lanes[hash % PACER_LANES];
+	if (!lane->engine)
+		open_lane(qp->engine, lane);
+	qp->requester.account.lane = lane;
 }
 
 uint32_t pacer_share(const struct model_qp *qp)

@@ -18,7 +18,7 @@
 struct model_qp;
 
 struct pacer_lane {
-	struct engine *engine;
+	struct engine *engine; /* NULL until the lane has its first QP */
 	struct list waiting; /* the send tasks of QPs */
 	struct task task; /* gives the first of them its turn */
 	struct model_qp *granted; /* whose turn it is */
@@ -33,6 +33,7 @@ struct pacer_lane {
 };
 
 struct pacer {
+	bool used; /* a card on the fabric never touches the lanes */
 	uint32_t busy_lanes; /* those with packets in flight */
 	struct pacer_lane lanes[PACER_LANES];
 };
