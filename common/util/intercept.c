@@ -131,6 +131,26 @@ static bool is_go(const struct dl_phdr_info *object)
 	return false;
 }
 
+/*
+ * The kernel's vDSO, and the libraries that come with every RDMA program, make none of the calls
+ * themselves. Searching them would only bring a megabyte and a half of unused code into memory.
+ */
+static bool is_known_to_have_none(const struct dl_phdr_info *object)
+{
+	static const char *const stems[] = {
+		"linux-",	 "libbareverbs.so", "libbareverbs-vfio.so",
+		"libdeflate.so", "libibverbs.so",   "libmlx5.so",
+		"libnl-",	 "librdmacm.so",
+	};
+	const char *slash = strrchr(object->dlpi_name, '/');
+	const char *name = slash ? slash + 1 : object->dlpi_name;
+
+	for (size_t i = 0; i < ARRAY_SIZE(stems); i++)
+		if (!strncmp(name, stems[i], strlen(stems[i])))
+			return true;
+	return false;
+}
+
 static int search_object(struct dl_phdr_info *object, size_t size, void *first)
 {
 	static unsigned long long searched_loads;
@@ -140,8 +160,7 @@ static int search_object(struct dl_phdr_info *object, size_t size, void *first)
 	*(bool *)first = false;
 	searched_loads = object->dlpi_adds;
 
-	/* The kernel's own code, the vDSO, makes none of the calls. */
-	if (is_go(object) || !strncmp(object->dlpi_name, "linux-", strlen("linux-")))
+	if (is_known_to_have_none(object) || is_go(object))
 		return 0;
 	for (const ElfW(Phdr) *it = object->dlpi_phdr; it < object->dlpi_phdr + object->dlpi_phnum;
 	     it++) {
