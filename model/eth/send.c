@@ -118,13 +118,15 @@ static bool gather(struct eth_sq *sq, const struct eth_wqe *wqe, struct eth_fram
 	return true;
 }
 
-static void insert_tag(struct eth_frame *frame, uint16_t tag)
+/* Linux's mlx5e_sq_xmit_wqe() asks for either kind of tag. */
+static void insert_tag(struct eth_frame *frame, const struct prm_wqe_eth *request)
 {
+	const uint16_t type = prm_get(wqe_eth, request, svlan) ? ETH_P_8021AD : ETH_P_8021Q;
 	uint8_t *place = frame->bytes + ETH_TAG_OFFSET;
 
 	memmove(place + ETH_TAG_SIZE, place, frame->length - ETH_TAG_OFFSET);
-	eth_store16(place, ETH_P_8021Q);
-	eth_store16(place + sizeof(tag), tag);
+	eth_store16(place, type);
+	eth_store16(place + sizeof(type), prm_get(wqe_eth, request, vlan_tci));
 	frame->length += ETH_TAG_SIZE;
 }
 
@@ -175,7 +177,7 @@ static bool send_frame(struct eth_sq *sq, const struct eth_wqe *wqe)
 	    !gather(sq, wqe, frame, repeated + offset, length))
 		return false;
 	if (prm_get(wqe_eth, &wqe->eth, insert_vlan))
-		insert_tag(frame, prm_get(wqe_eth, &wqe->eth, vlan_tci));
+		insert_tag(frame, &wqe->eth);
 
 	eth_parse(frame->bytes, frame->length, &frame->headers);
 	if (lso)

@@ -8,6 +8,7 @@
 LIKE(wqe_eth, mlx5_wqe_eth_seg)
 PART(wqe_eth, insert_vlan, mlx5_wqe_eth_seg, insert.type, MLX5_ETH_WQE_INSERT_VLAN)
 PART(wqe_eth, inline_size, mlx5_wqe_eth_seg, inline_hdr.sz, MLX5_WQE_INLINE_SEG_BYTE_COUNT_MASK)
+PART(wqe_eth, svlan, mlx5_wqe_eth_seg, insert.type, MLX5_ETH_WQE_SVLAN)
 MEMBER(wqe_eth, vlan_tci, mlx5_wqe_eth_seg, insert.vlan_tci)
 MEMBER(wqe_eth, inline_start, mlx5_wqe_eth_seg, inline_hdr.start)
 

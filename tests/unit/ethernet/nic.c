@@ -56,7 +56,7 @@ const struct sample *nic_sample(const struct packet_options *options)
 
 	at = mempcpy(at, "\2\0\0\0\0\1", 6);
 	if (options->tag)
-		at = put16(put16(at, 0x8100), options->tag);
+		at = put16(put16(at, options->svlan ? 0x88a8 : 0x8100), options->tag);
 	l4 = put_ip(put16(at, options->ipv6 ? 0x86dd : 0x0800), options, l4_length);
 	at = put16(put16(l4, options->sport), options->dport);
 	if (options->tcp) {
@@ -190,6 +190,7 @@ void nic_send(struct nic_sq *sq, const struct send *send)
 	prm_set(wqe_eth, &wqe.eth, mss, send->mss);
 	if (send->tag) {
 		prm_set(wqe_eth, &wqe.eth, insert_vlan, 1);
+		prm_set(wqe_eth, &wqe.eth, svlan, send->svlan);
 		prm_set(wqe_eth, &wqe.eth, vlan_tci, send->tag);
 	}
 	start = align_up(start + send->inlined, PRM_SEND_WQE_DS);

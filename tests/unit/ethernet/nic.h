@@ -16,7 +16,7 @@
 struct packet_options {
 	const uint8_t *dmac, *source, *destination;
 	uint16_t tag, sport, dport, id;
-	bool ipv6, tcp, no_checksums;
+	bool ipv6, tcp, no_checksums, svlan;
 	uint8_t tcp_flags;
 	uint32_t sequence, length;
 	const uint8_t *payload;
@@ -58,7 +58,7 @@ struct send {
 	const struct region *tail; /* follows the sample */
 	uint8_t opcode, checksums; /* the opcode is SEND by default */
 	uint16_t mss, tag;
-	bool bad_key;
+	bool bad_key, svlan;
 };
 
 void nic_send(struct nic_sq *sq, const struct send *send);

@@ -305,6 +305,15 @@ static void linked_and_shared_rings_take_whole_frames(void **state)
 	}
 }
 
+static void a_service_tag_is_inserted_as_802_1ad(void **state)
+{
+	struct nic_rq *rq = nic_listen(rig.b, RQ(.keep_tags = true));
+
+	nic_send(plain_sq(), SEND(SAMPLE(.length = 90, .no_checksums = true),
+				  .checksums = BOTH_CHECKSUMS, .tag = 0xa123, .svlan = true));
+	expect_frame(rq, SAMPLE(.length = 90, .tag = 0xa123, .svlan = true));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -320,6 +329,7 @@ int main(void)
 		TEST(a_failed_rq_flushes_what_is_posted_then_and_later),
 		TEST(rqs_share_the_strides_of_an_rmp),
 		TEST(linked_and_shared_rings_take_whole_frames),
+		TEST(a_service_tag_is_inserted_as_802_1ad),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
