@@ -4,15 +4,34 @@
 
 #include "util/heap.h"
 
+/*
+ * Linux's mlx5e_reset_txqsq_cc_pc() and DPDK's tx_recover_qp() leave the record as it was before
+ * the reset. A ring that is told of such a count enables itself at the first sign of new work.
+ */
+static void leave_reset(struct eth_sq *sq)
+{
+	struct send_ring *ring = &sq->ring;
+	uint32_t word;
+
+	if (sq->has_run && mmu_buffer_observe(&ring->engine->mmu, &sq->owner.record,
+					      prm_offset(qp_record, send_counter), &word))
+		ring->rung = prm_from(qp_record, word, send_counter);
+	ring->enabled = !ring->rung;
+	sq->has_run = true;
+}
+
 static void enter(struct eth_sq *sq, unsigned int state)
 {
+	const bool was_reset = sq->state == PRM_SQC_STATE_RST;
+
 	sq->state = state;
 	if (state == PRM_SQC_STATE_RST) {
 		send_ring_reset(&sq->ring);
 		sq->segments_sent = 0;
 		return;
 	}
-	sq->ring.enabled = true;
+	if (was_reset)
+		leave_reset(sq);
 	list_remove(&sq->ring.task.link);
 	task_wake(&sq->ring.task);
 }

@@ -12,6 +12,7 @@ struct eth_sq {
 	struct mmu_client client;
 	struct eth_tis *tis; /* NULL for a queue that sends no frames */
 	uint8_t state;
+	bool has_run; /* it has been out of reset, so its record may hold an old count */
 	uint32_t segments_sent; /* of the WQE in progress */
 	struct prm_sqc context;
 };

@@ -84,10 +84,25 @@ static always_inline bool take_work(struct send_ring *ring, uint16_t posted)
 	return true;
 }
 
+/* Such a ring is out of reset, and rung is the count that its record had from before that. */
+static always_inline bool has_old_record(const struct send_ring *ring)
+{
+	return !ring->enabled && ring->rung;
+}
+
+static always_inline void forget_old_record(struct send_ring *ring)
+{
+	if (unlikely(has_old_record(ring))) {
+		ring->rung = 0;
+		ring->enabled = true;
+	}
+}
+
 void send_ring_doorbell(struct send_ring *ring, const struct prm_wqe_ctrl *control)
 {
 	uint16_t end = prm_get(wqe_ctrl, control, index) + wqe_blocks(control), posted;
 
+	forget_old_record(ring);
 	if (unlikely(!ring->enabled || !read_record(ring, &posted)))
 		return;
 	if (unlikely((int16_t)(posted - end) < 0))
@@ -103,11 +118,12 @@ bool send_ring_scan(struct send_ring *ring)
 {
 	uint16_t posted;
 
-	if (!ring->enabled || ring->bad_record)
+	if ((!ring->enabled && !has_old_record(ring)) || ring->bad_record)
 		return false;
 	if (read_record(ring, &posted)) {
 		if (posted == ring->rung)
 			return false;
+		forget_old_record(ring);
 		if (take_work(ring, posted))
 			return true;
 	}

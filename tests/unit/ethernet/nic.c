@@ -205,7 +205,8 @@ void nic_send(struct nic_sq *sq, const struct send *send)
 		memcpy(ring->sq + ring->sent++ % QUEUE * PRM_SEND_WQE_BB, &wqe.bytes[at],
 		       PRM_SEND_WQE_BB);
 	rig_record(ring);
-	rig_ring(ring->node, ring->node->uar, &wqe.control);
+	if (!send->no_doorbell)
+		rig_ring(ring->node, ring->node->uar, &wqe.control);
 }
 
 int nic_modify_rq(struct nic_rq *rq, unsigned int from, unsigned int to)

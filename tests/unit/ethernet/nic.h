@@ -58,7 +58,7 @@ struct send {
 	const struct region *tail; /* follows the sample */
 	uint8_t opcode, checksums; /* the opcode is SEND by default */
 	uint16_t mss, tag;
-	bool bad_key, svlan;
+	bool bad_key, svlan, no_doorbell;
 };
 
 void nic_send(struct nic_sq *sq, const struct send *send);

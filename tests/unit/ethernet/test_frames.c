@@ -314,6 +314,56 @@ static void a_service_tag_is_inserted_as_802_1ad(void **state)
 	expect_frame(rq, SAMPLE(.length = 90, .tag = 0xa123, .svlan = true));
 }
 
+/* As Linux and DPDK do it: the record stays as it is. */
+static void recover(struct nic_sq *sq)
+{
+	expect_ok(nic_modify_sq(sq, PRM_SQC_STATE_RDY, PRM_SQC_STATE_ERR));
+	expect_ok(nic_modify_sq(sq, PRM_SQC_STATE_ERR, PRM_SQC_STATE_RST));
+	expect_ok(nic_modify_sq(sq, PRM_SQC_STATE_RST, PRM_SQC_STATE_RDY));
+	sq->ring.sent = 0;
+}
+
+static void a_scan_takes_no_record_from_before_a_reset_for_work(void **state)
+{
+	const struct sample *old = SAMPLE(.length = 100), *new = SAMPLE(.length = 200);
+	struct nic_sq *sq = plain_sq();
+
+	/* The first count would fit in the ring, and the second would overrun it. */
+	for (unsigned int count = 3; count < 100; count += 70) {
+		struct nic_rq *rq;
+
+		while (sq->ring.sent < count) {
+			nic_send(sq, SEND(old));
+			expect_sent(&sq->ring);
+		}
+		rq = nic_listen(rig.b, PLAIN_RQ);
+		recover(sq);
+		assert_false(engine_scan(rig.a->model, rig.a->uar));
+		expect_nothing(rq);
+
+		nic_send(sq, SEND(new, .no_doorbell = true));
+		assert_true(engine_scan(rig.a->model, rig.a->uar));
+		assert_int_equal(prm_get(cqe, expect_sent(&sq->ring), wqe_counter), 0);
+		expect_frame(rq, new);
+		expect_nothing(rq);
+	}
+}
+
+static void after_a_reset_a_doorbell_counts_and_a_new_record_is_checked(void **state)
+{
+	struct nic_sq *sq = plain_sq();
+
+	/* The second time, the record does not change. */
+	for (int round = 0; round < 2; round++) {
+		nic_send(sq, SEND(SAMPLE(.length = 100)));
+		expect_sent(&sq->ring);
+		recover(sq);
+	}
+	prm_set(qp_record, sq->ring.record, send_counter, (1 << NIC_LOG_QUEUE) + 1);
+	assert_true(engine_scan(rig.a->model, rig.a->uar));
+	expect_violation(rig.a->board, "moves from 0 to 65");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -330,6 +380,8 @@ int main(void)
 		TEST(rqs_share_the_strides_of_an_rmp),
 		TEST(linked_and_shared_rings_take_whole_frames),
 		TEST(a_service_tag_is_inserted_as_802_1ad),
+		TEST(a_scan_takes_no_record_from_before_a_reset_for_work),
+		TEST(after_a_reset_a_doorbell_counts_and_a_new_record_is_checked),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
