@@ -104,6 +104,7 @@ void eth_rq_complete_in_error(struct eth_rq *rq, uint16_t index, uint8_t syndrom
 static cold_path void fail_wqe(struct eth_rq *rq, uint16_t index, uint8_t syndrome)
 {
 	log_trace("model: RQ %#x: WQE %u fails: %s", rq->owner.number, index, rq->engine->mmu.why);
+	rq->ring->strides.left = 0; /* the error gives the whole WQE back to software */
 	eth_rq_fail(rq);
 	eth_rq_complete_in_error(rq, index, syndrome);
 }

@@ -364,6 +364,38 @@ static void after_a_reset_a_doorbell_counts_and_a_new_record_is_checked(void **s
 	expect_violation(rig.a->board, "moves from 0 to 65");
 }
 
+static struct nic_rq *striding_rq(bool shared)
+{
+	return nic_rq(rig.b, RQ(PRM_WQ_TYPE_CYCLIC_STRIDING_RQ, 64 * 256, .log_strides = -3,
+				.log_stride_size = 2, .shift = true, .shared = shared));
+}
+
+static void a_bad_striding_wqe_of_an_rmp_fails_only_one_rq(void **state)
+{
+	const struct sample *sample = SAMPLE(.length = 100);
+
+	for (int too_short = 0; too_short < 2; too_short++) {
+		struct nic_rq *first = striding_rq(true);
+		struct nic_rq *second = nic_rq(rig.b, RQ(.share_with = first));
+		struct prm_wqe_data *data = (struct prm_wqe_data *)first->ring + first->header;
+
+		nic_post(first, 2);
+		if (too_short)
+			prm_set(wqe_data, data, byte_count, 1);
+		else
+			prm_set(wqe_data, data, lkey, first->buffers->key ^ 1);
+		nic_catch_all(rig.b, nic_tir(rig.b, 0, first, NULL));
+		nic_inject(rig.b, sample);
+		expect_entry(first->cq, PRM_CQE_RESP_ERR,
+			     too_short ? PRM_CQE_SYNDROME_LOCAL_LENGTH_ERR
+				       : PRM_CQE_SYNDROME_LOCAL_PROT_ERR);
+
+		nic_catch_all(rig.b, nic_tir(rig.b, 0, second, NULL));
+		nic_inject(rig.b, sample);
+		expect_strides(second, sample, 1, 0, 1);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -382,6 +414,7 @@ int main(void)
 		TEST(a_service_tag_is_inserted_as_802_1ad),
 		TEST(a_scan_takes_no_record_from_before_a_reset_for_work),
 		TEST(after_a_reset_a_doorbell_counts_and_a_new_record_is_checked),
+		TEST(a_bad_striding_wqe_of_an_rmp_fails_only_one_rq),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
