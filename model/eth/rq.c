@@ -4,6 +4,21 @@
 
 #include "util/heap.h"
 
+/* False if a list cannot be followed. A cyclic ring's WQEs need not be read. */
+static bool flush_next(struct eth_rq *rq)
+{
+	struct receive_ring *ring = &rq->own_ring;
+	struct receive receive;
+	uint16_t index;
+
+	if (!ring->linked)
+		index = ring->taken++;
+	else if (receive_ring_take(ring, &receive, &index) != RECEIVE_TAKEN)
+		return false;
+	eth_rq_complete_in_error(rq, index, PRM_CQE_SYNDROME_WR_FLUSH_ERR);
+	return true;
+}
+
 static void flush(struct engine *engine, struct timer *timer)
 {
 	struct eth_rq *rq = container_of(timer, struct eth_rq, flush_timer);
@@ -12,8 +27,14 @@ static void flush(struct engine *engine, struct timer *timer)
 	if (rq->rmp || !prm_get(rqc, &rq->context, flush_in_error_en) || rq->cq->broken ||
 	    !receive_ring_read_record(ring))
 		return;
-	while (receive_ring_available(ring))
-		eth_rq_complete_in_error(rq, ring->taken++, PRM_CQE_SYNDROME_WR_FLUSH_ERR);
+	if (ring->strides.left) {
+		ring->strides.left = 0;
+		eth_rq_complete_in_error(rq, ring->strides.wqe, PRM_CQE_SYNDROME_WR_FLUSH_ERR);
+	}
+	while (receive_ring_available(ring)) {
+		if (!flush_next(rq))
+			return;
+	}
 	rq->flush_interval = receive_flush_interval(rq->flush_interval);
 	timer_start(&engine->timers, timer, engine->model->now + rq->flush_interval);
 }

@@ -396,6 +396,42 @@ static void a_bad_striding_wqe_of_an_rmp_fails_only_one_rq(void **state)
 	}
 }
 
+static void expect_flushed(struct nic_rq *rq, uint16_t index)
+{
+	assert_int_equal(prm_get(cqe, expect_receive_error(rq, WR_FLUSH_ERR), wqe_counter), index);
+}
+
+static void a_linked_ring_is_flushed_in_the_order_of_its_list(void **state)
+{
+	static const uint16_t order[] = { 0, 3, 1, 2 };
+	struct nic_rq *rq = nic_rq(rig.b, RQ(.wq_type = NONE));
+
+	nic_post(rq, ARRAY_SIZE(order));
+	for (size_t i = 1; i < ARRAY_SIZE(order); i++)
+		prm_set(wqe_srq_next, (struct prm_wqe_srq_next *)&rq->ring[order[i - 1] * 64L],
+			next_wqe_index, order[i]);
+	expect_ok(nic_modify_rq(rq, PRM_RQC_STATE_RDY, PRM_RQC_STATE_ERR));
+	for (size_t i = 0; i < ARRAY_SIZE(order); i++)
+		expect_flushed(rq, order[i]);
+	expect_nothing(rq);
+}
+
+static void a_striding_wqe_that_is_partly_used_is_flushed_once(void **state)
+{
+	const struct sample *sample = SAMPLE(.length = 100);
+	struct nic_rq *rq = striding_rq(false);
+
+	nic_post(rq, 2);
+	nic_catch_all(rig.b, nic_tir(rig.b, 0, rq, NULL));
+	nic_inject(rig.b, sample);
+	expect_strides(rq, sample, 0, 0, 1);
+	expect_ok(nic_modify_rq(rq, PRM_RQC_STATE_RDY, PRM_RQC_STATE_ERR));
+	expect_flushed(rq, 0);
+	expect_flushed(rq, 1);
+	rig_run(NS_PER_MS);
+	expect_nothing(rq);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -415,6 +451,8 @@ int main(void)
 		TEST(a_scan_takes_no_record_from_before_a_reset_for_work),
 		TEST(after_a_reset_a_doorbell_counts_and_a_new_record_is_checked),
 		TEST(a_bad_striding_wqe_of_an_rmp_fails_only_one_rq),
+		TEST(a_linked_ring_is_flushed_in_the_order_of_its_list),
+		TEST(a_striding_wqe_that_is_partly_used_is_flushed_once),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
