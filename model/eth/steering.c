@@ -10,6 +10,7 @@
 #define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
 
 #define put(name, value) prm_set(fte_match_set_lyr_2_4, &key->outer, name, value)
+#define get(from, name) prm_get(fte_match_set_lyr_2_4, &(from)->outer, name)
 #define place_of(name) ((uint8_t *)prm_bytes(fte_match_set_lyr_2_4, &key->outer, name))
 
 void eth_describe_matches(struct prm_flow_table_fields_supported *fields)
@@ -92,6 +93,20 @@ static void make_key(union flow_key *key, const struct eth_frame *frame)
 	}
 }
 
+/*
+ * To the card the kind of tag is one field, which either bit of a mask selects as a whole: see
+ * first_vlan_qualifier in Linux's dr_ste_v1.c. Its en_fs.c relies on that for untagged frames.
+ */
+static void apply_mask(union flow_key *key, const union flow_key *whole, const union flow_key *mask)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(key->words); i++)
+		key->words[i] = whole->words[i] & mask->words[i];
+	if (get(mask, cvlan_tag) || get(mask, svlan_tag)) {
+		put(cvlan_tag, get(whole, cvlan_tag));
+		put(svlan_tag, get(whole, svlan_tag));
+	}
+}
+
 static const struct flow_entry *match_in_group(const struct flow_group *group,
 					       const union flow_key *key)
 {
@@ -99,8 +114,7 @@ static const struct flow_entry *match_in_group(const struct flow_group *group,
 	union flow_key masked;
 	uint64_t hash;
 
-	for (size_t i = 0; i < ARRAY_SIZE(masked.words); i++)
-		masked.words[i] = key->words[i] & group->mask.words[i];
+	apply_mask(&masked, key, &group->mask);
 	hash = flow_key_hash(&masked);
 	for (struct range *at = tree_first(&group->by_value, hash, hash + 1); at;
 	     at = tree_next(at, hash, hash + 1)) {

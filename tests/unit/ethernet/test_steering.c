@@ -345,6 +345,37 @@ static void a_transmit_table_puts_a_frame_into_a_tunnel(void **state)
 	expect_frame(rq, &expected);
 }
 
+static void a_mask_with_either_kind_of_tag_tells_all_three_cases_apart(void **state)
+{
+	enum { NO_TAG, C_TAG, S_TAG };
+	static const struct {
+		unsigned int mask, value;
+	} cases[] = {
+		{ C_TAG, NO_TAG }, { S_TAG, NO_TAG },	     { C_TAG | S_TAG, NO_TAG },
+		{ C_TAG, C_TAG },  { C_TAG | S_TAG, C_TAG }, { C_TAG | S_TAG, S_TAG },
+		{ S_TAG, S_TAG },
+	};
+	struct target hit = target();
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct nic_table root = nic_root(rig.b);
+		match mask = {}, value = {};
+
+		match_set(&mask, cvlan_tag, !!(cases[i].mask & C_TAG));
+		match_set(&mask, svlan_tag, !!(cases[i].mask & S_TAG));
+		match_set(&value, cvlan_tag, cases[i].value == C_TAG);
+		match_set(&value, svlan_tag, cases[i].value == S_TAG);
+		expect_ok(nic_entry(&root, ENTRY(nic_group(&root, 0, 0, &mask), 0, &value,
+						 .tirs = { hit.tir })));
+		for (unsigned int kind = NO_TAG; kind <= S_TAG; kind++) {
+			nic_inject(rig.b, SAMPLE(.tag = kind ? 7 : 0, .svlan = kind == S_TAG));
+			if (kind == cases[i].value)
+				expect_received(hit.rq, SEND);
+			expect_nothing(hit.rq);
+		}
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -358,6 +389,7 @@ int main(void)
 		TEST(a_frame_that_the_tables_lead_in_a_circle_is_dropped),
 		TEST(ten_thousand_entries_each_match_their_own_frame),
 		TEST(a_transmit_table_puts_a_frame_into_a_tunnel),
+		TEST(a_mask_with_either_kind_of_tag_tells_all_three_cases_apart),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
