@@ -124,6 +124,11 @@ const struct model_counters *model_counters(const struct model *model)
 	return &model->counters;
 }
 
+bool model_roce_enabled(const struct model *model)
+{
+	return model->port.roce_enabled;
+}
+
 bool model_has_carried(const struct model *model)
 {
 	const struct model_counters *counters = &model->counters;

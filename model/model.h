@@ -207,6 +207,9 @@ bool model_scan(struct model *model);
 /* Counts the peers' writes that have ended without a completion, and so show only in memory. */
 uint64_t model_writes_taken(const struct model *model);
 
+/* Whether the driver has set roce_en in the virtual port. */
+bool model_roce_enabled(const struct model *model);
+
 const struct model_counters *model_counters(const struct model *model);
 
 /* Whether it has sent a packet or taken one. ARP and ICMP, which a driver speaks unasked, aside. */

@@ -71,6 +71,13 @@ static void on_departed(void *opaque, uint16_t lid, const _Atomic uint64_t *note
 	host->due = 0;
 }
 
+static bool roce_enabled(void *opaque)
+{
+	const struct host *host = opaque;
+
+	return model_roce_enabled(host->model);
+}
+
 static void on_looped(void *opaque, const struct model_route *route, const void *packet,
 		      size_t length)
 {
@@ -158,6 +165,7 @@ static int create_model(struct host *host)
 		host->model_ops.flush = on_flush;
 	}
 	host->wire->departed = on_departed;
+	host->wire->roce_enabled = roce_enabled;
 	host->wire->attend = host_attend;
 	host->wire->opaque = host;
 	host_connect_addresses(host);

@@ -63,6 +63,7 @@ static bool tap_flush(struct wire *wire, uint64_t now)
 	return true;
 }
 
+/* Linux's mlx5.rst, on enable_roce: a port without RoCE takes its packets as any other frames. */
 static void take_frame(struct tap *tap, size_t size, wire_sink *sink, void *opaque)
 {
 	struct model_route route;
@@ -71,7 +72,7 @@ static void take_frame(struct tap *tap, size_t size, wire_sink *sink, void *opaq
 
 	if (size < ETH_HLEN) {
 		tap->wire.counters.wire_malformed++;
-	} else if (!packet) {
+	} else if (!packet || !tap->wire.roce_enabled(tap->wire.opaque)) {
 		route.ethernet = true;
 		sink(opaque, &route, tap->received, size);
 	} else if (frame_sealed(&route, packet, length)) {

@@ -45,6 +45,9 @@ struct wire {
 	/* The caller's, and optional. As model_peer_departed(); only receive() calls it. */
 	void (*departed)(void *opaque, uint16_t lid, const _Atomic uint64_t *notes, size_t count);
 
+	/* The caller's. As model_roce_enabled(); only a TAP device's receive() calls it. */
+	bool (*roce_enabled)(void *opaque);
+
 	/* The caller's, and optional. Obeys a panel's orders, and fills in its report. */
 	void (*attend)(void *opaque, struct panel *panel);
 	void *opaque;

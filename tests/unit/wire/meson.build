@@ -6,6 +6,7 @@ foreach name, suites : {
   'fabric': ['unit', 'threads'],
   'idle': ['unit'],
   'udp': ['unit'],
+  'tap': ['unit'],
   'places': ['unit'],
   'host': ['unit', 'threads'],
 }
