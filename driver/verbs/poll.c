@@ -190,8 +190,13 @@ static never_inline int retire_other(struct cq *cq, struct qp *qp, const struct 
 				     enum ibv_wc_opcode *opcode)
 {
 	const struct outcome outcome = { wr_id, status, opcode };
-	struct srq *srq = srq_of_xrc_completion(cq, cqe) ?: qp ? qp->srq : NULL;
+	struct srq *srq = srq_of_xrc_completion(cq, cqe);
 
+	/* The QP that an XRC completion names is not attached to this CQ, and goes unannounced. */
+	if (srq)
+		cq_remember(cq, NO_QUEUE, NULL);
+	else if (qp)
+		srq = qp->srq;
 	if (qp && prm_get(cqe, cqe, opcode) == PRM_CQE_REQ) {
 		if (qp->scatter_results && prm_get(cqe, cqe, format))
 			*status = scatter_result(qp, cqe);

@@ -163,6 +163,45 @@ static void completions_belong_to_the_srq_and_not_to_the_qp(void **state)
 	route_free(&r);
 }
 
+/* The model gives numbers out in rotation. This goes round until @number is the next. */
+static void rotate_to(struct rig *rig, struct ibv_xrcd *xrcd, uint32_t number)
+{
+	uint32_t latest = 0, before = UINT32_MAX;
+
+	for (size_t i = 0; i < 64 * KIB && latest != before; i++) {
+		struct ibv_qp_init_attr_ex attr = { .qp_type = IBV_QPT_XRC_RECV,
+						    .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+						    .xrcd = xrcd };
+		struct ibv_qp *qp = must_make(ibv_create_qp_ex(rig->context, &attr));
+
+		if (qp->qp_num == number && latest)
+			before = latest;
+		latest = qp->qp_num;
+		must(ibv_destroy_qp(qp));
+	}
+}
+
+static void a_receive_qps_number_can_go_to_a_sender_on_the_same_cq(void **state)
+{
+	struct route r = route_make(*state, true, NULL);
+	const uint32_t number = route_check(&r, &r.sender, &r.inbox).qp_num;
+	struct work work = route_work(&r, IBV_WR_RDMA_WRITE, 8);
+	struct pair pair;
+
+	/* The first takes the memory that is freed, so that the second cannot. */
+	end_free(&r.receiver);
+	pair.b = end_make(r.rig, NULL);
+	rotate_to(r.rig, r.xrcd, number);
+	pair.a = end_make(r.rig, &(struct qp_options){ .send_cq = r.inbox.cq });
+	assert_int_equal(pair.a.qp->qp_num, number);
+	pair_connect(&pair);
+	work.id = 7;
+	post_work(&pair.a, work);
+	assert_int_equal(expect_completion(r.inbox.cq, 7, IBV_WC_SUCCESS).qp_num, number);
+	pair_free(&pair);
+	route_free(&r);
+}
+
 static void an_srq_that_has_gone_is_refused(void **state)
 {
 	struct route r = route_make(*state, true, NULL);
@@ -264,6 +303,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_receive_qp_lasts_until_its_last_handle_goes),
 		cmocka_unit_test(every_handle_hears_of_an_error),
 		cmocka_unit_test(completions_belong_to_the_srq_and_not_to_the_qp),
+		cmocka_unit_test(a_receive_qps_number_can_go_to_a_sender_on_the_same_cq),
 		cmocka_unit_test(an_srq_that_has_gone_is_refused),
 		cmocka_unit_test(an_srq_has_a_limit),
 		cmocka_unit_test(each_half_refuses_the_work_of_the_other),
