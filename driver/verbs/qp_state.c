@@ -128,13 +128,28 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, uns
 	return 0;
 }
 
-/* With no responder resources, reads and atomics are refused: Linux's set_qpc_atomic_flags(). */
+/*
+ * Other processes know a shared QP only by the card's context, in which no responder resources look
+ * like one. So there, one is rounded up to two.
+ */
+static unsigned int log_responder_depth(const struct qp *qp, unsigned int depth)
+{
+	return depth == 1 && xrc_qp_is_shared(qp) ? 1 : log2_up(depth);
+}
+
+/*
+ * With no responder resources, reads and atomics are refused: Linux's set_qpc_atomic_flags(). In
+ * INIT a QP has none yet, and answers nothing. A shared one then keeps those rights in the card,
+ * for whichever process takes it to RTR.
+ */
 static void write_access(const struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
 			 struct prm_qpc *qpc)
 {
+	const bool gives_depth = mask & IBV_QP_MAX_DEST_RD_ATOMIC;
+	const bool pending = xrc_qp_is_shared(qp) && qp->ibv.state <= IBV_QPS_INIT && !gives_depth;
 	unsigned int access = mask & IBV_QP_ACCESS_FLAGS ? attr->qp_access_flags : qp->access;
 
-	if (!(mask & IBV_QP_MAX_DEST_RD_ATOMIC ? attr->max_dest_rd_atomic : qp->max_dest_rd_atomic))
+	if (!pending && !(gives_depth ? attr->max_dest_rd_atomic : qp->max_dest_rd_atomic))
 		access &= IBV_ACCESS_REMOTE_WRITE;
 	prm_set(qpc, qpc, rwe, !!(access & IBV_ACCESS_REMOTE_WRITE));
 	prm_set(qpc, qpc, rre, !!(access & IBV_ACCESS_REMOTE_READ));
@@ -196,7 +211,7 @@ static int write_context(const struct qp *qp, const struct ibv_qp_attr *attr, un
 	if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
 		prm_set(qpc, qpc, log_sra_max, log2_up(attr->max_rd_atomic));
 	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
-		prm_set(qpc, qpc, log_rra_max, log2_up(attr->max_dest_rd_atomic));
+		prm_set(qpc, qpc, log_rra_max, log_responder_depth(qp, attr->max_dest_rd_atomic));
 	if (mask & IBV_QP_AV && !qp->transport->connected)
 		path_write_priority(adapter, &attr->ah_attr, path);
 	else if (mask & IBV_QP_AV)

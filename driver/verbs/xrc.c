@@ -239,14 +239,17 @@ int xrc_qp_catch_up(struct qp *qp)
 
 void xrc_qp_learn(struct qp *qp, const struct prm_qpc *qpc)
 {
-	const bool reads = prm_get(qpc, qpc, rre), atomics = prm_get(qpc, qpc, rae);
+	const unsigned int log_depth = prm_get(qpc, qpc, log_rra_max);
 
 	qp->pdn = prm_get(qpc, qpc, pd);
-	qp->access |= (reads ? IBV_ACCESS_REMOTE_READ : 0) |
-		      (atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0) |
+	if (qp->ibv.state == IBV_QPS_RESET)
+		return;
+	qp->access &=
+		~(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_REMOTE_WRITE);
+	qp->access |= (prm_get(qpc, qpc, rre) ? IBV_ACCESS_REMOTE_READ : 0) |
+		      (prm_get(qpc, qpc, rae) ? IBV_ACCESS_REMOTE_ATOMIC : 0) |
 		      (prm_get(qpc, qpc, rwe) ? IBV_ACCESS_REMOTE_WRITE : 0);
-	if (reads || atomics)
-		qp->max_dest_rd_atomic = 1U << prm_get(qpc, qpc, log_rra_max);
+	qp->max_dest_rd_atomic = log_depth && qp->ibv.state != IBV_QPS_INIT ? 1U << log_depth : 0;
 }
 
 static int refuse_unknown_qp(uint32_t number)

@@ -91,11 +91,128 @@ static void an_xrc_qp_serves_every_client_that_has_opened_it(void **state)
 	close(fd);
 }
 
+/* A route in one client, whose receive QP another client has made. Nothing is connected yet. */
+struct joint {
+	struct route r;
+	struct ibv_xrcd *makers;
+	struct end made;
+};
+
+static struct joint joint_make(void)
+{
+	struct rig *maker = client_open(), *rig = client_open();
+	const int fd = memfd_create("domain", 0);
+	struct joint j = { .makers = must_make(open_domain(maker, fd, O_CREAT)) };
+
+	j.made = xrc_receiver_make(maker, j.makers, NULL);
+	j.r = (struct route){ .rig = rig, .xrcd = must_make(open_domain(rig, fd, 0)) };
+	j.r.sender = xrc_sender_make(rig, NULL);
+	j.r.inbox = inbox_make(rig, j.r.xrcd, NULL);
+	j.r.local = buffer_make(rig->pd, LENGTH, ACCESS_ALL);
+	j.r.remote = buffer_make(rig->pd, LENGTH, ACCESS_ALL);
+	pattern_fill(j.r.remote.data, LENGTH, LOCAL_SEED);
+	j.r.receiver = xrc_receiver_make(rig, j.r.xrcd, NULL);
+	must(ibv_destroy_qp(j.r.receiver.qp));
+	j.r.receiver.qp = must_make(open_qp(rig, j.r.xrcd, j.made.qp->qp_num));
+	j.made.peer = j.r.receiver.peer = end_address(&j.r.sender);
+	close(fd);
+	return j;
+}
+
+static void joint_free(struct joint *j)
+{
+	struct rig *maker = j->made.rig;
+
+	end_free(&j->made);
+	must(ibv_close_xrcd(j->makers));
+	rig_close(maker);
+	route_free(&j->r);
+	rig_close(j->r.rig);
+}
+
+static void set_rights(struct end *end, enum ibv_qp_state state, unsigned int rights)
+{
+	struct ibv_qp_attr attr;
+	const int mask = end_transition(end, state, &attr);
+
+	attr.qp_access_flags = rights;
+	must(ibv_modify_qp(end->qp, &attr, mask | IBV_QP_ACCESS_FLAGS));
+}
+
+static struct ibv_qp_attr attributes_of(const struct end *end)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	must(ibv_query_qp(end->qp, &attr, IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC, &init));
+	return attr;
+}
+
+static void a_right_that_one_client_revokes_stays_revoked(void **state)
+{
+	struct joint j = joint_make();
+
+	set_rights(&j.made, IBV_QPS_INIT, IBV_ACCESS_REMOTE_WRITE);
+	assert_int_equal(attributes_of(&j.r.receiver).qp_access_flags, IBV_ACCESS_REMOTE_WRITE);
+	set_rights(&j.made, IBV_QPS_INIT, 0);
+	end_move(&j.r.receiver, IBV_QPS_RTR);
+	end_connect(&j.r.sender, end_address(&j.made));
+	assert_int_not_equal(route_run(&j.r, IBV_WR_RDMA_WRITE, LENGTH), IBV_WC_SUCCESS);
+	pattern_check(j.r.remote.data, LENGTH, LOCAL_SEED);
+	assert_int_equal(attributes_of(&j.r.receiver).qp_access_flags, 0);
+	joint_free(&j);
+}
+
+static void rights_that_one_client_gives_in_init_hold_when_another_goes_on(void **state)
+{
+	struct joint j = joint_make();
+
+	set_rights(&j.made, IBV_QPS_INIT, ACCESS_REMOTE);
+	end_move(&j.r.receiver, IBV_QPS_RTR);
+	end_connect(&j.r.sender, end_address(&j.made));
+	assert_int_equal(route_run(&j.r, IBV_WR_RDMA_READ, LENGTH), IBV_WC_SUCCESS);
+	pattern_check(j.r.local.data, LENGTH, LOCAL_SEED);
+	assert_int_equal(route_run(&j.r, IBV_WR_ATOMIC_FETCH_AND_ADD, 8), IBV_WC_SUCCESS);
+	assert_int_equal(attributes_of(&j.r.receiver).qp_access_flags, ACCESS_REMOTE);
+	joint_free(&j);
+}
+
+static void a_client_can_allow_reads_only_if_another_gave_resources_for_them(void **state)
+{
+	static const uint8_t depths[] = { 4, 0, 1 };
+	struct joint j = joint_make();
+
+	for (size_t i = 0; i < ARRAY_SIZE(depths); i++) {
+		struct ibv_qp_attr attr;
+		const int mask = end_transition(&j.made, IBV_QPS_RTR, &attr);
+
+		end_move(&j.made, IBV_QPS_RESET);
+		set_rights(&j.made, IBV_QPS_INIT, depths[i] ? 0 : IBV_ACCESS_REMOTE_READ);
+		attr.max_dest_rd_atomic = depths[i];
+		must(ibv_modify_qp(j.made.qp, &attr, mask));
+		assert_int_equal(attributes_of(&j.made).qp_access_flags, 0);
+		set_rights(&j.r.receiver, IBV_QPS_RTS, IBV_ACCESS_REMOTE_READ);
+
+		end_connect(&j.r.sender, end_address(&j.made));
+		memset(j.r.local.data, 0, LENGTH);
+		assert_int_equal(route_run(&j.r, IBV_WR_RDMA_READ, LENGTH),
+				 depths[i] ? IBV_WC_SUCCESS : IBV_WC_REM_INV_REQ_ERR);
+		if (depths[i])
+			pattern_check(j.r.local.data, LENGTH, LOCAL_SEED);
+		assert_in_range(attributes_of(&j.r.receiver).max_dest_rd_atomic, depths[i],
+				2 * depths[i]);
+	}
+	joint_free(&j);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		stage_test(one_file_is_one_xrc_domain_until_its_last_client_closes_it, NULL),
 		stage_test(an_xrc_qp_serves_every_client_that_has_opened_it, NULL),
+		stage_test(a_right_that_one_client_revokes_stays_revoked, NULL),
+		stage_test(rights_that_one_client_gives_in_init_hold_when_another_goes_on, NULL),
+		stage_test(a_client_can_allow_reads_only_if_another_gave_resources_for_them, NULL),
 	};
 
 	return run_tests_matching(argc, argv, tests, NULL, NULL);
