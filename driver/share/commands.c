@@ -249,9 +249,10 @@ static bool is_uar(const struct holding *holding)
 	return holding_opcode(holding) == PRM_CMD_OP_DEALLOC_UAR;
 }
 
-static bool is_uar_or_pd(const struct holding *holding)
+static bool is_uar_or_domain(const struct holding *holding)
 {
-	return is_uar(holding) || holding_opcode(holding) == PRM_CMD_OP_DEALLOC_PD;
+	return is_uar(holding) || holding_opcode(holding) == PRM_CMD_OP_DEALLOC_PD ||
+	       holding_opcode(holding) == PRM_CMD_OP_DEALLOC_XRCD;
 }
 
 static bool is_membership(const struct holding *holding)
@@ -259,17 +260,34 @@ static bool is_membership(const struct holding *holding)
 	return holding_opcode(holding) == PRM_CMD_OP_DETACH_FROM_MCG;
 }
 
+/* What firmware refuses as still in use is tried again while anything else goes. */
+static void destroy_listed(struct hca *hca, struct list *list)
+{
+	bool progress = true;
+
+	while (progress) {
+		progress = false;
+		list_for_each(holding, list, struct holding, link) {
+			if (!destroy_for(hca, holding))
+				continue;
+			list_remove(&holding->link);
+			heap_free(holding);
+			progress = true;
+		}
+	}
+}
+
 /*
  * QPs go first, once they have left their groups, so that no traffic meets a key that is gone. Then
- * the newest, since users come after what they use; but PDs last, since a UMR can move a key into a
- * newer one. What firmware refuses as still in use is tried again while anything else goes.
+ * the newest, since users come after what they use; but domains last. A UMR can move a key into a
+ * newer PD. An XRC domain stays in the ledger until the client's SRQs and QPs are gone, or another
+ * holder would count as the last, and find it in use.
  */
 unsigned int command_destroy_all(struct peer *peer, bool uars)
 {
 	struct share_owner *owner = peer->owner;
 	unsigned int left = 0;
 	struct list remaining;
-	bool progress = true;
 
 	list_init(&remaining);
 	pthread_mutex_lock(&owner->lock);
@@ -277,20 +295,15 @@ unsigned int command_destroy_all(struct peer *peer, bool uars)
 	relay_close(&peer->faults);
 	withdraw_all(peer, is_membership, true, &remaining);
 	withdraw_all(peer, is_queue, true, &remaining);
-	withdraw_all(peer, is_uar_or_pd, false, &remaining);
+	withdraw_all(peer, is_uar_or_domain, false, &remaining);
+	pthread_mutex_unlock(&owner->lock);
+	destroy_listed(owner->hca, &remaining);
+
+	pthread_mutex_lock(&owner->lock);
 	withdraw_all(peer, is_uar, uars, &remaining);
 	pthread_mutex_unlock(&owner->lock);
+	destroy_listed(owner->hca, &remaining);
 
-	while (progress) {
-		progress = false;
-		list_for_each(holding, &remaining, struct holding, link) {
-			if (!destroy_for(owner->hca, holding))
-				continue;
-			list_remove(&holding->link);
-			heap_free(holding);
-			progress = true;
-		}
-	}
 	list_for_each(holding, &remaining, struct holding, link) {
 		heap_free(holding);
 		left++;

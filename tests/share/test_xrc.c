@@ -4,8 +4,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "hca/health.h"
 #include "tests/share/stage.h"
 #include "tests/transports/route.h"
+#include "verbs/xrc.h"
 
 static struct ibv_xrcd *open_domain(struct rig *rig, int fd, int flags)
 {
@@ -205,6 +207,42 @@ static void a_client_can_allow_reads_only_if_another_gave_resources_for_them(voi
 	joint_free(&j);
 }
 
+static void *give_up(void *rig)
+{
+	health_fail(rig_hca(rig), "the test says so");
+	return NULL;
+}
+
+/* The second has little to destroy, and is done while the first's SRQs still hold the domain. */
+static void a_domain_goes_when_its_clients_die_together(void **state)
+{
+	struct rig *slow = client_open(), *quick = client_open();
+	const int fd = memfd_create("domain", 0);
+	struct ibv_xrcd *slows = must_make(open_domain(slow, fd, O_CREAT)),
+			*quicks = must_make(open_domain(quick, fd, 0));
+	struct inbox inboxes[32];
+	pthread_t thread;
+
+	for (size_t i = 0; i < ARRAY_SIZE(inboxes); i++)
+		inboxes[i] = inbox_make(slow, slows, NULL);
+	must(pthread_create(&thread, NULL, give_up, slow));
+	for (struct wait wait = { 0 }; !stage.departures;)
+		keep_waiting(&wait, "the first client to leave");
+	give_up(quick);
+	must(pthread_join(thread, NULL));
+	assert_int_not_equal(
+		hca_destroy(stage.context->hca, PRM_CMD_OP_DEALLOC_XRCD, to_xrcd(slows)->number),
+		0);
+
+	for (size_t i = 0; i < ARRAY_SIZE(inboxes); i++)
+		inbox_free(&inboxes[i]);
+	must(ibv_close_xrcd(slows));
+	must(ibv_close_xrcd(quicks));
+	rig_close(slow);
+	rig_close(quick);
+	close(fd);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -213,6 +251,7 @@ int main(int argc, char **argv)
 		stage_test(a_right_that_one_client_revokes_stays_revoked, NULL),
 		stage_test(rights_that_one_client_gives_in_init_hold_when_another_goes_on, NULL),
 		stage_test(a_client_can_allow_reads_only_if_another_gave_resources_for_them, NULL),
+		stage_test(a_domain_goes_when_its_clients_die_together, "cmd-latency-us=1000"),
 	};
 
 	return run_tests_matching(argc, argv, tests, NULL, NULL);
