@@ -399,13 +399,18 @@ static int modify_locked(struct qp *qp, const struct ibv_qp_attr *attr, unsigned
 	return 0;
 }
 
+static pthread_mutex_t *state_lock(struct qp *qp)
+{
+	return qp->xrcd ? xrc_qp_lock(qp) : &qp->ibv.mutex;
+}
+
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
 {
 	int error;
 
-	pthread_mutex_lock(&qp->ibv.mutex);
+	pthread_mutex_lock(state_lock(qp));
 	error = modify_locked(qp, attr, mask & ~qp->transport->ignored);
-	pthread_mutex_unlock(&qp->ibv.mutex);
+	pthread_mutex_unlock(state_lock(qp));
 	return error;
 }
 
@@ -430,17 +435,17 @@ int qp_read_context(struct qp *qp, struct prm_qpc *qpc)
 {
 	int error;
 
-	pthread_mutex_lock(&qp->ibv.mutex);
+	pthread_mutex_lock(state_lock(qp));
 	error = query_context(qp, qpc);
-	pthread_mutex_unlock(&qp->ibv.mutex);
+	pthread_mutex_unlock(state_lock(qp));
 	return error;
 }
 
-static int query_attributes(struct qp *qp, struct ibv_qp_attr *attr)
+static int query_locked(struct qp *qp, struct ibv_qp_attr *attr)
 {
 	struct prm_qpc qpc;
 	const struct prm_ads *path = prm_child(qpc, &qpc, primary_address_path);
-	int error = qp_read_context(qp, &qpc);
+	int error = query_context(qp, &qpc);
 
 	if (error)
 		return error;
@@ -468,6 +473,16 @@ static int query_attributes(struct qp *qp, struct ibv_qp_attr *attr)
 	if (qp->transport->connected)
 		path_read(qp->object.context->adapter, path, &attr->ah_attr);
 	return 0;
+}
+
+static int query_attributes(struct qp *qp, struct ibv_qp_attr *attr)
+{
+	int error;
+
+	pthread_mutex_lock(state_lock(qp));
+	error = query_locked(qp, attr);
+	pthread_mutex_unlock(state_lock(qp));
+	return error;
 }
 
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr)

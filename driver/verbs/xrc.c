@@ -17,8 +17,10 @@
 /* Another try is needed only if other clients both make and close the domain in between. */
 #define JOIN_ATTEMPTS 16
 
-/* Under the adapter's set-up lock. */
 struct xrc_domain {
+	pthread_mutex_t qp_lock; /* guards the state of its receive QPs, in all their handles */
+
+	/* Under the adapter's set-up lock. */
 	struct list link;
 	uint32_t number;
 	unsigned int openings;
@@ -51,6 +53,7 @@ static void free_domain(struct xrc_domain *domain)
 {
 	if (domain->file >= 0)
 		fd_close(domain->file);
+	pthread_mutex_destroy(&domain->qp_lock);
 	heap_free(domain);
 }
 
@@ -107,6 +110,7 @@ static int create_domain(struct adapter *adapter, int fd, int flags, const struc
 	if (!domain)
 		return out_of_memory();
 	*domain = (struct xrc_domain){ .file = -1, .device = file->st_dev, .inode = file->st_ino };
+	pthread_mutex_init(&domain->qp_lock, NULL);
 	error = fd == -1 ? 0 : hold_file(fd, &domain->file);
 	if (!error)
 		error = obtain_number(adapter->hca, domain, flags);
@@ -195,6 +199,11 @@ static void copy_state(struct qp *to, const struct qp *from)
 	to->access = from->access;
 	to->max_dest_rd_atomic = from->max_dest_rd_atomic;
 	__atomic_store_n(&to->ibv.state, from->ibv.state, __ATOMIC_RELAXED);
+}
+
+pthread_mutex_t *xrc_qp_lock(const struct qp *qp)
+{
+	return &qp->xrcd->domain->qp_lock;
 }
 
 bool xrc_qp_is_shared(const struct qp *qp)
@@ -293,16 +302,15 @@ static int join_own(struct qp *qp, uint32_t number)
 
 int xrc_qp_join(struct qp *qp, uint32_t number)
 {
-	struct adapter *adapter = to_context(qp->ibv.context)->adapter;
 	int error;
 
 	/* Of two threads that open another client's QP, the second must find the first's handle. */
-	pthread_mutex_lock(&adapter->setup_lock);
+	pthread_mutex_lock(xrc_qp_lock(qp));
 	error = join_own(qp, number);
 	if (error == -ENOENT)
 		error = xrc_qp_is_shared(qp) ? join_other_client(qp, number)
 					     : refuse_unknown_qp(number);
-	pthread_mutex_unlock(&adapter->setup_lock);
+	pthread_mutex_unlock(xrc_qp_lock(qp));
 	return error;
 }
 

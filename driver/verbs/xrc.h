@@ -25,6 +25,9 @@ static inline struct xrcd *to_xrcd(const struct ibv_xrcd *ibv)
 
 int xrcd_open(struct context *context, const struct ibv_xrcd_init_attr *attr, struct xrcd **xrcd);
 
+/* For a receive QP, this stands in the place of ibv.mutex, of which each handle has its own. */
+pthread_mutex_t *xrc_qp_lock(const struct qp *qp);
+
 /* Whether other processes may have handles on @qp, and change it. */
 bool xrc_qp_is_shared(const struct qp *qp);
 
@@ -48,7 +51,7 @@ int xrc_qp_join(struct qp *qp, uint32_t number);
  */
 bool xrc_qp_leave(struct qp *qp);
 
-/* Tells the other handles of a change of state. */
+/* With that lock held: tells the other handles of a change of state. */
 void xrc_qp_share_state(struct qp *qp);
 
 #endif

@@ -7,7 +7,11 @@
 #include "hca/health.h"
 #include "tests/share/stage.h"
 #include "tests/transports/route.h"
+#include "verbs/qp.h"
 #include "verbs/xrc.h"
+
+/* For a thread to get as far as it can. If it does not, the test only proves less. */
+#define HEAD_START_US 50000
 
 static struct ibv_xrcd *open_domain(struct rig *rig, int fd, int flags)
 {
@@ -243,6 +247,49 @@ static void a_domain_goes_when_its_clients_die_together(void **state)
 	close(fd);
 }
 
+static void *query_qp(void *qp)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	return (void *)(intptr_t)ibv_query_qp(qp, &attr, IBV_QP_STATE, &init);
+}
+
+static void *reset_qp(void *qp)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RESET };
+
+	return (void *)(intptr_t)ibv_modify_qp(qp, &attr, IBV_QP_STATE);
+}
+
+/* The queue's lock holds the query up between reading the card's state and noting it. */
+static void a_query_of_one_handle_does_not_undo_a_change_by_another(void **state)
+{
+	struct route r = route_make(client_open(), true, NULL);
+	struct ibv_qp *opened = must_make(open_qp(r.rig, r.xrcd, r.receiver.qp->qp_num));
+	pthread_t threads[2];
+	void *failed;
+
+	must(hca_destroy(rig_hca(r.rig), PRM_CMD_OP_2ERR_QP, opened->qp_num));
+	queue_lock(&to_qp(opened)->rq.lock);
+	must(pthread_create(&threads[0], NULL, query_qp, opened));
+	usleep(HEAD_START_US);
+	must(pthread_create(&threads[1], NULL, reset_qp, r.receiver.qp));
+	usleep(HEAD_START_US);
+	queue_unlock(&to_qp(opened)->rq.lock);
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++) {
+		must(pthread_join(threads[i], &failed));
+		assert_null(failed);
+	}
+	assert_int_equal(opened->state, IBV_QPS_RESET);
+	assert_int_equal(r.receiver.qp->state, IBV_QPS_RESET);
+	route_connect(&r);
+	route_check(&r, &r.sender, &r.inbox);
+	must(ibv_destroy_qp(opened));
+	route_free(&r);
+	rig_close(r.rig);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -252,6 +299,7 @@ int main(int argc, char **argv)
 		stage_test(rights_that_one_client_gives_in_init_hold_when_another_goes_on, NULL),
 		stage_test(a_client_can_allow_reads_only_if_another_gave_resources_for_them, NULL),
 		stage_test(a_domain_goes_when_its_clients_die_together, "cmd-latency-us=1000"),
+		stage_test(a_query_of_one_handle_does_not_undo_a_change_by_another, NULL),
 	};
 
 	return run_tests_matching(argc, argv, tests, NULL, NULL);
