@@ -47,7 +47,7 @@ static int stop(struct qp *qp)
 
 	if (qp->transport->dc_target)
 		return dct_stop(qp);
-	if (qp->xrcd && xrc_qp_leave(qp))
+	if (qp->xrcd && (qp->number == NO_QUEUE || xrc_qp_leave(qp)))
 		return 0;
 	return qp->ibv.state == IBV_QPS_RESET ? 0 : qp_modify(qp, &reset, IBV_QP_STATE);
 }

@@ -290,6 +290,52 @@ static void a_query_of_one_handle_does_not_undo_a_change_by_another(void **state
 	rig_close(r.rig);
 }
 
+static void *destroy_qp(void *qp)
+{
+	return (void *)(intptr_t)ibv_destroy_qp(qp);
+}
+
+static struct ibv_async_event take_event_of(struct ibv_qp *qp)
+{
+	for (struct ibv_async_event event;; ibv_ack_async_event(&event)) {
+		assert_true(readable_within(qp->context->async_fd, support_patience_s * 1000));
+		must(ibv_get_async_event(qp->context, &event));
+		if (event.element.qp == qp)
+			return event;
+	}
+}
+
+/* The destroy waits for the first event, and learns of the second only after it has let go. */
+static void a_handle_that_was_busy_can_be_destroyed_later(void **state)
+{
+	struct route r = route_make(client_open(), true, NULL);
+	struct ibv_qp *opened = must_make(open_qp(r.rig, r.xrcd, r.receiver.qp->qp_num));
+	struct ibv_async_event events[2];
+	pthread_t thread;
+	void *result;
+
+	for (size_t i = 0; i < ARRAY_SIZE(events); i++) {
+		end_move(&r.receiver, IBV_QPS_RESET);
+		end_move(&r.receiver, IBV_QPS_INIT);
+		end_move(&r.receiver, IBV_QPS_RTR);
+		end_connect(&r.sender, end_address(&r.receiver));
+		route_check(&r, &r.sender, &r.inbox);
+		events[i] = take_event_of(opened);
+		if (!i) {
+			must(pthread_create(&thread, NULL, destroy_qp, opened));
+			usleep(HEAD_START_US);
+		}
+	}
+	ibv_ack_async_event(&events[0]);
+	must(pthread_join(thread, &result));
+	assert_int_equal((intptr_t)result, EBUSY);
+	ibv_ack_async_event(&events[1]);
+	must(ibv_destroy_qp(opened));
+	route_check(&r, &r.sender, &r.inbox);
+	route_free(&r);
+	rig_close(r.rig);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -300,6 +346,7 @@ int main(int argc, char **argv)
 		stage_test(a_client_can_allow_reads_only_if_another_gave_resources_for_them, NULL),
 		stage_test(a_domain_goes_when_its_clients_die_together, "cmd-latency-us=1000"),
 		stage_test(a_query_of_one_handle_does_not_undo_a_change_by_another, NULL),
+		stage_test(a_handle_that_was_busy_can_be_destroyed_later, NULL),
 	};
 
 	return run_tests_matching(argc, argv, tests, NULL, NULL);
