@@ -47,8 +47,6 @@ static int stop(struct qp *qp)
 
 	if (qp->transport->dc_target)
 		return dct_stop(qp);
-	if (qp->xrcd && (qp->number == NO_QUEUE || xrc_qp_leave(qp)))
-		return 0;
 	return qp->ibv.state == IBV_QPS_RESET ? 0 : qp_modify(qp, &reset, IBV_QP_STATE);
 }
 
@@ -59,15 +57,10 @@ static int register_rings(struct adapter *adapter, struct qp *qp)
 						: 0;
 }
 
-static int qp_destroy(struct object *object)
+static int destroy_in_card(struct qp *qp, struct adapter *adapter)
 {
-	struct qp *qp = container_of(object, struct qp, object);
-	struct adapter *adapter = object->context->adapter;
-	struct object *domain = qp->xrcd ? &qp->xrcd->object : &to_pd(qp->ibv.pd)->object;
-	int error = await_acks(qp);
+	int error = stop(qp);
 
-	if (!error)
-		error = stop(qp);
 	if (error)
 		return error;
 	rings_unregister(adapter, &qp->rings);
@@ -77,10 +70,22 @@ static int qp_destroy(struct object *object)
 		error = adapter_destroy_object(adapter, &adapter->qps, &qp->number,
 					       qp->transport->dc_target ? PRM_CMD_OP_DESTROY_DCT
 									: PRM_CMD_OP_DESTROY_QP);
-	if (error) {
+	if (error)
 		register_rings(adapter, qp);
+	return error;
+}
+
+static int qp_destroy(struct object *object)
+{
+	struct qp *qp = container_of(object, struct qp, object);
+	struct adapter *adapter = object->context->adapter;
+	struct object *domain = qp->xrcd ? &qp->xrcd->object : &to_pd(qp->ibv.pd)->object;
+	int error = await_acks(qp);
+
+	if (!error)
+		error = qp->xrcd ? xrc_qp_close(qp) : destroy_in_card(qp, adapter);
+	if (error)
 		return error;
-	}
 	events_withdraw(adapter, qp->events, QP_EVENTS);
 	error = await_acks(qp);
 	if (error)

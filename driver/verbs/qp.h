@@ -109,10 +109,9 @@ struct qp {
 	struct raw *raw; /* of a queue of frames */
 	struct prm_dctc target; /* of a DC target: the context so far */
 
-	/* Of an XRC receive QP. The last two are under the adapter's lock. */
+	/* Of an XRC receive QP. The ring is under the adapter's lock. */
 	struct xrcd *xrcd;
 	struct list handles; /* a ring of all that stand for it */
-	bool closing; /* this was the last */
 
 	struct object object;
 	struct tree attachments; /* to multicast groups; under ibv.mutex */
@@ -163,7 +162,10 @@ const struct hca_uar *qp_uar(const struct qp *qp);
 /* Writes the fields that the card wants again in each transition. */
 void qp_describe(const struct qp *qp, struct prm_qpc *qpc);
 
+/* The second is for the holder of xrc_qp_lock(). */
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask);
+int qp_modify_locked(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask);
+
 int qp_set_udp_port(struct qp *qp, uint16_t port);
 int qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr);
 

@@ -357,7 +357,7 @@ static int query_context(struct qp *qp, struct prm_qpc *qpc)
 	return 0;
 }
 
-static int modify_locked(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
+int qp_modify_locked(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
 {
 	enum ibv_qp_state from, to = mask & IBV_QP_STATE ? attr->qp_state : qp->ibv.state;
 	const struct transition *transition;
@@ -409,7 +409,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
 	int error;
 
 	pthread_mutex_lock(state_lock(qp));
-	error = modify_locked(qp, attr, mask & ~qp->transport->ignored);
+	error = qp_modify_locked(qp, attr, mask & ~qp->transport->ignored);
 	pthread_mutex_unlock(state_lock(qp));
 	return error;
 }

@@ -18,7 +18,7 @@
 #define JOIN_ATTEMPTS 16
 
 struct xrc_domain {
-	pthread_mutex_t qp_lock; /* guards the state of its receive QPs, in all their handles */
+	pthread_mutex_t qp_lock; /* guards its receive QPs' state, opening and closing */
 
 	/* Under the adapter's set-up lock. */
 	struct list link;
@@ -287,7 +287,7 @@ static int join_own(struct qp *qp, uint32_t number)
 
 	pthread_mutex_lock(&adapter->lock);
 	first = table_get(&adapter->qps, number);
-	found = first && first->xrcd && !first->closing && first->xrcd->number == qp->xrcd->number;
+	found = first && first->xrcd && first->xrcd->number == qp->xrcd->number;
 	if (found) {
 		qp->number = qp->ibv.qp_num = qp->ibv.handle = number;
 		qp->pdn = first->pdn;
@@ -314,14 +314,13 @@ int xrc_qp_join(struct qp *qp, uint32_t number)
 	return error;
 }
 
-bool xrc_qp_leave(struct qp *qp)
+/* False if it is this process's last handle, which keeps its number. */
+static bool leave_to_others(struct qp *qp, struct adapter *adapter)
 {
-	struct adapter *adapter = qp->object.context->adapter;
 	struct qp *other;
 
 	pthread_mutex_lock(&adapter->lock);
 	other = list_first(&qp->handles, struct qp, handles);
-	qp->closing = !other;
 	if (other) {
 		/* The table keeps its leaves, so this cannot fail. */
 		table_remove(&adapter->qps, qp->number);
@@ -330,7 +329,33 @@ bool xrc_qp_leave(struct qp *qp)
 		qp->number = NO_QUEUE;
 	}
 	pthread_mutex_unlock(&adapter->lock);
-	return other || xrc_qp_is_shared(qp);
+	return other;
+}
+
+/* A shared QP is reset by the card's owner, which alone knows its last holder. */
+static int destroy_last(struct qp *qp, struct adapter *adapter)
+{
+	static const struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
+	int error = 0;
+
+	if (!xrc_qp_is_shared(qp) && qp->ibv.state != IBV_QPS_RESET)
+		error = qp_modify_locked(qp, &reset, IBV_QP_STATE);
+	if (error)
+		return error;
+	return adapter_destroy_object(adapter, &adapter->qps, &qp->number, PRM_CMD_OP_DESTROY_QP);
+}
+
+int xrc_qp_close(struct qp *qp)
+{
+	struct adapter *adapter = qp->object.context->adapter;
+	int error = 0;
+
+	/* A thread that opens the QP meanwhile finds either this handle, or no trace of it. */
+	pthread_mutex_lock(xrc_qp_lock(qp));
+	if (qp->number != NO_QUEUE && !leave_to_others(qp, adapter))
+		error = destroy_last(qp, adapter);
+	pthread_mutex_unlock(xrc_qp_lock(qp));
+	return error;
 }
 
 void xrc_qp_share_state(struct qp *qp)

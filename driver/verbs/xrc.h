@@ -45,13 +45,10 @@ void xrc_qp_learn(struct qp *qp, const struct prm_qpc *qpc);
 /* Makes the new handle @qp stand for the receive QP with @number, which must be in its domain. */
 int xrc_qp_join(struct qp *qp, uint32_t number);
 
-/*
- * Gives a handle up. This process's last keeps its number, for the caller to destroy. False if no
- * other process can have one either, so that the QP is to be reset first.
- */
-bool xrc_qp_leave(struct qp *qp);
+/* Gives a handle up, and with the last the QP. Once that is done, another call does nothing. */
+int xrc_qp_close(struct qp *qp);
 
-/* With that lock held: tells the other handles of a change of state. */
+/* With xrc_qp_lock() held: tells the other handles of a change of state. */
 void xrc_qp_share_state(struct qp *qp);
 
 #endif

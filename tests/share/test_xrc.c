@@ -336,6 +336,47 @@ static void a_handle_that_was_busy_can_be_destroyed_later(void **state)
 	rig_close(r.rig);
 }
 
+/* Gives NULL if every call succeeds. */
+static void *open_and_close(void *joint)
+{
+	struct joint *j = joint;
+
+	for (size_t i = 0; i < scaled(1000); i++) {
+		struct ibv_qp *qp = open_qp(j->r.rig, j->r.xrcd, j->made.qp->qp_num);
+
+		if (!qp || ibv_destroy_qp(qp))
+			return j;
+	}
+	return NULL;
+}
+
+static void a_qp_can_be_opened_while_another_thread_closes_it(void **state)
+{
+	struct joint j = joint_make();
+	void *failed[2];
+	pthread_t thread;
+
+	end_free(&j.r.receiver);
+	must(pthread_create(&thread, NULL, open_and_close, &j));
+	failed[0] = open_and_close(&j);
+	must(pthread_join(thread, &failed[1]));
+	joint_free(&j);
+	assert_true(!failed[0] && !failed[1]);
+}
+
+static void a_qp_that_firmware_would_not_destroy_can_still_be_opened(void **state)
+{
+	struct rig *rig = client_open();
+	struct ibv_xrcd *xrcd = xrcd_make(rig);
+	struct end end = xrc_receiver_make(rig, xrcd, NULL);
+
+	assert_int_not_equal(ibv_destroy_qp(end.qp), 0);
+	must(ibv_destroy_qp(must_make(open_qp(rig, xrcd, end.qp->qp_num))));
+	end_free(&end);
+	must(ibv_close_xrcd(xrcd));
+	rig_close(rig);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -347,6 +388,9 @@ int main(int argc, char **argv)
 		stage_test(a_domain_goes_when_its_clients_die_together, "cmd-latency-us=1000"),
 		stage_test(a_query_of_one_handle_does_not_undo_a_change_by_another, NULL),
 		stage_test(a_handle_that_was_busy_can_be_destroyed_later, NULL),
+		stage_test(a_qp_can_be_opened_while_another_thread_closes_it, NULL),
+		stage_test(a_qp_that_firmware_would_not_destroy_can_still_be_opened,
+			   "cmd-fail=DESTROY_QP"),
 	};
 
 	return run_tests_matching(argc, argv, tests, NULL, NULL);
