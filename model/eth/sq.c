@@ -4,19 +4,12 @@
 
 #include "util/heap.h"
 
-/*
- * Linux's mlx5e_reset_txqsq_cc_pc() and DPDK's tx_recover_qp() leave the record as it was before
- * the reset. A ring that is told of such a count enables itself at the first sign of new work.
- */
+/* Linux's mlx5e_reset_txqsq_cc_pc() and DPDK's tx_recover_qp() do not clear the record. */
 static void leave_reset(struct eth_sq *sq)
 {
-	struct send_ring *ring = &sq->ring;
-	uint32_t word;
-
-	if (sq->has_run && mmu_buffer_observe(&ring->engine->mmu, &sq->owner.record,
-					      prm_offset(qp_record, send_counter), &word))
-		ring->rung = prm_from(qp_record, word, send_counter);
-	ring->enabled = !ring->rung;
+	if (sq->has_run)
+		send_ring_note_old_record(&sq->ring);
+	sq->ring.enabled = true;
 	sq->has_run = true;
 }
 

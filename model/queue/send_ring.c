@@ -44,6 +44,7 @@ void send_ring_reset(struct send_ring *ring)
 	ring->posted = 0;
 	ring->fetched = 0;
 	ring->retired = 0;
+	ring->old_count = 0;
 	ring->enabled = false;
 	ring->bad_record = false;
 }
@@ -77,6 +78,7 @@ static always_inline bool take_work(struct send_ring *ring, uint16_t posted)
 		return false;
 	}
 	ring->rung = posted;
+	ring->old_count = 0;
 	if (unlikely(ring->engine->check) && check_holds_work(ring))
 		return true;
 	ring->posted = posted;
@@ -84,25 +86,19 @@ static always_inline bool take_work(struct send_ring *ring, uint16_t posted)
 	return true;
 }
 
-/* Such a ring is out of reset, and rung is the count that its record had from before that. */
-static always_inline bool has_old_record(const struct send_ring *ring)
+void send_ring_note_old_record(struct send_ring *ring)
 {
-	return !ring->enabled && ring->rung;
-}
+	uint32_t word;
 
-static always_inline void forget_old_record(struct send_ring *ring)
-{
-	if (unlikely(has_old_record(ring))) {
-		ring->rung = 0;
-		ring->enabled = true;
-	}
+	if (mmu_buffer_observe(&ring->engine->mmu, &ring->owner->record,
+			       prm_offset(qp_record, send_counter), &word))
+		ring->old_count = prm_from(qp_record, word, send_counter);
 }
 
 void send_ring_doorbell(struct send_ring *ring, const struct prm_wqe_ctrl *control)
 {
 	uint16_t end = prm_get(wqe_ctrl, control, index) + wqe_blocks(control), posted;
 
-	forget_old_record(ring);
 	if (unlikely(!ring->enabled || !read_record(ring, &posted)))
 		return;
 	if (unlikely((int16_t)(posted - end) < 0))
@@ -118,12 +114,11 @@ bool send_ring_scan(struct send_ring *ring)
 {
 	uint16_t posted;
 
-	if ((!ring->enabled && !has_old_record(ring)) || ring->bad_record)
+	if (!ring->enabled || ring->bad_record)
 		return false;
 	if (read_record(ring, &posted)) {
-		if (posted == ring->rung)
+		if (posted == (ring->old_count ?: ring->rung))
 			return false;
-		forget_old_record(ring);
 		if (take_work(ring, posted))
 			return true;
 	}

@@ -16,6 +16,7 @@ struct send_ring {
 	uint16_t posted; /* the same, but for what the check holds back */
 	uint16_t fetched;
 	uint16_t retired; /* software may write over the blocks before this */
+	uint16_t old_count; /* if not 0, what the record still says from before a reset */
 	uint8_t log_size;
 	bool enabled; /* out of reset, so that doorbells count */
 	bool bad_record; /* found by a scan, and not to be reported again */
@@ -33,6 +34,9 @@ void send_ring_close(struct send_ring *ring);
 
 /* Back to an empty ring that ignores doorbells. */
 void send_ring_reset(struct send_ring *ring);
+
+/* For a ring that leaves reset. Scans then find no work until its record has changed. */
+void send_ring_note_old_record(struct send_ring *ring);
 
 /* Takes the doorbell of the WQE that starts with @control. */
 void send_ring_doorbell(struct send_ring *ring, const struct prm_wqe_ctrl *control);
