@@ -247,8 +247,8 @@ static double fill_ring(uint64_t unused)
 		for (uint64_t last = n + 256 * MESSAGE / PIECE; n < last; n++) {
 			if (n - consumed == RING_PIECES)
 				consumed = wait_for_count(&ring->consumed, consumed + 1);
-			guard_copy(ring->pieces[n % RING_PIECES], source + n * PIECE % MESSAGE,
-				   PIECE);
+			guard_copy_for_other_core(ring->pieces[n % RING_PIECES],
+						  source + n * PIECE % MESSAGE, PIECE);
 			atomic_store_explicit(&ring->produced, n + 1, memory_order_release);
 		}
 	} while (seconds_since(start) < RUN_S);

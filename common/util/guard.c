@@ -6,6 +6,9 @@
 #include "util/guard_inline.h"
 
 #include <ucontext.h>
+#if defined(__x86_64__)
+#include <sys/platform/x86.h>
+#endif
 
 /* Each is an address, as a distance from the member itself. */
 struct fixup {
@@ -81,7 +84,40 @@ fault:
 	return guard_rescue(to, from, end - from);
 }
 
+/*
+ * A string move overwrites whole lines without first fetching them from the core that has them.
+ * That made a ring twice as fast between distant cores, and a third faster between near ones.
+ * Processors without FSRM start it slowly, and so does QEMU's emulation.
+ */
+#define STRING_MOVE_LEAST 2048
+
+static bool has_fast_strings;
+
+__attribute__((constructor)) static void find_fast_strings(void)
+{
+	has_fast_strings = CPU_FEATURE_ACTIVE(FSRM);
+}
+
+static bool copy_as_string(void *to, const void *from, size_t length)
+{
+	const struct {
+		const void *from;
+		size_t words;
+	} move = { from, length / sizeof(uint64_t) };
+	const size_t done = align_down(length, sizeof(uint64_t));
+
+	if (length < STRING_MOVE_LEAST || !has_fast_strings)
+		return false;
+	guard_note_copy(to, from, length);
+	GUARDED("movq %0, %%rdi; movq (%1), %%rsi; movq 8(%1), %%rcx; rep movsq", to, &move, "rdi",
+		"rsi", "rcx");
+	return guard_copy_upwards((char *)to + done, (const char *)from + done, length - done);
+fault:
+	return false;
+}
+
 #else
+#define copy_as_string(to, from, length) false
 #define has_wide_moves() false
 #define copy_wide guard_copy_upwards
 #endif
@@ -93,6 +129,12 @@ bool guard_copy(void *to, const void *from, size_t length)
 	if (length >= GUARD_LONG_COPY && has_wide_moves())
 		return copy_wide(to, from, length);
 	return guard_copy_upwards(to, from, length);
+}
+
+/* After a fault the copy starts again, in the way that knows how far it has got. */
+bool guard_copy_for_other_core(void *to, const void *from, size_t length)
+{
+	return copy_as_string(to, from, length) || guard_copy(to, from, length);
 }
 
 bool guard_compare_exchange64(void *word, uint64_t *expected, uint64_t desired)

@@ -38,6 +38,12 @@ bool guard_recover(void *signal_context);
  * overlap. */
 bool guard_copy(void *to, const void *from, size_t length);
 
+/*
+ * guard_copy() into a buffer that another core has read, and will read again only once it is told.
+ * The bytes arrive in any order, and the two sides must not overlap.
+ */
+bool guard_copy_for_other_core(void *to, const void *from, size_t length);
+
 /* Stores @desired if the word equals *@expected, and leaves what it found in *@expected. */
 bool guard_compare_exchange64(void *word, uint64_t *expected, uint64_t desired);
 

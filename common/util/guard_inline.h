@@ -93,7 +93,7 @@ bool guard_rescue(void *to, const void *from, size_t length);
  * guard_copy(), unless @target lies inside the source.
  *
  * Lowest address first, and no byte twice: programs wait on the last byte of a message. x86's
- * string move keeps no such order, and is slower on lines that another core holds, and under QEMU.
+ * string move keeps no such order.
  */
 static always_inline bool guard_copy_upwards(void *target, const void *source, size_t length)
 {

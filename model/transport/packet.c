@@ -148,7 +148,7 @@ bool packet_encode(const struct packet *packet, void *bytes)
 	if (pad)
 		store_be32(at + align_down(packet->length, sizeof(be32)), 0);
 	if (packet->length >= GUARD_LONG_COPY)
-		return guard_copy(at, packet->payload, packet->length);
+		return guard_copy_for_other_core(at, packet->payload, packet->length);
 	return guard_copy_upwards(at, packet->payload, packet->length);
 }
 

@@ -42,6 +42,23 @@ static void copies_as_memmove_does(void **state)
 	}
 }
 
+static void a_copy_for_another_core_moves_its_bytes_and_no_others(void **state)
+{
+	static uint8_t source[10000], ours[sizeof(source)], reference[sizeof(source)];
+	struct rng rng = { 2 };
+
+	fill(source, sizeof(source), 1);
+	for (size_t length = 0; length < 9000; length += 1 + length / 200) {
+		const size_t from = rng_below(&rng, 64), to = rng_below(&rng, 64);
+
+		fill(ours, sizeof(ours), 2);
+		memcpy(reference, ours, sizeof(ours));
+		memcpy(reference + to, source + from, length);
+		assert_true(guard_copy_for_other_core(ours + to, source + from, length));
+		assert_true(!memcmp(ours, reference, sizeof(ours)));
+	}
+}
+
 static void words_are_loaded_stored_and_exchanged(void **state)
 {
 	uint32_t words[2] = { 0, 7 }, value = 0;
@@ -72,6 +89,10 @@ static void fault_in_every_way(void)
 		require(!guard_copy(bad - length + 1, good, length));
 		require(!guard_copy(bad - length + 1, bad - length, length));
 		require(!guard_copy(good, past_file_end, length));
+		require(guard_copy_for_other_core(good, bad - length, length));
+		require(!guard_copy_for_other_core(good, bad - length + 1, length));
+		require(!guard_copy_for_other_core(bad - length + 1, good, length));
+		require(!guard_copy_for_other_core(good, past_file_end, length));
 	}
 	require(!guard_load32(bad, &value) && guard_load32(read_only, &value));
 	require(!guard_store32(read_only, 1));
@@ -146,6 +167,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(copies_as_memmove_does),
+		cmocka_unit_test(a_copy_for_another_core_moves_its_bytes_and_no_others),
 		cmocka_unit_test(words_are_loaded_stored_and_exchanged),
 		cmocka_unit_test(a_fault_gives_false),
 		cmocka_unit_test(other_faults_still_kill),
