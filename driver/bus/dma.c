@@ -8,6 +8,7 @@
 
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "util/heap.h"
 #include "util/list.h"
@@ -17,9 +18,12 @@
 #define LARGEST_ALIGNMENT (4 * KIB)
 #define HUGE_PAGE (2 * MIB)
 
-/* Shared chunks start at this size, to stay within a small RLIMIT_MEMLOCK, and later ones are a
- * huge page. */
+/*
+ * The first shared chunk is as large as the largest shared buffer. The next ones start small and
+ * double, to stay within a small RLIMIT_MEMLOCK. Once they add up to a huge page, each is one.
+ */
 #define LARGEST_SHARED (512 * KIB)
+#define SHARED_STEP (128 * KIB)
 
 enum chunk_kind { CHUNK_SHARED, CHUNK_WHOLE, CHUNK_BORROWED, CHUNK_PLACED };
 
@@ -37,7 +41,7 @@ struct dma_pool {
 	struct tree shared; /* by IOVA */
 	struct space room; /* the free IOVAs of shared chunks */
 	size_t shared_bytes;
-	struct dma_chunk *idle; /* one empty chunk is kept, so that a loop does not map and unmap */
+	struct dma_chunk *idle; /* the largest empty chunk stays, or a loop would map and unmap */
 };
 
 static size_t chunk_size(const struct dma_chunk *chunk)
@@ -59,7 +63,8 @@ static uint64_t natural_alignment(size_t size)
 
 static void *map_memory(size_t size, size_t align)
 {
-	uint8_t *area = mmap(NULL, size + align, PROT_READ | PROT_WRITE,
+	const size_t slack = align - (size_t)getpagesize();
+	uint8_t *area = mmap(NULL, size + slack, PROT_READ | PROT_WRITE,
 			     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	size_t lead;
 
@@ -68,7 +73,8 @@ static void *map_memory(size_t size, size_t align)
 	lead = -(uintptr_t)area & (align - 1);
 	if (lead)
 		heap_unmap(area, lead);
-	heap_unmap(area + lead + size, align - lead);
+	if (lead < slack)
+		heap_unmap(area + lead + size, slack - lead);
 	if (madvise(area + lead, size, MADV_DONTFORK)) {
 		heap_unmap(area + lead, size);
 		return NULL;
@@ -174,7 +180,8 @@ static int carve(struct dma_pool *pool, size_t size, struct dma_buffer *buffer)
 
 	if (error)
 		return error;
-	chunk = container_of(tree_first(&pool->shared, iova, iova + 1), struct dma_chunk, iova);
+	chunk = container_of(tree_first_disjoint(&pool->shared, iova, iova + 1), struct dma_chunk,
+			     iova);
 	chunk->buffers++;
 	if (pool->idle == chunk)
 		pool->idle = NULL;
@@ -182,15 +189,19 @@ static int carve(struct dma_pool *pool, size_t size, struct dma_buffer *buffer)
 	return 0;
 }
 
-/* With the lock held. Returns the chunk if it is no longer shared, and must be destroyed. */
+/* With the lock held. Returns any chunk that is no longer shared, and must be destroyed. */
 static struct dma_chunk *retire_if_empty(struct dma_pool *pool, struct dma_chunk *chunk)
 {
 	if (chunk->buffers)
 		return NULL;
-	if (!pool->idle) {
+	if (!pool->idle || chunk_size(pool->idle) < chunk_size(chunk)) {
+		struct dma_chunk *smaller = pool->idle;
+
 		pool->idle = chunk;
-		return NULL;
+		chunk = smaller;
 	}
+	if (!chunk)
+		return NULL;
 	space_remove_area(&pool->room, chunk->iova.start, chunk->iova.end);
 	tree_remove(&pool->shared, &chunk->iova);
 	pool->shared_bytes -= chunk_size(chunk);
@@ -220,6 +231,16 @@ static int carve_from_new_chunk(struct bus *bus, size_t growth, size_t size,
 	return error ? refuse(ENOMEM, "out of memory") : 0;
 }
 
+/* With the lock held. The size of the next chunk, which has to take a buffer of @size. */
+static size_t next_growth(const struct dma_pool *pool, size_t size)
+{
+	if (pool->shared_bytes >= HUGE_PAGE)
+		return HUGE_PAGE;
+	if (pool->shared_bytes < LARGEST_SHARED)
+		return LARGEST_SHARED;
+	return align_up(max_u64(size, pool->shared_bytes - LARGEST_SHARED), SHARED_STEP);
+}
+
 static int alloc_shared(struct bus *bus, size_t size, struct dma_buffer *buffer)
 {
 	struct dma_pool *pool = bus->pool;
@@ -228,7 +249,7 @@ static int alloc_shared(struct bus *bus, size_t size, struct dma_buffer *buffer)
 
 	pthread_mutex_lock(&pool->lock);
 	error = carve(pool, size, buffer);
-	growth = pool->shared_bytes < HUGE_PAGE ? LARGEST_SHARED : HUGE_PAGE;
+	growth = next_growth(pool, size);
 	pthread_mutex_unlock(&pool->lock);
 	if (error == -ENOMEM)
 		return refuse(ENOMEM, "out of memory");

@@ -19,7 +19,7 @@
 #include "util/heap.h"
 #include "util/log.h"
 
-#define SMALLEST_CHUNK (128 * KIB)
+#define SMALLEST_CHUNK (64 * KIB)
 #define FEWEST_CHUNKS 4
 
 /* The card is given the ring as pages of this size. */

@@ -24,15 +24,15 @@
 #define COMP_VECTORS 4
 
 /* For the events of ports and firmware pages. Those of queues come on top: see feed.c. */
-#define ASYNC_ENTRIES 1024
+#define ASYNC_ENTRIES 512
 
 /*
  * A vector has EQs of several sizes, each four times the last. A CQ gets the smallest that could
  * take every CQ of the card, so none ever has more CQs than entries. The margin is for CQs that
  * other threads are making at the same time.
  */
-#define COMP_SIZES 5
-#define SMALLEST_COMP 4096
+#define COMP_SIZES 6
+#define SMALLEST_COMP 1024
 #define COMP_MARGIN 512
 #define COMP_QUEUES (COMP_VECTORS * COMP_SIZES)
 

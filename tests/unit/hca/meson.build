@@ -1,9 +1,9 @@
 spy_args = []
 foreach name : [
   'hca_open', 'hca_close', 'slot_run', 'slot_recover', 'eq_create', 'eq_destroy', 'eq_pop',
-  'eq_arm', 'bus_read32', 'dma_alloc', 'dma_borrow', 'dma_borrow_at', 'dma_free', 'heap_alloc',
-  'eventfd', 'ioctl', 'madvise', 'mmap64', 'open64', 'pread64', 'pthread_create', 'pwrite64',
-  'readlink', 'sysconf',
+  'eq_arm', 'bus_read32', 'dma_alloc', 'dma_alloc_at', 'dma_borrow', 'dma_borrow_at', 'dma_free',
+  'dma_free_at', 'heap_alloc', 'eventfd', 'ioctl', 'madvise', 'mmap64', 'open64', 'pread64',
+  'pthread_create', 'pwrite64', 'readlink', 'sysconf',
 ]
   spy_args += '-Wl,--wrap=' + name
 endforeach

@@ -285,11 +285,30 @@ uint32_t __wrap_bus_read32(struct bus *bus, size_t offset)
 	return forge ? forge(offset, value) : value;
 }
 
-static atomic_long windows;
+static atomic_long windows, window_chunks, stuck_chunks;
 
 long spy_windows(void)
 {
-	return windows;
+	return window_chunks - windows;
+}
+
+WRAP(dma_alloc_at);
+int __wrap_dma_alloc_at(struct bus *bus, uint64_t iova, size_t size, struct dma_buffer *buffer)
+{
+	const int error = __real_dma_alloc_at(bus, iova, size, buffer);
+
+	window_chunks += !error;
+	return error;
+}
+
+WRAP(dma_free_at);
+bool __wrap_dma_free_at(struct bus *bus, struct dma_buffer *buffer)
+{
+	const bool freed = __real_dma_free_at(bus, buffer);
+
+	window_chunks -= freed;
+	stuck_chunks += !freed;
+	return freed;
 }
 
 WRAP(eq_create);
@@ -297,15 +316,16 @@ int __wrap_eq_create(struct hca *hca, struct eq *eq, unsigned int vector, uint32
 		     uint64_t events)
 {
 	long before = buffers;
-	int error = __real_eq_create(hca, eq, vector, entries, events);
+	int error;
 
-	if (!error)
-		buffers = before;
 	if (events >> PRM_EVENT_TYPE_PAGE_REQUEST & 1) {
-		windows = 0;
+		windows = window_chunks = 0;
 		async_eq = eq;
 		async_vector = vector;
 	}
+	error = __real_eq_create(hca, eq, vector, entries, events);
+	if (!error)
+		buffers = before;
 	windows += !error && eq->window;
 	return error;
 }
@@ -315,9 +335,11 @@ int __wrap_eq_destroy(struct eq *eq)
 {
 	long before = buffers;
 	const bool windowed = eq->window;
+	const long stuck = stuck_chunks;
 	int error = __real_eq_destroy(eq);
 
-	windows -= !error && windowed;
+	/* A window keeps its addresses if one of them could not be unmapped. */
+	windows -= !error && windowed && stuck_chunks == stuck;
 	buffers = before;
 	return error;
 }

@@ -41,7 +41,7 @@ long spy_firmware_pages(void);
 long spy_mappings(void);
 long spy_objects(void);
 
-/* EQs that have a window. With few objects, each has two mappings in one range of addresses. */
+/* How many more mappings than ranges of addresses the EQs' windows have. */
 long spy_windows(void);
 
 /* DMA buffers that this thread has allocated and not freed, other than the rings of EQs. */
