@@ -25,6 +25,9 @@
 #define SLICE (10 * NS_PER_MS)
 #define NAP (100 * NS_PER_US)
 
+/* Each event is a cache miss, and several at once cost little more than one. The EQ has room. */
+#define RELEASES_PER_DISCARD 16
+
 struct commands {
 	struct dma_buffer queue;
 	struct slot slot[PRM_MAX_COMMANDS];
@@ -33,6 +36,7 @@ struct commands {
 	pthread_mutex_t lock; /* guards all below */
 	pthread_cond_t vacancy;
 	uint32_t vacant, quarantined;
+	unsigned int released; /* counts commands */
 	_Atomic uint32_t sleeping; /* also read without the lock */
 	bool has_events, watched, monopolized;
 	pthread_t monopolist;
@@ -213,7 +217,7 @@ void slot_release(struct hca *hca, struct slot *slot)
 
 	dma_free(hca->bus, &slot->mailboxes);
 	pthread_mutex_lock(&commands->lock);
-	if (commands->has_events)
+	if (commands->has_events && !(++commands->released % RELEASES_PER_DISCARD))
 		discard_events(commands);
 	commands->vacant |= slot->bit;
 	if (slot->bit == commands->reserved)
