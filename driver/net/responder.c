@@ -268,6 +268,8 @@ int responder_start(struct net_state *state)
 	list_init(&responder->questions);
 	error = frames_create(&state->net, size, &responder->frames);
 	error = error ?: add_rules(responder) ?: join_groups(state);
+	if (!error)
+		announce(responder); /* a short program might end before the thread has run */
 	error = error ?: thread_start(&responder->thread, "bareverbs-net", respond, responder);
 	if (error)
 		release(responder);
