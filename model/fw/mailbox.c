@@ -29,11 +29,17 @@ static unsigned int checksum_mode(const struct model *model)
 static uint8_t imbalance(const void *start, size_t length)
 {
 	const uint8_t *bytes = start;
-	uint8_t sum = 0xff;
+	uint64_t sum = 0xff, word;
 
-	for (size_t i = 0; i < length; i++)
-		sum ^= bytes[i];
-	return sum;
+	for (; length >= sizeof(word); bytes += sizeof(word), length -= sizeof(word)) {
+		memcpy(&word, bytes, sizeof(word));
+		sum ^= word;
+	}
+	while (length)
+		sum ^= bytes[--length];
+	for (unsigned int shift = 32; shift >= 8; shift /= 2)
+		sum ^= sum >> shift;
+	return (uint8_t)sum;
 }
 
 /* The control signature covers what follows the data, up to itself. */
