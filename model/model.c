@@ -52,7 +52,7 @@ void model_reset(struct model *model)
 	shadow_publish(model);
 }
 
-static never_inline void run_firmware(struct model *model)
+static void run_firmware_once(struct model *model)
 {
 	model->firmware_due = TIME_NEVER;
 	delay_progress(model);
@@ -61,6 +61,14 @@ static never_inline void run_firmware(struct model *model)
 	fw_port_progress(model);
 	fw_queue_progress(model);
 	page_requests_progress(model);
+}
+
+/* Most commands leave something to look at. Left for later, it would wake the host's thread. */
+static never_inline void run_firmware(struct model *model)
+{
+	run_firmware_once(model);
+	if (model->now >= model->firmware_due)
+		run_firmware_once(model);
 }
 
 uint64_t model_progress(struct model *model, uint64_t now)
