@@ -12,6 +12,9 @@
 #include "util/heap.h"
 #include "util/log.h"
 
+/* The pages of so small a mapping are made present before it is checked, to take the lock once. */
+#define PIN_UNCHECKED_MOST (256 * KIB)
+
 static void *on_dma(void *opaque, uint64_t iova, size_t *length, bool write)
 {
 	struct host *host = opaque;
@@ -291,8 +294,7 @@ int host_shadow(struct host *host, uint64_t offset, size_t length, void *memory)
 	else if (!error)
 		host->shadowed -= min_u64(length, host->shadowed);
 
-	/* As work that is due, this has the thread scan at its fastest. */
-	host->due = 0;
+	host->shadow_changed = true;
 	host->wire->ops->wake(host->wire);
 	host_unlock(host);
 	return error;
@@ -308,11 +310,12 @@ int host_dma_map(struct host *host, uint64_t iova, void *memory, uint64_t length
 		.flags = flags,
 		.stack = host->checking ? stack_capture() : 0,
 	};
+	const bool present = length <= PIN_UNCHECKED_MOST && !iommu_pin(&request);
 	int error;
 
 	host_lock(host);
 	error = iommu_admit(&host->iommu, &request);
-	if (!error && flags & HOST_DMA_TYPE1) {
+	if (!error && flags & HOST_DMA_TYPE1 && !(present && host->iommu.pins)) {
 		const bool first = !host->iommu.pins;
 
 		host_unlock(host);

@@ -54,6 +54,7 @@ struct host {
 	bool congested; /* the wire has turned a packet away, or holds one back */
 	bool reporting; /* another process follows the counters: see host_report() */
 	size_t shadowed; /* bytes of the BAR */
+	bool shadow_changed; /* the thread takes that for work, and so scans at its fastest */
 
 	/* What the program and the background thread know of each other. */
 	_Atomic uint64_t polled_at; /* also written by those who find the lock taken */

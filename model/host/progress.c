@@ -59,6 +59,9 @@
 #define CROWDED_SHORTEST NS_PER_MS
 #define CROWDED_LONGEST (256 * NS_PER_MS)
 
+/* The idle rounds between two yields of the spinning thread, if the last found the core free. */
+#define ROUNDS_PER_YIELD 16
+
 /* A write that the thread takes between these times after a poll is one to wait for in the poll. */
 #define PAUSE_IN_POLLS (5 * NS_PER_US)
 #define WRITE_AFTER_POLL (2 * STANDBY_LONGEST)
@@ -306,6 +309,7 @@ void host_expect_sleep(struct host *host)
 struct sleep_policy {
 	uint64_t worked_at, standby_period;
 	unsigned int streak; /* packets since it last slept */
+	unsigned int rounds_to_yield;
 	uint64_t crowded_until, crowded_for; /* it shares its core with a busy program */
 	uint64_t woken_at; /* when a packet last woke it although the program polls */
 	unsigned int listening_sleeps; /* how many sleeps on standby are to listen as well */
@@ -314,6 +318,7 @@ struct sleep_policy {
 
 static void note_yield(struct sleep_policy *policy, uint64_t before, uint64_t after)
 {
+	policy->rounds_to_yield = after - before < YIELD_RAN_ANOTHER ? ROUNDS_PER_YIELD : 0;
 	if (after - before < YIELD_LOST_SLICE)
 		return;
 	policy->crowded_for =
@@ -329,7 +334,7 @@ static void give_way(struct host *host, struct sleep_policy *policy, bool idle)
 	const uint64_t before = host->now;
 
 	host_unlock(host);
-	if (idle) {
+	if (idle && !policy->rounds_to_yield--) {
 		sched_yield();
 		note_yield(policy, before, clock_now());
 	}
@@ -412,8 +417,9 @@ static unsigned int work_in_background(struct host *host)
 {
 	const uint64_t writes = model_writes_taken(host->model);
 	const uint64_t cqes = model_counters(host->model)->cqes;
-	const unsigned int done = host_work_and_handle(host);
+	const unsigned int done = host_work_and_handle(host) ?: host->shadow_changed;
 
+	host->shadow_changed = false;
 	if (model_writes_taken(host->model) != writes || model_counters(host->model)->cqes != cqes)
 		host->doorbells = 0;
 	if (model_writes_taken(host->model) != writes && polled_within(host, WRITE_AFTER_POLL) &&
