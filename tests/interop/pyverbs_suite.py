@@ -113,6 +113,9 @@ def run(names: list[str], timeout: float) -> bool:
 
 
 def main() -> int:
+    # test_mlx5vfio_async_event needs its new thread to get the interpreter a few times before a
+    # port comes up. A card takes seconds over that, and the model less than three switches of 5 ms.
+    sys.setswitchinterval(0.0002)
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tests", nargs="*", metavar="TEST", help="a module, a class or a test")
