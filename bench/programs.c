@@ -119,7 +119,6 @@ static double run_pair(const struct program *program)
 enum {
 	TAG_LAT,
 	TAG_LAT_SHARED,
-	TAG_LAT_DIRECT,
 	TAG_RATE,
 	TAG_RATE_SHARED,
 	TAG_BW,
@@ -136,7 +135,6 @@ enum {
 static const struct program programs[] = {
 	[TAG_LAT] = { "run --", UCX_TAG_LAT, .column = UCX_LATENCY },
 	[TAG_LAT_SHARED] = { NULL, UCX_TAG_LAT, .column = UCX_LATENCY },
-	[TAG_LAT_DIRECT] = { "run --direct --", UCX_TAG_LAT, .column = UCX_LATENCY },
 	[TAG_RATE] = { "run --", UCX_TAG_RATE, .column = UCX_RATE },
 	[TAG_RATE_SHARED] = { NULL, UCX_TAG_RATE, .column = UCX_RATE },
 	[TAG_BW] = { "run --", UCX_TAG_BW, .column = UCX_BANDWIDTH },
@@ -243,9 +241,9 @@ static const struct bench_row rows[] = {
 	},
 	{
 		.name = "ucx-direct",
-		.title = "ucx_perftest tag_lat, 8 bytes, with --direct",
+		.title = "ucx_perftest tag_lat, 8 bytes, on its own transport",
 		.unit = "us",
-		.ours = { "rc_x", BENCH_PLAIN, { "UCX_TLS=rc_x" }, run, TAG_LAT_DIRECT },
+		.ours = { "rc_x", BENCH_PLAIN, { "UCX_TLS=rc_x" }, run, TAG_LAT },
 		.peer = { "rc_verbs", BENCH_PLAIN, { VERBS }, run, TAG_LAT },
 		.bound = BENCH_AT_MOST,
 		.goal = 1.5,

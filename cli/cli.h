@@ -18,6 +18,7 @@ enum cli_option {
 	OPTION_NAME,
 	OPTION_STOCK,
 	OPTION_DIRECT,
+	OPTION_NO_DIRECT,
 	OPTION_LINK,
 	OPTION_FABRIC,
 	OPTION_NETDEV,
@@ -53,6 +54,8 @@ enum cli_option {
 #define MODEL_OPTIONS                                                                   \
 	(OPTION(LINK) | OPTION(FABRIC) | OPTION(NETDEV) | OPTION(TAP) | OPTION(FAULT) | \
 	 OPTION(PCAP) | OPTION(STATS))
+
+#define DIRECT_OPTIONS (OPTION(DIRECT) | OPTION(NO_DIRECT))
 
 /* What only our driver heeds. */
 #define DRIVER_OPTIONS                                                                      \

@@ -8,7 +8,7 @@
 
 #define CARD_OPTIONS (MODEL_OPTIONS | DRIVER_OPTIONS | OPTION(DEVICE) | OPTION(TRACE))
 #define RUN_OPTIONS                                                                                \
-	(CARD_OPTIONS | OPTION(CARDS) | OPTION(STOCK) | OPTION(DIRECT) | OPTION(REQUIRE_TRAFFIC) | \
+	(CARD_OPTIONS | OPTION(CARDS) | OPTION(STOCK) | DIRECT_OPTIONS | OPTION(REQUIRE_TRAFFIC) | \
 	 OPTION(CHECK) | OPTION(SUPPRESS) | OPTION(POISON_SENDS))
 
 #define NAMING "PCI is an address, or the name of the card's interface or RDMA device.\n"
@@ -162,7 +162,7 @@ static const struct cli_verb verbs[] = {
 			    "  bareverbs share --device 3b:00.0 --address 10.0.0.1/24 &\n"
 			    "  bareverbs share --netdev eth0 -- mpirun -n 8 ./job\n",
 		.options = DRIVER_OPTIONS | OPTION(DEVICE) | OPTION(NETDEV) | OPTION(FAULT) |
-			   OPTION(PCAP) | OPTION(STATS) | OPTION(DIRECT) | OPTION(TRACE) |
+			   OPTION(PCAP) | OPTION(STATS) | DIRECT_OPTIONS | OPTION(TRACE) |
 			   OPTION(REQUIRE_TRAFFIC) | OPTION(CHECK) | OPTION(SUPPRESS) | OPTION(POISON_SENDS),
 		.operands = OPERAND_COMMAND,
 		.main = share_main,

@@ -219,7 +219,9 @@ static const struct option_row options[OPTION_COUNT] = {
 	[OPTION_STOCK] = { "--stock", NULL, "BAREVERBS_STOCK",
 		"keep the system's rdma-core; show it the model behind /dev/vfio", false, NULL },
 	[OPTION_DIRECT] = { "--direct", NULL, "BAREVERBS_DIRECT",
-		"let UCX drive the model's queues itself, as on a real card", false, NULL },
+		"let UCX drive the model's queues itself (default, but for --check)", false, NULL },
+	[OPTION_NO_DIRECT] = { "--no-direct", NULL, NULL,
+		"make UCX use verbs on the model", false, NULL },
 	[OPTION_LINK] = { "--link", "ib|roce", "BAREVERBS_LINK",
 		"the modelled port (default: ib)", false, check_model },
 	[OPTION_FABRIC] = { "--fabric", "NAME", "BAREVERBS_FABRIC",
@@ -317,9 +319,13 @@ static int take_option(const struct cli_verb *verb, char ***argv, struct cli_arg
 		faults_print_help(stdout);
 		return 1;
 	}
+	args->typed |= UINT64_C(1) << i;
+	if (i == OPTION_NO_DIRECT) {
+		i = OPTION_DIRECT;
+		value = "0";
+	}
 	if (!options[i].repeats)
 		replace(&args->value[i], NULL, 0);
-	args->typed |= UINT64_C(1) << i;
 	return append(&args->value[i], ",", value);
 }
 
@@ -366,10 +372,11 @@ static int check_operands(const struct cli_verb *verb, char *const *operands)
 /* Empties the option's variable, so that each check sees only values that have passed. */
 static int take_variable(const struct option_row *option, char **value)
 {
+	const bool off_matters = option == &options[OPTION_DIRECT]; /* other flags start off */
 	const char *text = env_text(option->variable);
 	int err = 0;
 
-	if (!*value && text && (option->value || env_flag(option->variable)))
+	if (!*value && text && (option->value || off_matters || env_flag(option->variable)))
 		err = append(value, "", text);
 	unsetenv(option->variable);
 	return err;

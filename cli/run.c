@@ -145,7 +145,7 @@ static int check_stock(const struct cli_args *args, unsigned int kinds)
 	if (strstr(getenv("LD_PRELOAD") ?: "", DRIVER_STEM))
 		return refuse(EINVAL, "--stock cannot work while LD_PRELOAD holds the bareverbs "
 				      "driver, as inside another `bareverbs run`");
-	return cli_exclude(args, DRIVER_OPTIONS | OPTION(DIRECT) | OPTION(CARDS),
+	return cli_exclude(args, DRIVER_OPTIONS | DIRECT_OPTIONS | OPTION(CARDS),
 			   "is for the bareverbs driver, which --stock leaves out");
 }
 

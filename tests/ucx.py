@@ -20,6 +20,8 @@ every_way = pytest.mark.parametrize("transport, devx, link", [
     (transport, devx, link) for transport in ("rc", "ud", "dc") for devx in ("yes", "no")
     for link in ("ib", "roce")])
 
+every_choice = pytest.mark.parametrize("options, direct", [([], True), (["--no-direct"], False)])
+
 
 def run_pair(netns: Any, tmp_path: Path, program: str | Path, env: dict[str, str],
              options: list[str], tests: dict[str, str]) -> tuple[str, list[dict[str, Any]]]:
@@ -47,8 +49,8 @@ def check_direct(netns: Any, tmp_path: Path, program: str | Path, env: dict[str,
 
 
 def check_choice(netns: Any, tmp_path: Path, program: str | Path, env: dict[str, str],
-                 direct: bool) -> None:
+                 options: list[str], direct: bool) -> None:
     """Left to itself, UCX drives the model's queues only if it is invited to."""
-    output, _ = run_pair(netns, tmp_path, program, {**env, "UCX_TLS": "ib"},
-                         ["--direct"] if direct else [], {"tag": TESTS["tag_long"]})
+    env = {**env, "UCX_TLS": "ib", "BAREVERBS_CHECK": "0"}
+    output, _ = run_pair(netns, tmp_path, program, env, options, {"tag": TESTS["tag_long"]})
     assert ("_mlx5/model0" in output, "_verbs/model0" in output) == (direct, not direct)

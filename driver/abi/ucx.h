@@ -5,7 +5,7 @@
 
 #include "verbs/adapter.h"
 
-/* Does nothing unless @adapter is such a model under --direct, and the process has UCX. */
+/* Does nothing unless @adapter is such a model that invites direct use, and the process has UCX. */
 void ucx_adopt(const struct adapter *adapter);
 
 #endif

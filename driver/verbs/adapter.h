@@ -66,8 +66,8 @@ int device_list(unsigned int open_flags, struct device *devices[BUS_MAX_CARDS]);
 int device_find(const char *pci_name, unsigned int open_flags, struct device **device);
 
 /*
- * Whether programs are shown what makes them drive the card's queues themselves. Their doorbells
- * are plain stores, which a model in this process must poll for, so there it takes an option.
+ * Whether programs are shown what makes them drive the card's queues themselves. A model in this
+ * process can hide that, and does so for --check, which finds more in a program that uses verbs.
  */
 bool card_invites_direct(const struct bus_card *card);
 

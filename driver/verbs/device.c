@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "bus/diagnose.h"
-#include "util/env.h"
 #include "util/heap.h"
 #include "verbs/adapter.h"
 
@@ -106,11 +105,6 @@ int device_find(const char *pci_name, unsigned int open_flags, struct device **d
 	error = diagnose_card(&pci);
 	return error ? error
 		     : refuse(ENODEV, "%s is not among the cards of BAREVERBS_DEVICE", pci.text);
-}
-
-bool card_invites_direct(const struct bus_card *card)
-{
-	return !card->ops->expose || env_flag("BAREVERBS_DIRECT");
 }
 
 bool device_is_ours(const struct ibv_device *device)

@@ -199,8 +199,8 @@ int devx_channel_create(struct context *context, uint32_t flags,
 
 	/* UCX takes a channel as the sign that it should drive the queues itself. */
 	if (!card_invites_direct(&context->hca->bus->card))
-		return refuse(EOPNOTSUPP, "the model has DEVX event channels only with --direct, "
-					  "or BAREVERBS_DIRECT=1");
+		return refuse(EOPNOTSUPP, "--no-direct and --check take away the model's DEVX "
+					  "event channels; add --direct, or BAREVERBS_DIRECT=1");
 	channel = heap_alloc(sizeof(*channel));
 	if (!channel)
 		return out_of_memory();

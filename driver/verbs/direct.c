@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Direct verbs: shows a program the rings and doorbells of its objects, to drive them itself. */
+#include "check/finding.h"
+#include "util/env.h"
 #include "verbs/ah.h"
 #include "verbs/devx.h"
 #include "verbs/dm.h"
@@ -104,4 +106,11 @@ int direct_describe(struct mlx5dv_obj *objects, uint64_t types)
 	if (types & MLX5DV_OBJ_PD)
 		*objects->pd.out = (struct mlx5dv_pd){ .pdn = to_pd(objects->pd.in)->number };
 	return error;
+}
+
+bool card_invites_direct(const struct bus_card *card)
+{
+	if (!card->ops->expose)
+		return true;
+	return env_text("BAREVERBS_DIRECT") ? env_flag("BAREVERBS_DIRECT") : !checking();
 }

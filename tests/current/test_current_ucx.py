@@ -22,6 +22,6 @@ def test_perftest_runs_on_its_mlx5_transports(netns, tmp_path, installed, transp
     ucx.check_direct(netns, tmp_path, program, env | fence, transport, devx, link)
 
 
-@pytest.mark.parametrize("direct", [False, True])
-def test_it_chooses_them_only_with_the_option(netns, tmp_path, installed, direct):
-    ucx.check_choice(netns, tmp_path, *installed, direct)
+@ucx.every_choice
+def test_it_chooses_them_unless_the_card_is_hidden(netns, tmp_path, installed, options, direct):
+    ucx.check_choice(netns, tmp_path, *installed, options, direct)

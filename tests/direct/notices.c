@@ -221,6 +221,5 @@ int main(int argc, char **argv)
 		cmocka_unit_test(queries_are_answered_in_order_up_to_a_limit),
 	};
 
-	setenv("BAREVERBS_DIRECT", "1", 1);
 	return run_tests_matching(argc, argv, tests, rig_setup, rig_teardown);
 }

@@ -274,8 +274,8 @@ def test_the_selftest_takes_the_options_of_run(bareverbs, tmp_path):
     assert (tmp_path / "pcap").stat().st_size > sent > 1 << 20
     for verb in ("info", "selftest"):
         assert set(options_of(bareverbs, "run")) - set(options_of(bareverbs, verb)) == {
-            "--cards", "--direct", "--stock", "--require-traffic", "--check", "--suppress",
-            "--poison-sends"}
+            "--cards", "--direct", "--no-direct", "--stock", "--require-traffic", "--check",
+            "--suppress", "--poison-sends"}
 
 
 @pytest.mark.parametrize("kib", [64, 2048])

@@ -2,6 +2,8 @@
 """The folder behind /sys/class/infiniband: what else it shows, and how long it lasts."""
 import os
 
+import pytest
+
 DEVICE = "/sys/class/infiniband/model0"
 
 # A kernel with one RDMA device, as far as sysfs goes.
@@ -44,3 +46,15 @@ def test_a_look_leaves_no_trace_in_the_users_files(bareverbs, tmp_path):
                       "d.Context(name='model0').close()")
     bareverbs.run("/usr/bin/python3", "-c", look_then_open, options=options)
     assert len(stats.read_text().splitlines()) == 1
+
+
+@pytest.mark.parametrize("options, variable, shown", [
+    ([], "", True), (["--no-direct"], "", False), ([], "off", False),
+    (["--check"], "", False), (["--check", "--direct"], "", True), (["--check"], "1", True),
+    (["--direct"], "0", True), (["--no-direct"], "1", False),
+    (["--direct", "--no-direct"], "", False), (["--no-direct", "--direct"], "", True),
+])
+def test_the_pci_ids_are_shown_unless_ucx_is_to_use_verbs(bareverbs, options, variable, shown):
+    run = bareverbs.run("cat", "/sys/class/infiniband/model0/device/vendor", options=options,
+                        env={"BAREVERBS_DIRECT": variable}, check=False)
+    assert (run.returncode, run.stdout) == ((0, "0x15b3\n") if shown else (1, ""))

@@ -24,7 +24,7 @@ def test_a_signal_in_a_wait_for_an_event_acts_as_in_a_read(waiting, way):
     waiting(way)
 
 
-@pytest.mark.parametrize("options, answer", [([], "no"), (["--direct"], "yes")])
-def test_the_model_runs_in_ucxs_progress_only_under_direct(bareverbs, build, options, answer):
+@pytest.mark.parametrize("options, answer", [([], "yes"), (["--no-direct"], "no")])
+def test_the_model_runs_in_ucxs_progress_only_if_it_invites_ucx(bareverbs, build, options, answer):
     run = bareverbs.run(build / "tests/interop/waiting", "ucx", options=options)
     assert run.stdout.strip() == answer

@@ -16,9 +16,13 @@ def test_perftest_runs_on_its_mlx5_transports(netns, tmp_path, transport, devx, 
     ucx.check_direct(netns, tmp_path, "ucx_perftest", {}, transport, devx, link)
 
 
-@pytest.mark.parametrize("direct", [False, True])
-def test_it_chooses_them_only_with_the_option(netns, tmp_path, direct):
-    ucx.check_choice(netns, tmp_path, "ucx_perftest", {}, direct)
+@ucx.every_choice
+def test_it_chooses_them_unless_the_card_is_hidden(netns, tmp_path, options, direct):
+    ucx.check_choice(netns, tmp_path, "ucx_perftest", {}, options, direct)
+
+
+def test_collectives_run_as_the_manual_says(netns, build, tmp_path):
+    run_collectives(netns, build, tmp_path, [], [], {"UCX_TLS": "ib,self"})
 
 
 def test_collectives_run_over_dc(netns, build, tmp_path):

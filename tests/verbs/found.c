@@ -173,7 +173,7 @@ static void every_way_of_looking_finds_the_device(void **state)
 
 	assert_true(open(PORT_FILE("lid"), O_WRONLY) < 0 && errno == EACCES);
 	assert_true(open(PORT_FILE("new"), O_RDWR | O_CREAT, 0600) < 0 && errno == EACCES);
-	assert_true(access(CLASS "/model0/device/vendor", F_OK) < 0 && errno == ENOENT);
+	assert_true(access(CLASS "/model0/device/none", F_OK) < 0 && errno == ENOENT);
 	assert_true(access(CLASS "/model00", F_OK) < 0 && errno == ENOENT);
 	rig_close(rig);
 }
