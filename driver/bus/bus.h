@@ -64,7 +64,7 @@ struct bus_ops {
 	/* Only where bus->bar is NULL. Bytes are in bus order. */
 	void (*read)(struct bus *bus, size_t offset, void *data, size_t length);
 	void (*write)(struct bus *bus, size_t offset, const void *data, size_t length);
-	void (*idle)(struct bus *bus);
+	bool (*idle)(struct bus *bus);
 	void (*set_handler)(struct bus *bus, unsigned int vector, bus_handler *handler,
 			    void *argument);
 
@@ -153,10 +153,10 @@ static inline void bus_set_handler(struct bus *bus, unsigned int vector, bus_han
 		bus->ops->set_handler(bus, vector, handler, argument);
 }
 
-static inline void bus_idle(struct bus *bus)
+/* False if the call has brought nothing about, so that there is no need to look again at once. */
+static inline bool bus_idle(struct bus *bus)
 {
-	if (!bus->bar)
-		bus->ops->idle(bus);
+	return !bus->bar && bus->ops->idle(bus);
 }
 
 /* One 64-bit store of two dwords in host order, after all earlier stores. */

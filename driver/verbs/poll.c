@@ -392,9 +392,8 @@ int poll_cq_assisted(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
 	for (bool idled = false;; idled = true) {
 		int polled = poll_cq(cq, count, wc, true);
 
-		if (polled || idled)
+		if (polled || idled || !bus_idle(cq->object.context->hca->bus))
 			return polled;
-		bus_idle(cq->object.context->hca->bus);
 	}
 }
 
@@ -480,9 +479,8 @@ static int start_poll_assisted(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *at
 	for (bool idled = false;; idled = true) {
 		int error = start_poll(ex_cq(ex), attr, true);
 
-		if (error != ENOENT || idled)
+		if (error != ENOENT || idled || !bus_idle(ex_cq(ex)->object.context->hca->bus))
 			return error;
-		bus_idle(ex_cq(ex)->object.context->hca->bus);
 	}
 }
 

@@ -154,10 +154,9 @@ static void embedded_write(struct bus *bus, size_t offset, const void *data, siz
 	host_bar_write(host_of(bus), offset, data, length);
 }
 
-static void embedded_idle(struct bus *bus)
+static bool embedded_idle(struct bus *bus)
 {
-	if (host_of(bus))
-		host_poll(host_of(bus));
+	return host_of(bus) && host_poll(host_of(bus));
 }
 
 static void embedded_event_taken(struct bus *bus, uint32_t cqn)

@@ -50,8 +50,11 @@ void host_bar_write(struct host *host, uint64_t offset, const void *data, size_t
 void host_config_read(struct host *host, uint32_t offset, void *data, size_t length);
 void host_config_write(struct host *host, uint32_t offset, const void *data, size_t length);
 
-/* Lends the thread to the model, as when a poll finds nothing. Yields after a run of idle calls. */
-void host_poll(struct host *host);
+/*
+ * Lends the thread to the model, as when a poll finds nothing. Yields after a run of idle calls.
+ * True if it may have done some work.
+ */
+bool host_poll(struct host *host);
 
 /* For --check: the program has taken a completion event of that CQ. */
 void host_event_taken(struct host *host, uint32_t cqn);

@@ -275,7 +275,7 @@ static never_inline bool poll_and_linger(struct host *host)
 	return worked;
 }
 
-void host_poll(struct host *host)
+bool host_poll(struct host *host)
 {
 	bool worked = false;
 
@@ -290,6 +290,7 @@ void host_poll(struct host *host)
 		atomic_store_explicit(&host->polled_at, clock_now(), memory_order_relaxed);
 	}
 	host_yield_if_idle(worked);
+	return worked || host->checking;
 }
 
 void host_expect_sleep(struct host *host)
