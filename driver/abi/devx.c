@@ -233,7 +233,7 @@ exported struct mlx5dv_devx_obj *mlx5dv_devx_obj_create(struct ibv_context *cont
 exported int mlx5dv_devx_query_eqn(struct ibv_context *context, uint32_t vector, uint32_t *eqn)
 {
 	FORWARD(context, mlx5dv_devx_query_eqn, context, vector, eqn);
-	return as_errno(ON(context, hca_comp_eqn(to_context(context)->hca, vector, eqn)));
+	return as_errno(ON(context, hca_roomy_comp_eqn(to_context(context)->hca, vector, eqn)));
 }
 
 exported struct mlx5dv_devx_uar *mlx5dv_devx_alloc_uar(struct ibv_context *context, uint32_t flags)

@@ -33,6 +33,7 @@
  */
 #define COMP_SIZES 6
 #define SMALLEST_COMP 1024
+#define ROOMY_COMP 4096
 #define COMP_MARGIN 512
 #define COMP_QUEUES (COMP_VECTORS * COMP_SIZES)
 
@@ -240,7 +241,7 @@ unsigned int hca_comp_vectors(const struct hca *hca)
 	return COMP_VECTORS;
 }
 
-int hca_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn)
+static int comp_eqn(struct hca *hca, unsigned int vector, uint32_t least, uint32_t *eqn)
 {
 	hold_cancellation();
 	struct events *events = hca->events;
@@ -254,7 +255,8 @@ int hca_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn)
 		return health_refuse(hca);
 
 	cqs = feed_count(&hca->feed, FEED_COMPLETIONS);
-	for (slot = &events->comp[vector]; cqs + COMP_MARGIN > entries; entries *= 4) {
+	for (slot = &events->comp[vector]; max_u64(cqs + COMP_MARGIN, least) > entries;
+	     entries *= 4) {
 		if (entries == SMALLEST_COMP << 2 * (COMP_SIZES - 1))
 			return refuse(ENOMEM, "a card takes %u CQs at most", cqs);
 		slot += COMP_VECTORS;
@@ -280,6 +282,16 @@ int hca_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn)
 	if (!error)
 		*eqn = eq.number;
 	return error;
+}
+
+int hca_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn)
+{
+	return comp_eqn(hca, vector, 0, eqn);
+}
+
+int hca_roomy_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn)
+{
+	return comp_eqn(hca, vector, ROOMY_COMP, eqn);
 }
 
 static int release(struct hca *hca)

@@ -62,7 +62,7 @@ static int end_lease(struct request *request)
 /* All of the owner's completion EQs have one thread, so one vector's will do for every client. */
 static int comp_eqn(struct request *request)
 {
-	return hca_comp_eqn(request->peer->owner->hca, 0, request->out);
+	return hca_roomy_comp_eqn(request->peer->owner->hca, 0, request->out);
 }
 
 static int take_vector(struct request *request)

@@ -215,6 +215,21 @@ static void events_of_unknown_types_are_dropped(void **state)
 	assert_int_equal(heard.events, before);
 }
 
+static void a_number_that_may_be_kept_names_a_large_queue(void **state)
+{
+	struct hca *hca = lab_open("");
+	struct prm_query_eq_in in = { 0 };
+	struct prm_query_eq_out out;
+	uint32_t eqn;
+
+	must(hca_roomy_comp_eqn(hca, 0, &eqn));
+	prm_set(query_eq_in, &in, eq_number, eqn);
+	must(hca_exec(hca, PRM_CMD_OP_QUERY_EQ, &in, sizeof(in), &out, sizeof(out)));
+	assert_int_equal(
+		1 << prm_get(eqc, prm_child(query_eq_out, &out, eq_context_entry), log_eq_size),
+		4096);
+}
+
 static void each_completion_vector_has_one_queue_of_its_own(void **state)
 {
 	struct hca *hca = lab_open("no-fast-teardown");
@@ -241,6 +256,7 @@ int main(int argc, char **argv)
 		lab_test(no_event_is_lost_as_the_queue_wraps),
 		lab_test(an_interrupt_rearms_queues_that_are_empty),
 		lab_test(events_of_unknown_types_are_dropped),
+		lab_test(a_number_that_may_be_kept_names_a_large_queue),
 		lab_test(each_completion_vector_has_one_queue_of_its_own),
 	};
 	const struct CMUnitTest vfio_tests[] = {
