@@ -106,6 +106,7 @@ int iommu_admit(struct iommu *iommu, const struct iommu_request *request)
 /* For kernels before 5.14. An exchange of equal values is a write that changes nothing. */
 static bool touch(char *memory, size_t length, size_t page, bool write)
 {
+	guard_enter();
 	for (size_t at = 0; at < length; at += page) {
 		uint64_t expected = 0;
 		uint32_t word;
