@@ -81,10 +81,16 @@ int card_diagnose(const char *list)
 
 int card_check_options(const struct cli_args *args, unsigned int kinds)
 {
-	if (kinds != CARD_REAL)
-		return 0;
-	return cli_exclude(args, MODEL_OPTIONS,
-			   "is for the model, but --device names real cards only");
+	int err = 0;
+
+	if (kinds == CARD_REAL)
+		err = cli_exclude(args, MODEL_OPTIONS,
+				  "is for the model, but --device names real cards only");
+	if (!err && !(kinds & CARD_EMBEDDED))
+		err = cli_exclude(args, OPTION(NO_DIRECT),
+				  "cannot hide a card behind VFIO; choose UCX's verbs with "
+				  "UCX_TLS=rc_verbs,ud_verbs");
+	return err;
 }
 
 int card_choose(const struct cli_args *args)

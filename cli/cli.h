@@ -67,7 +67,8 @@ enum cli_option {
  * variable, exported there. The variable also stands in for an option that was not typed.
  */
 struct cli_args {
-	char *value[OPTION_COUNT]; /* NULL if absent; "1" for a flag; commas between repeats */
+	/* NULL if absent; "1" for a flag; commas between repeats. --no-direct is --direct's "0". */
+	char *value[OPTION_COUNT];
 	uint64_t typed; /* OPTION() bits */
 	char **operands; /* ends with NULL */
 };

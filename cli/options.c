@@ -219,7 +219,7 @@ static const struct option_row options[OPTION_COUNT] = {
 	[OPTION_STOCK] = { "--stock", NULL, "BAREVERBS_STOCK",
 		"keep the system's rdma-core; show it the model behind /dev/vfio", false, NULL },
 	[OPTION_DIRECT] = { "--direct", NULL, "BAREVERBS_DIRECT",
-		"let UCX drive the model's queues itself (default, but for --check)", false, NULL },
+		"let UCX drive the model's queues (default, except with --check)", false, NULL },
 	[OPTION_NO_DIRECT] = { "--no-direct", NULL, NULL,
 		"make UCX use verbs on the model", false, NULL },
 	[OPTION_LINK] = { "--link", "ib|roce", "BAREVERBS_LINK",

@@ -75,6 +75,12 @@ def test_a_mistake_is_named_and_nothing_runs(bareverbs, line, named):
     assert named in process.stderr
 
 
+def test_no_direct_is_refused_where_it_could_do_nothing(bareverbs):
+    process = bareverbs.run("true", options=["--device", "0000:ff:00.0", "--no-direct"],
+                            check=False)
+    assert process.returncode == 2 and "--no-direct cannot hide a card" in process.stderr
+
+
 def test_a_variable_stands_in_for_its_option_and_yields_to_it(bareverbs):
     show = ["printenv", "BAREVERBS_LINK"]
     assert bareverbs.run(*show, env={"BAREVERBS_LINK": "roce"}).stdout == "roce\n"
