@@ -19,6 +19,12 @@
 static pthread_mutex_t adapters_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list adapters = LIST_INITIALIZER(adapters);
 
+/*
+ * adapters_idle() reads the list under this instead, so changes to it take both. Its callers spin
+ * and yield there, and must keep out neither each other nor a fork() in a signal's handler.
+ */
+static pthread_rwlock_t idlers_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
 static void before_fork(void)
 {
 	pthread_mutex_lock(&adapters_lock);
@@ -47,6 +53,7 @@ static void after_fork_in_child(void)
 		list_remove(&adapter->link);
 		pthread_mutex_unlock(&adapter->objects_lock);
 	}
+	idlers_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 	pthread_mutex_unlock(&adapters_lock);
 }
 
@@ -116,7 +123,9 @@ static int adapter_open(const struct device *device, struct adapter **result)
 		adapter_free(adapter);
 		return error;
 	}
+	pthread_rwlock_wrlock(&idlers_lock);
 	list_append(&adapters, &adapter->link);
+	pthread_rwlock_unlock(&idlers_lock);
 	*result = adapter;
 	return 0;
 }
@@ -142,7 +151,9 @@ static void adapter_close(struct adapter *adapter)
 	if (adapter->uar_page)
 		bus_conceal(adapter->hca->bus, adapter->uar.offset);
 	hca_uar_free(adapter->hca, &adapter->uar);
+	pthread_rwlock_wrlock(&idlers_lock);
 	list_remove(&adapter->link);
+	pthread_rwlock_unlock(&idlers_lock);
 	adapter_free(adapter);
 }
 
@@ -292,9 +303,9 @@ int port_check(unsigned int port)
 
 void adapters_idle(void)
 {
-	if (pthread_mutex_trylock(&adapters_lock))
+	if (pthread_rwlock_tryrdlock(&idlers_lock))
 		return;
 	list_for_each(adapter, &adapters, struct adapter, link)
 		bus_idle(adapter->hca->bus);
-	pthread_mutex_unlock(&adapters_lock);
+	pthread_rwlock_unlock(&idlers_lock);
 }

@@ -80,7 +80,7 @@ int device_guid(struct device *device, __be64 *guid);
 int adapter_get(struct device *device, struct adapter **adapter);
 void adapter_put(struct adapter *adapter);
 
-/* bus_idle() on each open card, unless another thread is opening one or doing this. */
+/* bus_idle() on each open card, unless another thread is just adding or removing one. */
 void adapters_idle(void);
 
 /* No CQ, QP, SRQ or key has this number. */

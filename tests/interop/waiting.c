@@ -228,6 +228,16 @@ static void restarted(void)
 
 unsigned int ucp_worker_progress(void *worker);
 
+/* As a watchdog does that starts a debugger. */
+static void fork_and_count_signal(int number)
+{
+	const pid_t child = fork();
+
+	if (!child)
+		_exit(0);
+	signals += waitpid(child, NULL, 0) == child;
+}
+
 /* Prints whether the model runs in the thread that calls UCX. */
 static void in_ucx(void)
 {
@@ -237,7 +247,7 @@ static void in_ucx(void)
 	if (meeting.side)
 		return;
 	must(mlx5dv_init_obj(&(struct mlx5dv_obj){ .pd = { end.qp->pd, &pd } }, MLX5DV_OBJ_PD));
-	must(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = count_signal }, NULL));
+	must(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = fork_and_count_signal }, NULL));
 	signal_at_yield = true;
 	for (unsigned int i = 1; i <= 10 * TURNS; i++)
 		if (ucp_worker_progress(&calls) != i)
