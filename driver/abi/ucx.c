@@ -27,6 +27,7 @@ static unsigned int our_progress(void *worker)
 }
 
 struct search {
+	unsigned long long loads; /* how many libraries the process has ever loaded */
 	unsigned int copies;
 	char path[PATH_MAX / 8];
 };
@@ -38,6 +39,7 @@ static int find_ucp(struct dl_phdr_info *info, size_t size, void *argument)
 	const char *name = slash ? slash + 1 : info->dlpi_name;
 	struct search *search = argument;
 
+	search->loads = info->dlpi_adds;
 	if (strstr(name, "libucp.") == name || strstr(name, "libucp-") == name) {
 		search->copies++;
 		snprintf(search->path, sizeof(search->path), "%s", info->dlpi_name);
@@ -45,9 +47,16 @@ static int find_ucp(struct dl_phdr_info *info, size_t size, void *argument)
 	return 0;
 }
 
-/* The loader holds a lock during these calls, so no two threads patch one library. */
-static int redirect(struct dl_phdr_info *info, size_t size, void *unused)
+/*
+ * The loader holds a lock during these calls, so no two threads patch one library. But it lists a
+ * library before relocating it. dlopen() has waited for those that the search saw, and no others.
+ */
+static int redirect(struct dl_phdr_info *info, size_t size, void *argument)
 {
+	const struct search *search = argument;
+
+	if (info->dlpi_adds != search->loads)
+		return 1;
 	imports_redirect(info, &(const struct stand_in){ PROGRESS, our_progress }, 1);
 	return 0;
 }
@@ -71,5 +80,5 @@ void ucx_adopt(const struct adapter *adapter)
 	if (library && !real_progress)
 		real_progress = dlsym(RTLD_NEXT, PROGRESS) ?: dlsym(library, PROGRESS);
 	if (real_progress)
-		dl_iterate_phdr(redirect, NULL);
+		dl_iterate_phdr(redirect, &search);
 }
