@@ -47,6 +47,7 @@ struct hca {
 	struct hca_listener *listener;
 	struct hca_uar eq_uar;
 	atomic_uint next_key_tag;
+	struct spare_keys *_Atomic spare_keys; /* or NULL */
 	struct health *health;
 	struct vectors *vectors;
 	struct commands *commands;
@@ -132,6 +133,9 @@ int hca_uar_free(struct hca *hca, const struct hca_uar *uar);
 /* Completion vectors, and an EQ of one that has room for another CQ. It is made on first use. */
 unsigned int hca_comp_vectors(const struct hca *hca);
 int hca_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn);
+
+/* For a caller that may keep the number for later CQs. The EQ has at least 4,096 entries. */
+int hca_roomy_comp_eqn(struct hca *hca, unsigned int vector, uint32_t *eqn);
 
 /* An MSI-X vector that the driver does not use, and a non-blocking eventfd that it signals. */
 int hca_vector_alloc(struct hca *hca, unsigned int *vector, int *eventfd);

@@ -58,8 +58,10 @@ int mkey_create(struct hca *hca, const struct prm_mkc *mkc, const void *entries,
 	prm_set(create_mkey_in, in, translations_octword_actual_size, list_size / OCTWORD);
 	if (entries)
 		memcpy(prm_bytes(create_mkey_in, in, klm_pas_mtt), entries, list_size);
-	error = hca_exec(hca, PRM_CMD_OP_CREATE_MKEY, in, sizeof(*in) + list_size, &out,
-			 sizeof(out));
+	do
+		error = hca_exec(hca, PRM_CMD_OP_CREATE_MKEY, in, sizeof(*in) + list_size, &out,
+				 sizeof(out));
+	while ((error == -ENOMEM || error == -EAGAIN) && spare_keys_make_room(hca));
 	heap_free(in);
 	if (!error)
 		*key = prm_get(create_mkey_out, &out, mkey_index) << MKEY_TAG_BITS | tag;

@@ -39,6 +39,7 @@ int spare_keys_create(struct hca *hca, struct umr *umr, struct spare_keys **resu
 	spares->hca = hca;
 	spares->umr = umr;
 	pthread_mutex_init(&spares->lock, NULL);
+	hca->spare_keys = spares;
 	*result = spares;
 	return 0;
 }
@@ -76,6 +77,7 @@ void spare_keys_destroy(struct spare_keys *spares)
 {
 	uint32_t key;
 
+	spares->hca->spare_keys = NULL;
 	while (dequeue(spares, 0, &key) && mkey_destroy(spares->hca, key) != -ETIMEDOUT)
 		;
 	pthread_mutex_destroy(&spares->lock);
@@ -106,14 +108,18 @@ static int create_free_key(struct spare_keys *spares, uint32_t *key)
 
 int spare_keys_take(struct spare_keys *spares, uint32_t *key)
 {
-	if (!dequeue(spares, SPARE_KEYS_RESTING, key)) {
-		const int error = create_free_key(spares, key);
-
-		if ((error != -ENOMEM && error != -EAGAIN) || !dequeue(spares, 0, key))
-			return error;
-	}
+	if (!dequeue(spares, SPARE_KEYS_RESTING, key))
+		return create_free_key(spares, key);
 	*key = ibv_inc_rkey(*key);
 	return 0;
+}
+
+bool spare_keys_make_room(struct hca *hca)
+{
+	struct spare_keys *spares = hca->spare_keys;
+	uint32_t key;
+
+	return spares && dequeue(spares, 0, &key) && !mkey_destroy(hca, key);
 }
 
 /* Each has both rights, whatever the key's, as in Linux's mlx5r_umr_update_mr_pas(). */

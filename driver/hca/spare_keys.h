@@ -9,8 +9,8 @@
 #define SPARE_KEYS_MOST 512
 
 /*
- * A key waits behind this many others before it is used again, and then has its next tag. A stale
- * rkey thus names no new region for at least 256 times as many registrations.
+ * A key waits behind this many others before it is used again, and then has its next tag. While it
+ * is kept, a stale rkey thus names no new region for 256 times as many registrations.
  */
 #define SPARE_KEYS_RESTING 64
 
@@ -21,11 +21,11 @@ void spare_keys_destroy(struct spare_keys *spares);
 /* Whether the card can give a spare key so many translations, and these ibv_access_flags. */
 bool spare_keys_suit(const struct spare_keys *spares, size_t pages, unsigned int access);
 
-/*
- * Gives a key that is free. Firmware makes one if none has rested for long enough. If it has no
- * room for more, the oldest is taken all the same.
- */
+/* Gives a key that is free. Firmware makes one if none has rested for long enough. */
 int spare_keys_take(struct spare_keys *spares, uint32_t *key);
+
+/* Destroys the oldest, when firmware has no room for another key. False if there is none. */
+bool spare_keys_make_room(struct hca *hca);
 
 /*
  * Brings it to life as @mkc describes, over consecutive pages from @iova. If the card refuses,

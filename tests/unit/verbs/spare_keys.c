@@ -14,7 +14,7 @@ static _Thread_local unsigned int commands; /* without the worker's, which gives
 static atomic_int keys;
 static void (*change_caps)(struct prm_cmd_hca_cap *caps);
 static bool spoil_keys; /* so that the card refuses to fill them */
-static int no_more_keys; /* the error with which firmware refuses to make one; or 0 */
+static int most_keys, no_more_keys; /* the error with which firmware refuses more; or 0 */
 
 typeof(hca_open) __real_hca_open, __wrap_hca_open;
 typeof(hca_exec) __real_hca_exec, __wrap_hca_exec;
@@ -32,7 +32,7 @@ int __wrap_hca_open(const struct bus_card *which, unsigned int flags, struct hca
 int __wrap_hca_exec(struct hca *hca, enum prm_command opcode, void *in, size_t inlen, void *out,
 		    size_t outlen)
 {
-	if (opcode == PRM_CMD_OP_CREATE_MKEY && no_more_keys)
+	if (opcode == PRM_CMD_OP_CREATE_MKEY && no_more_keys && keys >= most_keys)
 		return no_more_keys;
 	commands++;
 	keys += (opcode == PRM_CMD_OP_CREATE_MKEY) - (opcode == PRM_CMD_OP_DESTROY_MKEY);
@@ -189,17 +189,20 @@ static void only_so_many_keys_are_kept(void **state)
 }
 
 /* Firmware gives these for "limit exceeded" and "no resources". */
-static void a_full_card_has_room_for_as_many_regions_as_were_released(void **state)
+static void a_full_card_has_room_for_as_many_keys_as_were_released(void **state)
 {
 	static const int errors[] = { -ENOMEM, -EAGAIN };
 
 	for (size_t i = 0; i < ARRAY_SIZE(errors); i++) {
 		struct rig *rig = open_warm();
 		struct pair pair = pair_make(rig, NULL);
-		struct buffer from = buffer_make(rig->pd, 100, 0), to[SPARE_KEYS_RESTING];
+		struct buffer from = buffer_make(rig->pd, 100, 0), to[SPARE_KEYS_RESTING - 1];
+		struct ibv_mw *window;
 
 		pattern_fill(from.data, from.length, 1);
+		most_keys = keys;
 		no_more_keys = errors[i];
+		window = must_make(ibv_alloc_mw(rig->pd, IBV_MW_TYPE_1));
 		for (size_t k = 0; k < ARRAY_SIZE(to); k++) {
 			to[k] = buffer_make(rig->pd, from.length, WRITABLE);
 			must(write_to(&pair, &from, to[k].data, to[k].mr->rkey));
@@ -208,6 +211,7 @@ static void a_full_card_has_room_for_as_many_regions_as_were_released(void **sta
 		assert_null(ibv_reg_mr(rig->pd, from.data, from.length, 0));
 		assert_int_equal(errno, -errors[i]);
 		no_more_keys = 0;
+		must(ibv_dealloc_mw(window));
 		for (size_t k = 0; k < ARRAY_SIZE(to); k++)
 			buffer_free(&to[k]);
 		buffer_free(&from);
@@ -304,7 +308,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_key_keeps_nothing_of_its_last_region),
 		cmocka_unit_test(a_released_key_is_dead_and_does_not_soon_return),
 		cmocka_unit_test(only_so_many_keys_are_kept),
-		cmocka_unit_test(a_full_card_has_room_for_as_many_regions_as_were_released),
+		cmocka_unit_test(a_full_card_has_room_for_as_many_keys_as_were_released),
 		cmocka_unit_test(firmware_makes_what_the_card_cannot_change),
 		cmocka_unit_test(a_card_that_refuses_is_asked_only_once),
 		cmocka_unit_test(threads_share_the_keys),
