@@ -200,7 +200,8 @@ static double time_default_runs(uint64_t unused)
 		.goal = (row_goal), .samples = 3                                                 \
 	}
 
-#define VERBS "UCX_TLS=rc_verbs,ud_verbs"
+#define VERBS "UCX_TLS=rc_verbs,ud_verbs", "BAREVERBS_DIRECT=0"
+#define DIRECT "UCX_TLS=rc_x"
 #define SHARED "UCX_TLS=posix,cma"
 
 static const struct bench_row rows[] = {
@@ -243,10 +244,28 @@ static const struct bench_row rows[] = {
 		.name = "ucx-direct",
 		.title = "ucx_perftest tag_lat, 8 bytes, on its own transport",
 		.unit = "us",
-		.ours = { "rc_x", BENCH_PLAIN, { "UCX_TLS=rc_x" }, run, TAG_LAT },
+		.ours = { "rc_x", BENCH_PLAIN, { DIRECT }, run, TAG_LAT },
 		.peer = { "rc_verbs", BENCH_PLAIN, { VERBS }, run, TAG_LAT },
 		.bound = BENCH_AT_MOST,
 		.goal = 1.5,
+	},
+	{
+		.name = "ucx-direct-rate",
+		.title = "ucx_perftest tag_bw, 8 bytes, on its own transport",
+		.unit = "million/s",
+		.ours = { "rc_x", BENCH_PLAIN, { DIRECT }, run_for_millions, TAG_RATE },
+		.peer = { "rc_verbs", BENCH_PLAIN, { VERBS }, run_for_millions, TAG_RATE },
+		.bound = BENCH_AT_LEAST,
+		.goal = 0.67,
+	},
+	{
+		.name = "ucx-direct-bandwidth",
+		.title = "ucx_perftest tag_bw, 64 KiB, on its own transport",
+		.unit = "MiB/s",
+		.ours = { "rc_x", BENCH_PLAIN, { DIRECT }, run, TAG_BW },
+		.peer = { "rc_verbs", BENCH_PLAIN, { VERBS }, run, TAG_BW },
+		.bound = BENCH_AT_LEAST,
+		.goal = 0.67,
 	},
 	{
 		.name = "event-latency",
