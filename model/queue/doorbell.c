@@ -103,20 +103,17 @@ static bool scan_cq_link(struct list *link)
 	return model_cq_scan(container_of(link, struct model_cq, on_page));
 }
 
-/* Looks at the first few of @queues, and moves them to the end. */
-static bool scan_some(struct list *queues, bool (*scan)(struct list *link))
+/* Looks at the first few of @queues. If there are more, those come first the next time. */
+static always_inline bool scan_some(struct list *queues, bool (*scan)(struct list *link))
 {
-	const struct list *last = queues->prev;
+	struct list *link = queues->next;
 	bool found = false;
 
-	for (unsigned int i = 0; i < QUEUES_PER_SCAN && !list_empty(queues); i++) {
-		struct list *link = queues->next;
-
-		list_remove(link);
-		list_append(queues, link);
+	for (unsigned int i = 0; i < QUEUES_PER_SCAN && link != queues; i++, link = link->next)
 		found |= scan(link);
-		if (link == last)
-			break;
+	if (link != queues) {
+		list_remove(queues);
+		list_append(link, queues);
 	}
 	return found;
 }
