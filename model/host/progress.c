@@ -121,16 +121,17 @@ unsigned int host_work(struct host *host)
 	const struct model_counters *counters = model_counters(host->model);
 	const uint64_t sent = counters->tx_packets;
 	unsigned int received;
-	bool busy;
+	bool busy, paused;
 
 	host->now = clock_now();
 	received = host->wire->ops->receive(host->wire, host_deliver, host);
 	busy = host->due <= host->now;
-	if (unlikely(host->shadowed)) {
+	paused = received && !busy && !host->congested && may_pause(host);
+	if (unlikely(host->shadowed) && !paused) {
 		run_model(host);
 		busy |= model_scan(host->model);
 	}
-	if (busy || host->congested || (received && !may_pause(host)))
+	if (busy || host->congested || (received && !paused))
 		run_model(host);
 	flush(host);
 	return received ?: busy || counters->tx_packets != sent;
@@ -230,13 +231,14 @@ static bool lock_if_free(struct host *host)
 /* True if a poll would find nothing but, perhaps, that some time has passed. */
 static always_inline bool surely_idle(struct host *host)
 {
-	if (!host->untimed_polls || host->due <= host->now || host->congested ||
-	    host->wire->ops->has_input(host->wire))
+	if (!host->untimed_polls || host->congested || host->wire->ops->has_input(host->wire))
 		return false;
-	if (unlikely(host->shadowed) && model_scan(host->model)) {
+
+	/* Before what is due, so that a new request goes ahead of a delayed acknowledgement. */
+	if (unlikely(host->shadowed) && model_scan(host->model))
 		host->due = 0;
+	if (host->due <= host->now)
 		return false;
-	}
 	host->untimed_polls--;
 	return true;
 }
