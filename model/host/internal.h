@@ -66,7 +66,7 @@ struct host {
 	unsigned int untimed_polls; /* how many more may go without the clock if they are idle */
 
 	/* When the program's thread lingers: see linger.c. */
-	bool awaits_in_call; /* its latest event came while it did */
+	unsigned int arms_before_sleep; /* not 0 if its latest event came while it did */
 	bool events_are_prompt;
 	unsigned int expected_writes; /* how many more polls may wait for one */
 	unsigned int slow_writes; /* that they have waited for, in a row */
@@ -162,8 +162,11 @@ static inline void host_note_write(struct host *host, uint64_t offset)
 {
 	if (unlikely(host->expected_writes))
 		host->writes_at_post = model_writes_taken(host->model);
-	if (unlikely(offset % PRM_ADAPTER_PAGE_SIZE == prm_offset(uar, cq_arm)) &&
-	    !host->awaits_in_call)
+	if (likely(offset % PRM_ADAPTER_PAGE_SIZE != prm_offset(uar, cq_arm)))
+		return;
+	if (host->arms_before_sleep)
+		host->arms_before_sleep--;
+	else
 		host_expect_sleep(host);
 }
 

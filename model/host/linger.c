@@ -36,6 +36,9 @@
 #define MOST_SLOW_WRITES 3
 #define WRITES_PER_SIGN 4096
 
+/* A program that arms this often without waiting in the call has gone over to poll(). */
+#define ARMS_PER_WAIT 32
+
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 
 /* The kernel ends a thread that causes one of these while it is blocked. */
@@ -116,7 +119,7 @@ static bool linger_for_event(struct host *host, const atomic_uint *events)
 {
 	const uint64_t start = clock_now(), deadline = start + PATIENCE;
 
-	host->awaits_in_call = true;
+	host->arms_before_sleep = ARMS_PER_WAIT;
 	host->uncounted_polls = 0;
 	do
 		poll_and_give_way(host, host_work_and_handle);
@@ -134,6 +137,7 @@ static bool catch_prompt_event(struct host *host, const atomic_uint *events)
 	host_lock(host);
 	deadline = clock_now() + PROMPT_EVENT;
 	while (host->events_are_prompt && !atomic_load(events)) {
+		host->arms_before_sleep = ARMS_PER_WAIT;
 		host_poll_locked(host, host_work_and_handle);
 		host->events_are_prompt = host->now < deadline;
 	}
@@ -153,7 +157,7 @@ static int await_with_signals_held(struct host *host, const atomic_uint *events)
 	if (!host->checking && worth_trying(&host->event_backoff))
 		came = linger_for_event(host, events);
 	if (!came) {
-		host->awaits_in_call = false;
+		host->arms_before_sleep = 0;
 		host_expect_sleep(host);
 	}
 	host_unlock(host);

@@ -425,10 +425,6 @@ static unsigned int work_in_background(struct host *host)
 	host->shadow_changed = false;
 	if (model_writes_taken(host->model) != writes || model_counters(host->model)->cqes != cqes)
 		host->doorbells = 0;
-
-	/* A program that once waited for its events in the call may have gone over to poll(). */
-	if (model_counters(host->model)->cqes != cqes)
-		host->awaits_in_call = host->events_are_prompt = false;
 	if (model_writes_taken(host->model) != writes && polled_within(host, WRITE_AFTER_POLL) &&
 	    !polled_within(host, PAUSE_IN_POLLS))
 		host_expect_writes(host);
