@@ -86,8 +86,8 @@ fault:
 
 /*
  * A string move overwrites whole lines without first fetching them from the core that has them.
- * That made a ring twice as fast between distant cores, and a third faster between near ones.
- * Processors without FSRM start it slowly, and so does QEMU's emulation.
+ * On one EPYC that made a ring twice as fast between distant cores; on another it changed nothing.
+ * Processors without FSRM start it slowly.
  */
 #define STRING_MOVE_LEAST 2048
 
