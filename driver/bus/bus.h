@@ -153,7 +153,7 @@ static inline void bus_set_handler(struct bus *bus, unsigned int vector, bus_han
 		bus->ops->set_handler(bus, vector, handler, argument);
 }
 
-/* False if the call has brought nothing about, so that there is no need to look again at once. */
+/* False if the call was brief and did nothing, so that there is no need to look again at once. */
 static inline bool bus_idle(struct bus *bus)
 {
 	return !bus->bar && bus->ops->idle(bus);

@@ -52,7 +52,7 @@ void host_config_write(struct host *host, uint32_t offset, const void *data, siz
 
 /*
  * Lends the thread to the model, as when a poll finds nothing. Yields after a run of idle calls.
- * True if it may have done some work.
+ * True if it may have done some work, or has yielded.
  */
 bool host_poll(struct host *host);
 

@@ -145,7 +145,7 @@ unsigned int host_work(struct host *host);
 
 /* The halves of host_poll(): under the lock, with @work for the round; and after it. */
 bool host_poll_locked(struct host *host, unsigned int (*work)(struct host *host));
-void host_yield_if_idle(bool worked);
+bool host_yield_if_idle(bool worked); /* true if it did */
 
 /* The program may be about to sleep, so the thread must listen for packets. */
 void host_expect_sleep(struct host *host);

@@ -211,14 +211,16 @@ static never_inline void yield(void)
 }
 
 /* Two programs on one core would otherwise each spin away a time slice for every message. */
-void host_yield_if_idle(bool worked)
+bool host_yield_if_idle(bool worked)
 {
 	if (worked) {
 		idle_polls = 0;
 		idle_since = 0;
 	} else if (++idle_polls >= polls_per_yield) {
 		yield();
+		return true;
 	}
+	return false;
 }
 
 static bool lock_if_free(struct host *host)
@@ -291,8 +293,12 @@ bool host_poll(struct host *host)
 	} else if (!atomic_load_explicit(&host->uncounted_polls, memory_order_relaxed)) {
 		atomic_store_explicit(&host->polled_at, clock_now(), memory_order_relaxed);
 	}
-	host_yield_if_idle(worked);
-	return worked || host->checking;
+
+	/*
+	 * Much can happen during a yield. Told that its CQ is empty, libfabric's rxm would next
+	 * find that the peer has gone, and fail a send whose completion is there by then.
+	 */
+	return host_yield_if_idle(worked) || worked || host->checking;
 }
 
 void host_expect_sleep(struct host *host)

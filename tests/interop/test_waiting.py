@@ -24,6 +24,10 @@ def test_a_signal_in_a_wait_for_an_event_acts_as_in_a_read(waiting, way):
     waiting(way)
 
 
+def test_a_poll_finds_what_came_while_it_yielded(waiting):
+    waiting("yield")
+
+
 @pytest.mark.parametrize("options, answer", [([], "yes"), (["--no-direct"], "no")])
 def test_the_model_runs_in_ucxs_progress_only_if_it_invites_ucx(bareverbs, build, options, answer):
     run = bareverbs.run(build / "tests/interop/waiting", "ucx", options=options)

@@ -226,6 +226,32 @@ static void restarted(void)
 	meet_a_signal(SA_RESTART, 0);
 }
 
+static void let_the_peer_send(int number)
+{
+	rendezvous_barrier(&meeting);
+	rendezvous_barrier(&meeting);
+	signals++;
+}
+
+static void across_a_yield(void)
+{
+	struct ibv_wc wc;
+	int polled = 0;
+
+	if (meeting.side) {
+		rendezvous_barrier(&meeting);
+		say(IBV_WR_SEND, 1);
+		rendezvous_barrier(&meeting);
+		return;
+	}
+	must(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = let_the_peer_send }, NULL));
+	signal_at_yield = true;
+	while (!signals)
+		polled = ibv_poll_cq(end.recv_cq, 1, &wc);
+	if (polled != 1 || *word(1) != 1)
+		support_fail("a poll missed the message that came while it yielded");
+}
+
 unsigned int ucp_worker_progress(void *worker);
 
 /* As a watchdog does that starts a debugger. */
@@ -259,13 +285,10 @@ static const struct {
 	const char *name;
 	void (*run)(void);
 } ways[] = {
-	{ "call", in_the_call },
-	{ "poll", in_poll },
-	{ "memory", on_memory },
-	{ "one-way", without_the_event_thread },
-	{ "interrupted", interrupted },
-	{ "restarted", restarted },
-	{ "ucx", in_ucx },
+	{ "call", in_the_call },	{ "poll", in_poll },
+	{ "memory", on_memory },	{ "one-way", without_the_event_thread },
+	{ "interrupted", interrupted }, { "restarted", restarted },
+	{ "yield", across_a_yield },	{ "ucx", in_ucx },
 };
 
 int main(int argc, char **argv)
