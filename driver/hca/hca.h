@@ -37,6 +37,7 @@ struct hca {
 
 	struct feed feed;
 	struct hca_remote *remote; /* NULL unless another process owns the card: see remote.h */
+	struct spare_keys *_Atomic spare_keys; /* NULL until spare_keys_create() */
 
 	/* The rest is private to this folder. */
 	struct bus_card card;
@@ -47,7 +48,6 @@ struct hca {
 	struct hca_listener *listener;
 	struct hca_uar eq_uar;
 	atomic_uint next_key_tag;
-	struct spare_keys *_Atomic spare_keys; /* or NULL */
 	struct health *health;
 	struct vectors *vectors;
 	struct commands *commands;

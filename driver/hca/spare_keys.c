@@ -30,7 +30,7 @@ struct pages {
 	unsigned int shift;
 };
 
-int spare_keys_create(struct hca *hca, struct umr *umr, struct spare_keys **result)
+int spare_keys_create(struct hca *hca, struct umr *umr)
 {
 	struct spare_keys *spares = heap_alloc(sizeof(*spares));
 
@@ -40,7 +40,6 @@ int spare_keys_create(struct hca *hca, struct umr *umr, struct spare_keys **resu
 	spares->umr = umr;
 	pthread_mutex_init(&spares->lock, NULL);
 	hca->spare_keys = spares;
-	*result = spares;
 	return 0;
 }
 

@@ -15,7 +15,7 @@
 #define SPARE_KEYS_RESTING 64
 
 /* @umr must outlast them. Any thread may call the functions after these two. */
-int spare_keys_create(struct hca *hca, struct umr *umr, struct spare_keys **spares);
+int spare_keys_create(struct hca *hca, struct umr *umr); /* sets hca->spare_keys */
 void spare_keys_destroy(struct spare_keys *spares);
 
 /* Whether the card can give a spare key so many translations, and these ibv_access_flags. */

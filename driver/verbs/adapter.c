@@ -143,8 +143,8 @@ static void adapter_close(struct adapter *adapter)
 	if (adapter->roce)
 		net_stop(roce_net(adapter->roce));
 	placeholders_destroy(adapter);
-	if (adapter->spare_keys)
-		spare_keys_destroy(adapter->spare_keys);
+	if (adapter->hca->spare_keys)
+		spare_keys_destroy(adapter->hca->spare_keys);
 	if (adapter->umr)
 		umr_destroy(adapter->umr);
 	odp_destroy(adapter->odp);

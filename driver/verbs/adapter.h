@@ -54,7 +54,6 @@ struct adapter {
 	struct tree device_memory; /* the ranges of the BAR that are in use for it */
 	struct steering *steering[2]; /* by enum prm_flow_table_type */
 	struct umr *umr;
-	struct spare_keys *_Atomic spare_keys;
 	atomic_uint regions_released; /* needs no lock */
 	void *uar_page; /* once a program has asked for the doorbells of @uar */
 };

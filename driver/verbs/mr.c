@@ -52,18 +52,17 @@ static int need_umr(struct adapter *adapter)
 /* NULL while there are none. After a failure, the count of releases starts again. */
 static struct spare_keys *spare_keys_of(struct adapter *adapter)
 {
-	struct spare_keys *spares = adapter->spare_keys;
+	struct spare_keys *spares = adapter->hca->spare_keys;
 
 	if (spares || adapter->regions_released < RELEASES_BEFORE_SPARES ||
 	    !umr_can_fill(adapter->hca, 1))
 		return spares;
 	pthread_mutex_lock(&adapter->setup_lock);
-	if (!adapter->spare_keys && !need_umr(adapter) &&
-	    !spare_keys_create(adapter->hca, adapter->umr, &spares))
-		adapter->spare_keys = spares;
+	if (!adapter->hca->spare_keys && !need_umr(adapter))
+		spare_keys_create(adapter->hca, adapter->umr);
 	adapter->regions_released = 0;
 	pthread_mutex_unlock(&adapter->setup_lock);
-	return adapter->spare_keys;
+	return adapter->hca->spare_keys;
 }
 
 static int backing_create(struct context *context, struct mr_backing *backing)
